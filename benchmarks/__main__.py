@@ -12,6 +12,7 @@ SUITES = (
     "probe",
     "hosts",
     "preflight",
+    "kubernetes",
     "why",
     "fleet",
     "launch",

@@ -3,13 +3,17 @@
 import json
 import shlex
 import sys
+import time
 
 from benchmarks.measure import METERED, Ratio, medians, seconds_in_lab, usage_of
+from netdiag.core.limits import MAX_FLEET_HOSTS
+from netdiag.fleet.patience import default_timeout
 from tests.fleet.shaping import run_fleet, shape
 from tests.lab.network import NETDIAG, ROOT
 from tests.lab.services import start_sshd
 
 HOSTS = 64
+SIMULATED_SSH = f"{sys.executable} -I -S {ROOT / 'benchmarks/simulated_host.py'}"
 
 
 def beside_iperf3(nodes, what, at_most):
@@ -28,10 +32,22 @@ def beside_iperf3(nodes, what, at_most):
 
 
 def simulated(node, count):
-    ssh = f"{sys.executable} -I -S {ROOT / 'benchmarks/simulated_host.py'}"
-    flags = ["--hosts", f"h[1-{count}]", "--ssh", ssh, "--timeout=600", "--json"]
+    flags = ["--hosts", f"h[1-{count}]", "--ssh", SIMULATED_SSH, "--timeout=600", "--json"]
     done = node.run(*METERED, "--own", *NETDIAG, "fleet", *flags, seconds=600).succeeded()
     return *usage_of(done), json.loads(done.out)["pairs_tested"]
+
+
+def largest_fleet(node):
+    """With default flags. It gives rows for the wrong verdicts, and for the time."""
+    bad = [f"h{number}" for number in (1, 700, 701, MAX_FLEET_HOSTS)]
+    variables = {"LOGIN_SECONDS": "2", "FIREWALLED": " ".join(bad)}
+    flags = ["--hosts", f"h[1-{MAX_FLEET_HOSTS}]", "--ssh", SIMULATED_SSH, "--json"]
+    began = time.perf_counter()
+    hosts = json.loads(node.run(*NETDIAG, "fleet", *flags, env=variables, seconds=900).out)["nodes"]
+    seconds = time.perf_counter() - began
+    wrong = sum(host["verdict"] != ("bad" if host["name"] in bad else "good") for host in hosts)
+    yield Ratio("wrong verdicts, with logins of 2 s", wrong, "simulated hosts", len(hosts), 0, "")
+    yield Ratio("the time for them", seconds, "the default timeout", default_timeout(len(hosts)), 1)
 
 
 def run(lab):
@@ -49,6 +65,7 @@ def run(lab):
     many, few = simulated(login, 1024), simulated(login, 256)
     for at, (what, unit) in enumerate((("CPU time", "s"), ("memory", "MiB"), ("connections", ""))):
         yield Ratio(f"{what}, 1,024 simulated hosts", many[at], "256 hosts", few[at], 5, unit)
+    yield from largest_fleet(login)
     yield beside_iperf3(nodes[:2], "unshaped", 1 / 0.7)
     shape(nodes[0], 200)
     yield beside_iperf3(nodes[:2], "shaped to 200 Mbit/s", 1.1)

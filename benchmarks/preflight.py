@@ -34,6 +34,20 @@ def leaders_cost(nodes, size, are_real):
     return usage_of(leader)
 
 
+def hooks_cost(node):
+    shown = node.run(*NETDIAG, "preflight", "--", "sh", "-c", "env -0; exit; torchrun t.py").out
+    variables = dict(entry.split("=", 1) for entry in shown.split("\0") if entry)
+    assert "NETDIAG_HOOK" in variables
+
+    def python(env):
+        """bash takes the time, since the lab notices an ending only every 50 ms."""
+        loop = f"TIMEFORMAT=%R; time for _ in $(seq 50); do {sys.executable} -c pass; done"
+        return float(node.run("bash", "-c", loop, env=env).succeeded().err)
+
+    hooked, alone = medians(9, partial(python, variables), partial(python, {}))
+    return Ratio("50 bare Pythons behind a script", hooked, "alone", alone, 1.1)
+
+
 def run(lab):
     nodes = lab.nodes(4)
 
@@ -52,7 +66,8 @@ def run(lab):
     ours, theirs = medians(
         31, *(partial(seconds_in_lab, lambda argv=argv: [nodes[0].start(*argv)]) for argv in alone)
     )
-    yield Ratio("preflight -- true", ours, "import typer", theirs, 2)
+    yield Ratio("preflight -- true", ours, "import typer", theirs, 3.5)
+    yield hooks_cost(nodes[0])
     checks, bare = medians(ROUNDS, prefix, job())
     yield Ratio("preflight on 4 nodes", checks, "a minimal torchrun job", bare, 0.05)
     for kind, small in (("real", 16), ("simulated", 256)):

@@ -2,10 +2,15 @@
 
 import importlib.util
 import json
+import os
 import sys
+import time
 
 name, source = sys.argv[-2], sys.stdin.buffer
 address = "10.1.{}.{}".format(*divmod(int(name[1:]), 256))
+time.sleep(float(os.environ.get("LOGIN_SECONDS", 0)))
+# A host that is named in FIREWALLED accepts no connection.
+firewalled = os.environ.get("FIREWALLED", "").split()
 print("netdiag-fleet", importlib.util.MAGIC_NUMBER.hex(), flush=True)
 source.read(int(source.readline().split()[0]))
 for line in source:
@@ -16,6 +21,7 @@ for line in source:
         node |= {"port": 1, "min_nodes": 0, "max_nodes": 0}
         reply = {"type": "Described", "fields": {"node": node}}
     else:
-        results = [{"outcome": "ok"}] * len(request["fields"]["requests"])
+        dials = request["fields"]["requests"]
+        results = [{"outcome": "dropped" if d["node"] in firewalled else "ok"} for d in dials]
         reply = {"type": "Dialled", "fields": {"results": results}}
     print(json.dumps(reply), flush=True)

@@ -11,7 +11,7 @@ from netdiag.core.deadline import DEFAULT_TIMEOUT, Deadline, checked_seconds
 from netdiag.core.errors import BadInput
 from netdiag.core.events import Event
 from netdiag.core.findings import Finding
-from netdiag.core.text import printable
+from netdiag.core.text import shown
 from netdiag.host.addresses import is_unspecified, literal_address
 from netdiag.host.live import LiveSystem
 from netdiag.report.results import finding_text
@@ -155,7 +155,7 @@ def _as_list(texts: Iterable[str]) -> list[str]:
 def _log(events: list[Event]) -> None:
     print_worker_text(events, to_stderr=False)
     for event, line in event_lines(events):
-        LOG.log(logging.WARNING if event.kind in TROUBLE else logging.INFO, "%s", printable(line))
+        LOG.log(logging.WARNING if event.kind in TROUBLE else logging.INFO, "%s", shown(line))
     _log_findings(Finding(**event.fields) for event in events if event.kind == "finding")
 
 

@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 
 import pytest
@@ -7,6 +8,11 @@ from tests import findings_seen
 from tests.lab.needs import PATH, need_namespaces
 from tests.lab.network import NETDIAG, ROOT, Lab
 from tests.lab.worlds import build, world
+
+
+def pytest_configure():
+    """A shell's background job ignores SIGINT, and so would the programs that tests interrupt."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

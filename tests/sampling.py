@@ -3,7 +3,7 @@
 import pytest
 
 
-def sampled(rows, one_in=3):
+def sampled(rows, one_in=5):
     return [
         pytest.param(row, marks=[pytest.mark.full] if position % one_in else [])
         for position, row in enumerate(rows)

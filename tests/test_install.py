@@ -5,11 +5,12 @@ import pty
 import re
 import shutil
 import subprocess
+import sys
 
 import pytest
 
 from tests.checks.scenarios import ENDPOINT
-from tests.lab.needs import need_program, need_root, need_tool
+from tests.lab.needs import OLD_PYTHONS, need_program, need_root, need_tool
 from tests.lab.network import ROOT, Report
 
 pytestmark = pytest.mark.full
@@ -83,8 +84,13 @@ def check_the_main_jobs(nodes, pod, netdiag):
     assert "is good" in nodes[0].run(*bare, "fleet", "--hosts=n1").succeeded().out
     assert "own-name-not-in-dns" in pod.run(*bare, "demo").succeeded().out
     assert "no failure" in pod.run(*bare, "explain", "/etc/hosts").succeeded().out
-    script = ["preflight", "--", "bash", "-c", "torchrun --standalone train.py"]
-    assert "preflight passed" in nodes[0].run(*bare, *script).err
+    (nodes[0].folder / "torchrun").write_text("import os; print(os.environ.get('PYTHONPATH'))")
+    script = ["preflight", "--", "sh", "-c", f"{sys.executable} torchrun --standalone train.py"]
+    done = nodes[0].run(*bare, *script).succeeded()
+    assert (done.out, "preflight passed" in done.err) == ("None\n", True)
+    assert pod.run(*bare, "why", "--from", ROOT / "fixtures/views/version-1.json").returncode == 1
+    saved_fleet = ROOT / "fixtures/fleets/version-1"
+    assert Report(pod.run(*bare, "fleet", "--json", "--from", saved_fleet))["nodes"]
     meeting = [*bare, "preflight", "--hosts", "n1,n2", "--for", "gloo", "--", "echo", "started"]
     for process in [node.start(*meeting) for node in nodes]:
         assert process.succeeded().out == "started\n"
@@ -100,6 +106,25 @@ def test_the_zipapp_needs_only_a_python(tmp_path, lab, visit):
         check_the_main_jobs(nodes, pod, netdiag)
         gaps = Report(pod.run(*netdiag, "probe", "192.168.15.1:9", "--syn", "--json"))["not_run"]
         assert any("scapy" in gap["reason"] for gap in gaps)
+    for version in OLD_PYTHONS:
+        netdiag = [need_tool(f"python-{version}/bin/python"), tmp_path / "dist/netdiag.pyz"]
+        check_that_an_old_python_starts_the_job(nodes[0], netdiag, version)
+
+
+def check_that_an_old_python_starts_the_job(node, netdiag, version):
+    reason = f"netdiag: It needs Python 3.10 or later, and this is Python {version}."
+    (node.folder / "job").write_text('env | sort; grep SigIgn /proc/$$/status; echo "$1"; exit 7')
+    (node.folder / "job").chmod(0o755)  # It has no `#!` line.
+    for skip in ("0", "1"):
+        variables = {"NETDIAG_SKIP": skip, "LANG": "C"}
+        alone = node.run("env", "./job", "a b", env=variables)
+        for prefix in (["preflight", "--fix", "--"], ["watch"]):
+            done = node.run(*netdiag, *prefix, "./job", "a b", env=variables)
+            assert (done.returncode, done.out) == (7, alone.out)
+            assert done.err == f"{reason} The job starts unchecked.\n"
+    done = node.run(*netdiag, "whoami")
+    assert (done.returncode, done.err) == (2, f"{reason}\n")
+    assert node.run(*netdiag, "watch", "--", "./missing").returncode == 127
 
 
 def test_the_oldest_python_with_the_oldest_dependencies(tmp_path, source, lab, visit):

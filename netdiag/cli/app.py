@@ -4,9 +4,10 @@ from importlib import import_module
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from netdiag import __version__
-from netdiag.cli.plain_values import PlainValuesCommand, PlainValuesGroup
+from netdiag.core.credentials import masked
 from netdiag.report.output import print_value
 
 SITUATIONS = {
@@ -22,7 +23,7 @@ COMMANDS = tuple(name for names in SITUATIONS.values() for name in names)
 RUN_A_COMMAND = ("preflight", "watch", "launch", "wrap")
 
 
-class GroupBySituation(PlainValuesGroup):
+class GroupBySituation(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         width = max(map(len, COMMANDS))
         for situation, names in SITUATIONS.items():
@@ -35,8 +36,19 @@ class GroupBySituation(PlainValuesGroup):
                 )
 
 
-class CommandWithPlainHelp(PlainValuesCommand):
-    """Shows each argument as its metavar is written, without more brackets or a Python type."""
+class CommandWithPlainHelp(TyperCommand):
+    """Shows each argument as its metavar is written, without more brackets or a Python type.
+
+    Its usage errors quote the arguments, so they are masked like any other text.
+    """
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except Exception as error:  # Its class differs between typer's versions.
+            if isinstance(message := getattr(error, "message", None), str):
+                error.message = masked(message)  # type: ignore[attr-defined]
+            raise
 
     def _arguments(self) -> list[Any]:
         return [one for one in self.params if one.param_type_name == "argument"]
@@ -45,9 +57,12 @@ class CommandWithPlainHelp(PlainValuesCommand):
         return ["[OPTIONS]", *(argument.metavar for argument in self._arguments())]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        for argument in self._arguments():
-            argument.display_type_rich = lambda ctx: ""
-        super().format_options(ctx, formatter)
+        if arguments := self._arguments():
+            with formatter.section("Arguments"):
+                formatter.write_dl([(one.metavar, one.help or "") for one in arguments])
+        options = (one for one in self.get_params(ctx) if one.param_type_name == "option")
+        with formatter.section("Options"):
+            formatter.write_dl([row for one in options if (row := one.get_help_record(ctx))])
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,4 +1,5 @@
 import os
+import sys
 import time
 from typing import Annotated
 
@@ -15,13 +16,11 @@ from netdiag.cli.common import (
     Ignore,
     Json,
     Strict,
-    Timeout,
     Verbose,
     ignored_ids,
     only_one_of,
 )
 from netdiag.cli.remote_options import (
-    FLEET_TIMEOUT,
     Container,
     Namespace,
     Reach,
@@ -34,14 +33,22 @@ from netdiag.core.deadline import Deadline, checked_seconds
 from netdiag.core.errors import BadInput
 from netdiag.core.limits import MAX_MESH_NODES
 from netdiag.core.rates import parse_rate
+from netdiag.fleet.patience import USUAL_TIMEOUT, patience_for_fleet
 from netdiag.fleet.run import FleetOptions, survey
 from netdiag.fleet.verdicts import decide
 from netdiag.frameworks.catalog import frameworks_named
 from netdiag.host.live import LiveSystem
 from netdiag.preflight.verdict import verdict_of
 from netdiag.report.files import make_folder, write_atomically
-from netdiag.report.fleet import fleet_answer, fleet_json, fleet_text, host_list, progress
-from netdiag.report.output import print_json, print_rows, print_value
+from netdiag.report.fleet import (
+    fleet_answer,
+    fleet_json,
+    fleet_text,
+    host_list,
+    progress,
+    unchecked_note,
+)
+from netdiag.report.output import Row, print_json, print_rows, print_value
 from netdiag.report.results import envelope
 
 
@@ -78,7 +85,13 @@ def fleet(
         str | None, typer.Option("--from", metavar="DIR", help="Report on what --save has kept.")
     ] = None,
     as_json: Json = False,
-    timeout: Timeout = FLEET_TIMEOUT,
+    timeout: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SECONDS",
+            help="Stop after this long. The default is 60, and more for over 128 hosts.",
+        ),
+    ] = None,
     strict: Strict = False,
     ignore: Ignore = None,
     verbose: Verbose = False,
@@ -97,7 +110,8 @@ def fleet(
         ignored_ids(ignore),
         None if min_bandwidth is None else parse_rate(min_bandwidth),
     )
-    deadline = Deadline(checked_seconds("--timeout", timeout) - (time.monotonic() - STARTED))
+    seconds = USUAL_TIMEOUT if timeout is None else checked_seconds("--timeout", timeout)
+    deadline = Deadline(seconds - (time.monotonic() - STARTED))
     options = FleetOptions(
         frameworks_named(frameworks or []),
         mesh=mesh,
@@ -110,8 +124,9 @@ def fleet(
         targets = flags.targets(LiveSystem(deadline), deadline, with_objects=True)
         if mesh and len(targets.commands) > MAX_MESH_NODES:
             raise BadInput(f"--mesh takes up to {MAX_MESH_NODES} hosts.")
+        patience = patience_for_fleet(timeout, len(targets.commands), time.monotonic() - STARTED)
         with progress() as on_progress:
-            found = survey(targets, options, deadline, on_progress)
+            found = survey(targets, options, patience, on_progress)
     else:
         from netdiag.fleet.saved import read_survey
 
@@ -128,6 +143,8 @@ def fleet(
     if bad or good:
         names = verdict.named("good") if good else verdict.named("bad", "unreached")
         print_value(*[host_list(names)] * bool(names))
+        if verdict.why_unchecked:
+            print_rows([Row(unchecked_note(verdict), "netdiag: ", verbatim=True)], sys.stderr)
     elif as_json:
         print_json(document)
     else:
@@ -143,5 +160,7 @@ def fleet(
         write_atomically(
             junit, junit_xml(verdict.results, strict, fleet_answer(verdict, pairs), "fleet")
         )
+    if (bad or good) and not verdict.named("good", "bad", "unreached"):
+        raise typer.Exit(EXIT_CODES["inconclusive"])
     # A list of bad hosts is an answer, and must not stop a script that runs under `set -e`.
     raise typer.Exit(0 if bad or (good and verdict.named("good")) else EXIT_CODES[status])

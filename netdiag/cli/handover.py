@@ -9,12 +9,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-from netdiag.core.text import printable
-from netdiag.preflight.interception import undo
+from netdiag.cli.hooked import answer_launcher, leave_the_hook
+from netdiag.core.text import shown
 from netdiag.report.output import print_note
 
 FILE_LIMIT = resource.getrlimit(resource.RLIMIT_NOFILE)  # before a leader raises it
-IS_INTERCEPTED = sys.argv[1:2] == ["preflight"] and undo(os.environb)
+WAITING_LAUNCHER = leave_the_hook() if sys.argv[1:2] == ["preflight"] else 0
 GIVEN_ENVIRONMENT = dict(os.environb)
 NOT_FOUND, NOT_EXECUTABLE = 127, 126  # as in a shell
 
@@ -42,11 +42,13 @@ def given_environment() -> dict[bytes, bytes]:
 def start_unchecked(command: Sequence[str], reason: str) -> NoReturn:
     reason = reason.removesuffix(".")
     line = f"{sys.argv[1]} has not checked this job: {reason}. The job starts anyway."
-    sys.stderr.write(f"{printable(line)}\n")
+    sys.stderr.write(f"{shown(line)}\n")
     become(command)
 
 
 def become(command: Sequence[str], settings: Mapping[str, str] | None = None) -> NoReturn:
+    if WAITING_LAUNCHER:
+        answer_launcher({"command": list(command), "variables": dict(settings or {})})
     environment = given_environment()
     environment |= {
         os.fsencode(name): os.fsencode(value) for name, value in (settings or {}).items()

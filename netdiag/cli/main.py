@@ -6,6 +6,7 @@ import signal
 import sys
 
 from netdiag.cli.handover import become, hide_service_port, is_on, start_unchecked
+from netdiag.cli.init import let_signals_end_process_one
 from netdiag.core.errors import BadInput
 from netdiag.report.output import print_note
 from netdiag.report.streams import prepare_streams
@@ -59,6 +60,8 @@ def main() -> None:
     prepare_streams()
     if _job() and is_on("NETDIAG_SKIP"):
         become(_job())  # before any flag or import can fail
+    if _job():
+        let_signals_end_process_one()
     hide_service_port()
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     try:

@@ -16,20 +16,23 @@ from netdiag.cli.common import (
     only_one_of,
     versions_given,
 )
-from netdiag.cli.handover import IS_INTERCEPTED, become, is_on, start_unchecked
+from netdiag.cli.handover import WAITING_LAUNCHER, become, is_on, start_unchecked
+from netdiag.cli.hooked import answer_launcher
+from netdiag.cli.init import stay_as_init
 from netdiag.cli.settings import load_settings
 from netdiag.cluster.sources import read_given
 from netdiag.core.deadline import DEFAULT_TIMEOUT, Deadline, checked_seconds
 from netdiag.core.errors import BadInput
 from netdiag.core.rates import parse_rate
 from netdiag.diagnosis.job import JobFlags
+from netdiag.diagnosis.node import Repairs
 from netdiag.frameworks.catalog import frameworks_named
 from netdiag.host.live import LiveSystem
+from netdiag.job.node_facts import MeetingRecord
 from netdiag.preflight.options import Request, Tolerance
 from netdiag.preflight.plan import DEFAULT_PORT, Plan
 from netdiag.preflight.run import Preflight, run_preflight
-from netdiag.preflight.verdict import Verdict
-from netdiag.report.preflight_outputs import Outputs, publish
+from netdiag.report.preflight_outputs import Outputs, announce_later_check, publish
 from netdiag.resolution.endpoints import parse_endpoint, parse_port
 
 
@@ -63,7 +66,7 @@ def _as_flags(context: typer.Context, overrides: dict[str, Any]) -> list[str]:
     return flags
 
 
-def _check_remote_hosts(plan: Plan, request: Request) -> Verdict:
+def _check_remote_hosts(plan: Plan, request: Request) -> tuple[MeetingRecord, Repairs]:
     from netdiag.cli.launchers_hosts import check_launchers_hosts
 
     return check_launchers_hosts(plan, request)
@@ -187,6 +190,9 @@ def preflight(
     only_one_of({"--from": source, "--save": save})
     if job and is_on("NETDIAG_SKIP"):
         become(job)
+    # The script's own watcher sees its launcher.
+    is_watched = bool(job) and bool(watch or terminate) and not WAITING_LAUNCHER
+    has_init = is_watched and stay_as_init()
 
     if _is_typed(context, "hosts") != _is_typed(context, "hostfile"):  # a flag beats a setting
         hosts, hostfile = (hosts, None) if _is_typed(context, "hosts") else (None, hostfile)
@@ -216,7 +222,7 @@ def preflight(
             min_bandwidth=None if min_bandwidth is None else parse_rate(min_bandwidth),
             fix=fix,
             own_flags=_as_flags(context, {"hosts": hosts, "hostfile": hostfile}),
-            is_intercepted=IS_INTERCEPTED,
+            waiting_launcher=WAITING_LAUNCHER,
         )
     except BadInput as problem:
         if not (job and warn_only):
@@ -232,7 +238,9 @@ def preflight(
 
             preflight = Preflight.of_record(read_meeting(source), request)
         decision = preflight.decided(tolerance)
-        if not preflight.is_silent:
+        if preflight.is_silent:
+            announce_later_check(preflight, outputs)
+        else:
             publish(preflight, decision, outputs)
     except Exception as error:
         if not job:
@@ -240,9 +248,11 @@ def preflight(
         is_input = isinstance(error, BadInput)
         start_unchecked(job, str(error) if is_input else f"netdiag failed with {error!r}")
     if decision.starts_job:
-        if (watch or terminate) and not IS_INTERCEPTED:  # the script's watcher sees its launcher
+        if is_watched:
             from netdiag.cli.watch import start_watcher
 
-            start_watcher(terminate)
+            start_watcher(terminate, has_init=has_init)
         become(*preflight.command_with(decision.settings))
+    if WAITING_LAUNCHER:
+        answer_launcher({"exit": EXIT_CODES[decision.status]})
     raise typer.Exit(0 if warn_only else EXIT_CODES[decision.status])

@@ -13,8 +13,6 @@ from netdiag.host.system import System
 if TYPE_CHECKING:
     from netdiag.fleet.targets import Targets
 
-FLEET_TIMEOUT = 60.0
-
 
 class Reach(str, Enum):
     AUTO = "auto"

@@ -9,10 +9,12 @@ from typing import Annotated
 import typer
 
 from netdiag.cli.handover import become, is_on
+from netdiag.cli.init import ask_init_to_wait, stay_as_init
 from netdiag.core.deadline import DEFAULT_TIMEOUT, Deadline, checked_seconds
 from netdiag.core.errors import BadInput
 from netdiag.host.live import LiveSystem
 from netdiag.report.output import print_note
+from netdiag.report.streams import keep_only_stderr
 
 TERMINATE_HELP = "End the job once it has been stuck this long, so that it can be requeued."
 
@@ -35,11 +37,11 @@ def watch(
     if terminate is not None:
         checked_seconds("--terminate", terminate)
     if not is_on("NETDIAG_SKIP"):
-        start_watcher(terminate)
+        start_watcher(terminate, has_init=stay_as_init())
     become(command)
 
 
-def start_watcher(terminate_after: float | None) -> None:
+def start_watcher(terminate_after: float | None, *, has_init: bool) -> None:
     """Forks twice, so that the job has no child that it did not start."""
     pid = os.getpid()
     try:
@@ -52,25 +54,14 @@ def start_watcher(terminate_after: float | None) -> None:
         return
     try:
         os.setsid()  # out of reach of the terminal's signals
-        _keep_only_stderr()
+        keep_only_stderr()
         has_ended = _waiter_for(pid)
         if not os.fork():
-            _watch(pid, has_ended, terminate_after)
+            _watch(pid, has_ended, terminate_after, has_init)
     except Exception as error:
         print_note(f"The watcher has stopped, and the job goes on: {error!r}")
     finally:
         os._exit(0)
-
-
-def _keep_only_stderr() -> None:
-    """Or whoever reads one of the job's pipes would not see it close."""
-    nothing = os.open(os.devnull, os.O_RDWR)
-    os.dup2(nothing, 0)
-    os.dup2(nothing, 1)
-    for descriptor in map(int, os.listdir("/dev/fd")):
-        with suppress(OSError):
-            if descriptor > 2:
-                os.close(descriptor)
 
 
 def _waiter_for(pid: int) -> Callable[[float], bool]:
@@ -91,7 +82,9 @@ def _waiter_for(pid: int) -> Callable[[float], bool]:
     return poll
 
 
-def _watch(pid: int, has_ended: Callable[[float], bool], terminate_after: float | None) -> None:
+def _watch(
+    pid: int, has_ended: Callable[[float], bool], terminate_after: float | None, has_init: bool
+) -> None:
     # A scheduler sends these to every process of a job that is meant to go on.
     for number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
@@ -99,11 +92,14 @@ def _watch(pid: int, has_ended: Callable[[float], bool], terminate_after: float 
         return
     import gc
 
-    from netdiag.hangs.watcher import Watcher
+    from netdiag.hangs.watcher import Notice, Watcher
     from netdiag.report.why import print_notice
+
+    def say(notice: Notice) -> None:
+        print_notice(notice)
+        if has_init and notice.kind == "terminating":
+            ask_init_to_wait()
 
     gc.freeze()
     gc.set_threshold(700)  # Python's default, since this process lives long
-    Watcher(LiveSystem(Deadline(DEFAULT_TIMEOUT)), pid, has_ended).run(
-        terminate_after, print_notice
-    )
+    Watcher(LiveSystem(Deadline(DEFAULT_TIMEOUT)), pid, has_ended).run(terminate_after, say)

@@ -1,12 +1,13 @@
 import re
+import time
 from typing import Annotated
 
 import typer
 
 from netdiag.checks.hangs.judge import judge
+from netdiag.cli import STARTED
 from netdiag.cli.common import Hostfile, Hosts, Ignore, Json, Run, Strict, Verbose, only_one_of
 from netdiag.cli.remote_options import (
-    FLEET_TIMEOUT,
     Container,
     Namespace,
     Reach,
@@ -19,6 +20,7 @@ from netdiag.core.deadline import DEFAULT_TIMEOUT
 from netdiag.core.errors import BadInput
 from netdiag.core.findings import NotRun
 from netdiag.core.text import shortened
+from netdiag.fleet.patience import USUAL_TIMEOUT, patience_for_views
 from netdiag.hangs.view import look
 from netdiag.report.files import write_atomically
 from netdiag.report.why import why_json, why_text
@@ -69,7 +71,7 @@ def why(
     flags = RemoteFlags(hosts, hostfile, via, ssh, namespace, selector, container)
     only_one_of({"--from": sources, "a choice of hosts": flags.are_given})
     only_one_of({"a process id": subjects and not sources, "a choice of hosts": flags.are_given})
-    usual_timeout = FLEET_TIMEOUT if flags.are_given else DEFAULT_TIMEOUT
+    usual_timeout = USUAL_TIMEOUT if flags.are_given else DEFAULT_TIMEOUT
     run = Run(
         "why", as_json, usual_timeout if timeout is None else timeout, strict, ignore, verbose
     )
@@ -83,8 +85,9 @@ def why(
         from netdiag.report.fleet import progress
 
         targets = flags.targets(run.system(), run.deadline(), with_objects=False)
+        patience = patience_for_views(timeout, len(targets.commands), time.monotonic() - STARTED)
         with progress() as on_progress:
-            views, gaps = gather_views(targets, run.deadline(), on_progress)
+            views, gaps = gather_views(targets, patience, on_progress)
     else:
         views = [look(run.system(), run.deadline(), list(map(_pid, subjects or ())))]
     if save is not None:

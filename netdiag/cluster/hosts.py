@@ -36,6 +36,13 @@ class Cluster(NamedTuple):
     runs_alone: bool = False  # a batch script: it sees all the hosts, but runs on one
     notes: tuple[str, ...] = ()
     allocation: int | None = None  # Slurm's nodes for the whole job, of which a step has some
+    has_other_groups: bool = False  # a heterogeneous job, whose allocation is only one group's
+    is_size_stated: bool = False  # by a variable that the framework itself reads
+    is_master_stated: bool = False  # likewise
+    is_master_guessed: bool = False  # from a naming convention, so not even --nodes states it
+    copies: int = 0  # at least so many nodes were given this same command
+    may_have_more_copies: bool = False
+    why_no_member: str = ""  # this node may be no part of the job that the others form
     kind: str = ""  # of source, for programs
 
     @property

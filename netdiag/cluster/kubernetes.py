@@ -8,6 +8,7 @@ from netdiag.host.answers import Unknown
 from netdiag.resolution.endpoints import checked_host
 
 Parsed = TypeVar("Parsed")
+NAMESPACE_LABEL, DNS_PORT = "kubernetes.io/metadata.name", 53
 
 
 class Pod(NamedTuple):
@@ -23,6 +24,7 @@ class Pod(NamedTuple):
     dns_policy: str
     owner: str  # as kubectl names it, such as job/bert
     words: str  # of its commands and variables, which may name other pods
+    is_being_deleted: bool = False
 
 
 class Service(NamedTuple):
@@ -58,9 +60,29 @@ class Selector(NamedTuple):
         )
 
 
+class Peer(NamedTuple):
+    """With neither selector it is a block of addresses, which netdiag takes to admit anyone."""
+
+    pods: Selector | None
+    namespaces: Selector | None
+
+    def may_admit(self, own_namespace: str, namespace: str, labels: Mapping[str, str]) -> bool:
+        if self.pods and not self.pods.selects(labels):
+            return False
+        if self.namespaces is None:
+            return self.pods is None or namespace == own_namespace
+        # Every namespace has this label. Its others are not read, and may match.
+        known = Selector(
+            {key: value for key, value in self.namespaces.labels.items() if key == NAMESPACE_LABEL},
+            tuple(one for one in self.namespaces.expressions if one[0] == NAMESPACE_LABEL),
+        )
+        return known.selects({NAMESPACE_LABEL: namespace})
+
+
 class Rule(NamedTuple):
-    peers: tuple[Selector, ...] | None  # None where it may admit any pod of this namespace
+    peers: tuple[Peer, ...]  # with none, it admits anyone
     has_all_ports: bool
+    has_dns_port: bool
 
 
 class Policy(NamedTuple):
@@ -115,6 +137,7 @@ def parse_pod(item: Any) -> Pod:
         dns_policy=str(spec.get("dnsPolicy", "ClusterFirst")),
         owner=next(owners, f"pod/{metadata['name']}"),
         words=" ".join(words),
+        is_being_deleted=bool(metadata.get("deletionTimestamp")),
     )
 
 
@@ -145,18 +168,30 @@ def _selector(item: Any) -> Selector:
     return Selector(_texts(item.get("matchLabels")), tuple(expressions))
 
 
+def _peer(item: Any) -> Peer:
+    pods, namespaces = item.get("podSelector"), item.get("namespaceSelector")
+    return Peer(
+        None if pods is None else _selector(pods),
+        None if namespaces is None else _selector(namespaces),
+    )
+
+
+def _may_be_for_dns(port: Any) -> bool:
+    first = port.get("port", DNS_PORT)
+    if port.get("protocol") != "UDP":
+        return False
+    return isinstance(first, str) or bool(first <= DNS_PORT <= port.get("endPort", first))
+
+
 def _rule(item: Any) -> Rule:
-    peers, ports = item.get("from") or item.get("to"), item.get("ports")
-    # Address blocks and namespaces' labels are not compared, so they are taken to admit a peer.
-    is_open = not peers or any("podSelector" not in peer for peer in peers)
+    peers, ports = item.get("from") or item.get("to") or (), item.get("ports")
     has_all_ports = not ports or any(
         port.get("protocol", "TCP") == "TCP"
         and ("port" not in port or port.get("endPort", 0) > 60000)
         for port in ports
     )
-    return Rule(
-        None if is_open else tuple(_selector(p["podSelector"]) for p in peers), has_all_ports
-    )
+    has_dns_port = not ports or any(map(_may_be_for_dns, ports))
+    return Rule(tuple(map(_peer, peers)), has_all_ports, has_dns_port)
 
 
 def parse_policy(item: Any) -> Policy:

@@ -36,7 +36,10 @@ def completed(system: System, cluster: Cluster, master: str | None = None) -> Cl
     if master and not cluster.master:
         endpoint = parsed_from("MASTER_ADDR", master, parse_endpoint)
         cluster = cluster._replace(
-            master=endpoint.host, port=endpoint.port or number_in(system, "MASTER_PORT")
+            master=endpoint.host,
+            port=endpoint.port or number_in(system, "MASTER_PORT"),
+            is_master_stated=True,
+            is_master_guessed=False,
         )
     if not cluster.hosts:
         return cluster

@@ -6,11 +6,29 @@ from contextlib import suppress
 from enum import EnumMeta
 from typing import Any, Literal, Union, get_args, get_origin
 
+from netdiag.core.credentials import masked, may_hold_credentials
+
 
 def encode(value: Any) -> Any:
     if hasattr(value, "_asdict"):
         return {key: encode(field) for key, field in value._asdict().items()}
     return [encode(item) for item in value] if isinstance(value, tuple) else value
+
+
+def to_json(document: object, indent: int | None = None) -> str:
+    """For a report or a file, so with its credentials masked."""
+    text = json.dumps(document, indent=indent, default=vars)
+    if not may_hold_credentials(text):
+        return text
+    return json.dumps(_with_masks(json.loads(text)), indent=indent)
+
+
+def _with_masks(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_masks(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_with_masks(item) for item in value]
+    return masked(value) if isinstance(value, str) else value
 
 
 def packed(message: Any) -> bytes:

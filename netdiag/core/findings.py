@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple
 
+from netdiag.core import values
+
 Severity = Literal["error", "warning", "info"]
 Status = Literal["ok", "failed", "inconclusive"]
 
@@ -36,12 +38,13 @@ class FindingKind:
         meaning: str,  # what it is, and how a job fails by it
         remedy: str,
         *,
-        why_the_job_runs: str = "Nothing shows that this would stop the job.",  # as a warning
+        why_the_job_runs: str = "",  # without this, preflight gives its warning as info
+        rests_on: tuple[str, ...] = values.OF_THE_MEETING,
         caused_by: tuple[str, ...] = (),  # the ids of the findings of which it can be a symptom
         is_normal_on_every_node: bool = False,  # so only a node that differs gets a warning
     ) -> None:
         self.id, self.title, self.meaning, self.remedy = id, title, meaning, remedy
-        self.why_the_job_runs, self.caused_by = why_the_job_runs, caused_by
+        self.why_the_job_runs, self.rests_on, self.caused_by = why_the_job_runs, rests_on, caused_by
         self.is_normal_on_every_node = is_normal_on_every_node
         KINDS[id] = self
 
@@ -70,6 +73,11 @@ class NotRun(NamedTuple):
     needed: bool = False  # the user asked for it, or the verdict depends on it
 
 
+class Gap(NamedTuple):
+    not_run: NotRun
+    nodes: tuple[str, ...]  # that it leaves unchecked
+
+
 def failing_severities(strict: bool) -> tuple[Severity, ...]:
     return ("error", "warning") if strict else ("error",)
 
@@ -90,11 +98,10 @@ class CheckResults(NamedTuple):
     def plus_not_run(self, *checks: NotRun) -> "CheckResults":
         return CheckResults(self.findings, (*self.not_run, *checks))
 
-    def softened(self, unless: Collection[str] = ()) -> "CheckResults":
+    def softened(self) -> "CheckResults":
         """With errors as warnings, for a caller that can go on in spite of them."""
         findings = (
-            f._replace(severity="warning") if f.severity == "error" and f.id not in unless else f
-            for f in self.findings
+            f._replace(severity="warning") if f.severity == "error" else f for f in self.findings
         )
         return CheckResults(tuple(findings), self.not_run)
 

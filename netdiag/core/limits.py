@@ -57,7 +57,7 @@ MAX_UNREAD_LOG_BYTES = 16 * 1024 * 1024
 # `fleet` holds an ssh, srun or kubectl process for each host, of 5 to 50 MiB.
 MAX_FLEET_HOSTS = 2048
 
-# Logins that `fleet` begins at once. By default, a jump host's sshd refuses all past 100.
+# Logins that `fleet` begins at once. It takes fewer while a jump host turns some away.
 MAX_LOGINS_AT_ONCE = 32
 
 # Files in the folders that `explain` reads. More is a whole file system, and not one job.

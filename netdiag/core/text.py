@@ -3,7 +3,10 @@
 import re
 from collections.abc import Iterable
 
+from netdiag.core.credentials import masked
+
 TERMINAL_ESCAPES = re.compile(r"\x1b(\[[0-9;?]*[A-Za-z]|\][^\x07\x1b]*(\x07|\x1b\\))|\x07")
+LONGEST_CREDENTIAL = 2048
 
 
 def printable(text: str) -> str:
@@ -13,8 +16,17 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def shown(text: str) -> str:
+    """As it may stand in a report."""
+    return printable(masked(text))
+
+
 def shortened(text: str, limit: int = 200) -> str:
-    return text if len(text) <= limit else f"{text[: limit - 3]}..."
+    if len(text) <= limit:
+        return text
+    # A credential that is cut in two could no longer be recognised.
+    text = masked(text[: limit + LONGEST_CREDENTIAL])
+    return f"{text[: limit - 3]}..."
 
 
 def listed(items: Iterable[str], limit: int = 3) -> str:
@@ -36,20 +48,3 @@ def duration(seconds: float) -> str:
         if seconds >= 0.9995
         else f"{seconds * 1000:.{1 if seconds < 0.001 else 0}f} ms"
     )
-
-
-def without_credentials(text: str) -> str:
-    """Drop the user, password and query of every URL, before a list is split at their commas."""
-    if "://" not in text:
-        return text
-    first, *urls = text.split("://")
-    for position, url in enumerate(urls):
-        head = re.split(r"\s", url, maxsplit=1)[0]
-        urls[position] = re.sub(r"\?[^\s,]*", "", head.rpartition("@")[2]) + url[len(head) :]
-    return "://".join([first, *urls])
-
-
-def without_private_settings(conf: str) -> str:
-    """Keep what torch's own rendezvous reads of `key=value,...`. A plug-in's may be a password."""
-    public = r"\s*(\w*timeout|keep_alive_\w+|is_host|store_type|use_libuv|rank)\s*=[\w .]*"
-    return ",".join(item for item in conf.split(",") if re.fullmatch(public, item))

@@ -49,13 +49,13 @@ def should_start_server(system: System, job: JobSpec) -> bool:
     return is_meant_for_this_host(system, read_config(system), job.host or "")
 
 
-def confirmed_host_results(machine: System, job: JobSpec) -> CheckResults:
+def confirmed_host_results(machine: System, job: JobSpec, *, is_for_any_job: bool) -> CheckResults:
     """The errors and warnings of `whoami`."""
     results: CheckResults | None = None
     for _ in range(ATTEMPTS_AT_HOST_CHECKS):
         quick = Deadline(SLOW_FAILURE_SECONDS)
         system = machine.afresh(Deadline(SECONDS_FOR_HOST_CHECKS), job.variables)
-        found, not_run = diagnose_host(system, job).results
+        found, not_run = diagnose_host(system, job, is_for_any_job=is_for_any_job).results
         # A run that has waited may have lost a DNS packet, so only what recurs is kept.
         earlier = {finding.id for finding in (results.findings if results else found)}
         results = CheckResults(
@@ -68,7 +68,20 @@ def confirmed_host_results(machine: System, job: JobSpec) -> CheckResults:
 
 def host_warnings(machine: System, job: JobSpec) -> tuple[Finding, ...]:
     """What this node would say alone. Comparing it with others must never say less."""
-    return confirmed_host_results(machine, job).softened().findings
+    return confirmed_host_results(machine, job, is_for_any_job=False).softened().findings
+
+
+def introduce(system: System, job: JobSpec, node: NodeFacts) -> NodeFacts:
+    """Add the facts that need no lookup, and so are known at once."""
+    hostname, pod = system.hostname(), read_config(system).pod
+    return node._replace(
+        hostname=hostname if isinstance(hostname, str) else "?",
+        machine=_machine(system),
+        started=STARTED,
+        version=VERSION,
+        leader_sets_size=job.leader_sets_size,
+        is_pod=bool(pod and pod.domain and not pod.uses_host_network),
+    )
 
 
 def describe(system: System, job: JobSpec, node: NodeFacts) -> NodeFacts:
@@ -79,19 +92,14 @@ def describe(system: System, job: JobSpec, node: NodeFacts) -> NodeFacts:
         )
     else:
         good = choose_address(system)
-    hostname = system.hostname()
     predictions = [_prediction(system, job, name, node) for name in job.frameworks]
-    node = node._replace(
-        hostname=hostname if isinstance(hostname, str) else "?",
-        machine=_machine(system),
-        started=STARTED,
-        version=VERSION,
+    node = introduce(system, job, node)._replace(
         held=addresses_for_peers(system),
         predictions=tuple(p for p in predictions if not p.is_borrowed),
         good=good,
         traits=tuple(t for n in job.frameworks for t in framework(n).read_host(system, job).traits),
         has_rdma=bool(known(system.rdma_devices())),
-        launcher_pid=os.getpid() if job.keeps_process_id else 0,
+        launcher_pid=job.waiting_launcher or (os.getpid() if job.keeps_process_id else 0),
     )
     is_meant = node.leads or (bool(job.launcher) and should_start_server(system, job))
     for name in job.frameworks:

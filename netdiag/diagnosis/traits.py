@@ -1,8 +1,11 @@
 """The settings of a host that should be alike throughout a fleet."""
 
+import hmac
+import os
 from collections.abc import Iterator
 
-from netdiag.frameworks.catalog import all_frameworks
+from netdiag.core.text import shortened
+from netdiag.frameworks.catalog import all_frameworks, is_harmless_variable
 from netdiag.host.addresses import is_link_local
 from netdiag.host.system import System, known
 from netdiag.job.node_facts import LAYOUT, PACKAGES, VARIABLES, Trait
@@ -14,7 +17,10 @@ from netdiag.resolution.routes import drawback_of
 MAX_VARIABLES, LONGEST_VALUE = 100, 200
 
 
-def traits_of_host(system: System, job: JobSpec, good: Announcement | None) -> tuple[Trait, ...]:
+def traits_of_host(
+    system: System, job: JobSpec, good: Announcement | None, key: bytes
+) -> tuple[Trait, ...]:
+    """`key` is the same on all hosts of one run, and is never stored."""
     frameworks = all_frameworks().values()
     prefixes = "|".join(one.variable_prefix for one in frameworks if one.variable_prefix)
     variables = known(system.variable_names(f"({prefixes}).*"))[:MAX_VARIABLES]
@@ -22,10 +28,7 @@ def traits_of_host(system: System, job: JobSpec, good: Announcement | None) -> t
     return (
         *_network_traits(system, good),
         Trait(VARIABLES, "", ""),
-        *(
-            Trait(VARIABLES, n, f"'{(system.variable_if_known(n) or '')[:LONGEST_VALUE]}'")
-            for n in variables
-        ),
+        *(_variable_trait(system, name, key) for name in variables),
         *(
             Trait(PACKAGES, f"the version of {name}", version or "none")
             for name, version in dict(versions).items()
@@ -33,6 +36,15 @@ def traits_of_host(system: System, job: JobSpec, good: Announcement | None) -> t
         ),
         *(trait for one in frameworks for trait in one.read_host(system, job).traits),
     )
+
+
+def _variable_trait(system: System, name: str, key: bytes) -> Trait:
+    value = system.variable_if_known(name) or ""
+    if is_harmless_variable(name):
+        return Trait(VARIABLES, name, f"'{shortened(value, LONGEST_VALUE)}'")
+    # Without the key, not even a short password can be guessed from this.
+    digest = hmac.new(key, os.fsencode(value), "sha256").hexdigest()
+    return Trait(VARIABLES, name, digest[:16])
 
 
 def _network_traits(system: System, good: Announcement | None) -> Iterator[Trait]:

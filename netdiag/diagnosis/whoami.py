@@ -25,7 +25,9 @@ class HostDiagnosis(NamedTuple):
     results: CheckResults
 
 
-def diagnose_host(system: System, job: JobSpec | None = None) -> HostDiagnosis:
+def diagnose_host(
+    system: System, job: JobSpec | None = None, *, is_for_any_job: bool = True
+) -> HostDiagnosis:
     config = read_config(system)
     if not config.hostname:
         raise BadInput("The hostname is not known here; a transcript must show `hostname`.")
@@ -34,7 +36,13 @@ def diagnose_host(system: System, job: JobSpec | None = None) -> HostDiagnosis:
     # Where the hostname is in trouble, the full name's is only its symptom.
     fqdn_matters = not (fqdn is hostname or is_troubled(hostname) or has_unusable_fqdn(identity))
     explained_names = [hostname, fqdn] if fqdn_matters else [hostname]
-    facts = NameFacts(config, explained_names, identity.announcement, about_the_host=True)
+    facts = NameFacts(
+        config,
+        explained_names,
+        identity.announcement,
+        about_the_host=True,
+        is_for_any_job=is_for_any_job,
+    )
     findings, not_run = check_names(facts)
     if has_unusable_fqdn(identity):
         findings += (unusable_fqdn(facts, identity),)

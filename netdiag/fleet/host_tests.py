@@ -12,7 +12,7 @@ from netdiag.core.findings import Finding
 from netdiag.diagnosis.node import confirmed_host_results, describe
 from netdiag.diagnosis.traits import traits_of_host
 from netdiag.fleet.messages import Describe
-from netdiag.frameworks.catalog import with_those_they_bring
+from netdiag.frameworks.catalog import framework, predict, with_those_they_bring
 from netdiag.host.addresses import is_loopback
 from netdiag.host.system import System, known
 from netdiag.job.node_facts import NodeFacts
@@ -43,12 +43,20 @@ class HostTests:
     def describe(self) -> NodeFacts:
         system = self._machine
         job = JobSpec(with_those_they_bring(system, self._request.frameworks))
-        host_checks = system.in_background(lambda: confirmed_host_results(system, job))
+        is_for_any_job = self._request.is_for_any_job
+        host_checks = system.in_background(
+            lambda: confirmed_host_results(system, job, is_for_any_job=is_for_any_job)
+        )
         address, port = self._own_address(), self._server.sockets[0].getsockname()[1]
         known_so_far = NodeFacts(
             self._id, port, 0, 0, source=address, leader_at=address, seen_as=address
         )
         node, results = describe(system, job, known_so_far), host_checks()
+        if is_for_any_job:  # Peers will look up the name that it would hand out as rank 0.
+            names = (predict(system, n, job) for n in job.frameworks if framework(n).announces_name)
+            node = node._replace(
+                predictions=(*node.predictions, *(p for p in names if not p.trouble))
+            )
         guesses = [
             f for f in results.findings if f.id in ABOUT_OWN_ADDRESSES or f.severity != "error"
         ]
@@ -56,7 +64,7 @@ class HostTests:
             findings=tuple(f for f in results.findings if f not in guesses),
             host_findings=tuple(guesses),
             not_run=(*node.not_run, *(gap for gap in results.not_run if gap.needed)),
-            traits=traits_of_host(system, job, node.good),
+            traits=traits_of_host(system, job, node.good, self._request.token.encode()),
         )
 
     def dial(self, requests: tuple[DialRequest, ...]) -> tuple[DialResult, ...]:

@@ -16,6 +16,7 @@ class Describe(NamedTuple):
     peers: tuple[str, ...]  # the route to one of them gives the host's address
     seconds: float
     variables: tuple[str, ...] = ()  # NAME=VALUE, which the job's launcher will pass on
+    is_for_any_job: bool = True
 
 
 class Described(NamedTuple):

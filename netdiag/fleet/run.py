@@ -5,27 +5,39 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from netdiag.checks.kubernetes.objects import check_objects, gaps_in
+from netdiag.checks.kubernetes.objects import Observed, check_objects, gaps_in
+from netdiag.checks.names.name_servers import DEAD
 from netdiag.checks.nodes.compare import compare_with_blame, merged_by_kind
 from netdiag.checks.nodes.links import UNREACHABLE
-from netdiag.checks.nodes.unreached import check_unreached
-from netdiag.core.deadline import Deadline
+from netdiag.checks.nodes.unreached import check_unreached, login_gaps
 from netdiag.core.errors import BadInput
-from netdiag.core.findings import Blame, CheckResults, Finding, NotRun
+from netdiag.core.findings import Blame, CheckResults, Finding, Gap, NotRun
 from netdiag.fleet import messages
-from netdiag.fleet.peers import PeerTests
+from netdiag.fleet.logins import Logins, in_time
+from netdiag.fleet.patience import Patience
+from netdiag.fleet.peers import run_rounds
 from netdiag.fleet.session import Lost, Session
 from netdiag.fleet.sessions import OnProgress, Sessions
 from netdiag.fleet.targets import Targets
-from netdiag.job.node_facts import BETWEEN_NODES, VARIABLES, MeetingRecord, NodeFacts
+from netdiag.job.node_facts import (
+    BETWEEN_NODES,
+    MASTER,
+    VARIABLES,
+    MeetingRecord,
+    NodeFacts,
+    Outcome,
+)
 from netdiag.job.spec import JobSpec
+from netdiag.job.speeds import End, Speeds
 from netdiag.job.views import NodeView
+from netdiag.peer_tests.plan import plan_dials
+from netdiag.peer_tests.rounds import DialRounds
 from netdiag.resolution.ranges import named
 
-SHARE_FOR_LOGINS = 0.5  # of the time, so that a host that hangs leaves some for the peer tests
-SECONDS_TO_CLOSE, SECONDS_OF_AN_ORPHAN = 1.0, 30.0
+SECONDS_OF_AN_ORPHAN = 30.0
 PEERS_TO_ROUTE_BY = 3
 WITHOUT_PYTHON = "it has no Python 3.10 or later"
+TIME_RAN_OUT = "the time ran out; raise --timeout"
 
 
 class FleetOptions(NamedTuple):
@@ -45,80 +57,126 @@ class Survey(NamedTuple):
     blames: tuple[Blame, ...] = ()  # from outside the record: logins, shell checks, Kubernetes
     unreached: tuple[str, ...] = ()
     not_run: tuple[NotRun, ...] = ()
+    gaps: tuple[Gap, ...] = ()  # those that leave a host unchecked
 
     def compared(self) -> tuple[list[Blame], tuple[NotRun, ...]]:
         blames, not_run = compare_with_blame(self.record)
-        return [*self.blames, *blames], (*self.not_run, *not_run)
+        gaps = (gap.not_run for gap in self.gaps)
+        return [*self.blames, *blames], (*gaps, *self.not_run, *not_run)
 
 
 def survey(
-    targets: Targets, options: FleetOptions, deadline: Deadline, on_progress: OnProgress
+    targets: Targets, options: FleetOptions, patience: Patience, on_progress: OnProgress
 ) -> Survey:
-    return asyncio.run(
-        _survey(targets, options, Deadline(deadline.left() - SECONDS_TO_CLOSE), on_progress)
-    )
+    async def visit() -> Survey:
+        async with Sessions(targets.commands, on_progress) as sessions:
+            return await survey_through(sessions, targets, options, patience)
+
+    return asyncio.run(visit())
 
 
-async def _survey(
-    targets: Targets, options: FleetOptions, deadline: Deadline, on_progress: OnProgress
+async def survey_through(
+    sessions: Sessions, targets: Targets, options: FleetOptions, patience: Patience
 ) -> Survey:
-    token, logins = os.urandom(16).hex(), deadline.capped(deadline.left() * SHARE_FOR_LOGINS)
+    token, deadline = os.urandom(16).hex(), patience.whole
+    logins = Logins(patience.one_login, patience.logins)
 
     async def describe(session: Session) -> NodeFacts | tuple[Finding, ...]:
-        if not await sessions.log_in(session, deadline.left() + SECONDS_OF_AN_ORPHAN):
-            return await _check_by_shell(session, options)
+        if not await logins.log_in(session, deadline.left() + SECONDS_OF_AN_ORPHAN):
+            return await in_time(session, _check_by_shell(session, options))
         peers = tuple(p for p in targets.peers[: PEERS_TO_ROUTE_BY + 1] if p != session.name)
+        seconds = session.patience.left() * 0.8
         request = messages.Describe(
-            token, options.frameworks, peers, logins.left() * 0.8, options.variables
+            token, options.frameworks, peers, seconds, options.variables, options.is_for_any_job
         )
-        node: NodeFacts = (await session.ask(request, messages.Described)).node
+        node: NodeFacts = (await in_time(session, session.ask(request, messages.Described))).node
         if not node.is_sound():
             raise Lost("it sent facts that make no sense")
         is_own_shell = session.name == targets.run_here
         traits = tuple(t for t in node.traits if not (is_own_shell and t.group == VARIABLES))
         return node._replace(listed_as=session.name, traits=traits)
 
-    async with Sessions(targets.commands, on_progress) as sessions:
-        work = {name: describe(session) for name, session in sessions.by_name.items()}
-        found = await sessions.gather("checking hosts", work, logins)
-        nodes = [one for name in targets.commands if isinstance(one := found.get(name), NodeFacts)]
-        tests = PeerTests(sessions, nodes, deadline)
-        dials = await tests.run(mesh=options.mesh, bandwidth=options.bandwidth)
-        recounts = {
-            node.name: sessions.by_name[node.name].ask(messages.Recount(), messages.Recounted)
-            for node in nodes
-            if node.has_rdma and node.name not in sessions.lost and deadline.left() > 3
-        }
-        grown = await sessions.gather("reading counters", recounts, deadline)
-    by_shell = {name: one for name, one in found.items() if not isinstance(one, NodeFacts)}
+    work = {name: describe(session) for name, session in sessions.by_name.items()}
+    found = await sessions.gather("checking hosts", work, patience.logins)
+    nodes = [one for name in targets.commands if isinstance(one := found.get(name), NodeFacts)]
+    rounds = DialRounds(
+        nodes, plan_dials(nodes, options.mesh, is_for_any_job=options.is_for_any_job)
+    )
+    is_complete = await run_rounds(sessions, nodes, rounds, deadline, bandwidth=options.bandwidth)
+    recounts = {
+        node.name: sessions.by_name[node.name].ask(messages.Recount(), messages.Recounted)
+        for node in nodes
+        if node.has_rdma and node.name not in sessions.lost and deadline.left() > 3
+    }
+    grown = await sessions.gather("reading counters", recounts, deadline)
+
     record = MeetingRecord(
         "",
         0,
         0,
         tuple(nodes),
-        dials=tuple(dials),
+        dials=rounds.results(),
         is_for_any_job=options.is_for_any_job,
         min_bandwidth=options.min_bandwidth,
     )
+    by_shell = {name: one for name, one in found.items() if not isinstance(one, NodeFacts)}
+    # Where no other host answers, the fault may as well be this machine's.
+    has_another_answered = found.keys() - {targets.run_here}
+    silent = {name: sessions.lost[name] for name in sessions.silent} if has_another_answered else {}
+    lost = {name: why for name, why in sessions.lost.items() if name not in silent}
     own = {**by_shell, **{name: reply.findings for name, reply in grown.items()}}
-    blames = [*check_unreached(sessions.lost), *merged_by_kind(own.items())]
-    not_run = list(_gaps(len(nodes), len(targets.commands), list(by_shell), tests.is_cut_short))
+    blames = [*check_unreached(silent), *merged_by_kind(own.items())]
+    gaps = [*login_gaps(lost), *_gaps(record, list(by_shell), options, is_complete)]
+    not_run = []
+    if len(nodes) == 1:
+        is_needed = len(targets.commands) > 1
+        not_run.append(NotRun(BETWEEN_NODES, "only one host could take part", is_needed))
+    if not is_complete:
+        not_run.append(NotRun("some of the peer tests", TIME_RAN_OUT, needed=True))
     if targets.objects:
-        has_failed = any(b.finding.id == UNREACHABLE.id for b in compare_with_blame(record)[0])
-        blames[:0] = check_objects(targets.objects, have_dials_failed=has_failed)
+        blames[:0] = check_objects(targets.objects, _observed_in(record))
         not_run += gaps_in(targets.objects)
     return Survey(
-        tuple(targets.commands), record, tuple(blames), tuple(sessions.lost), tuple(not_run)
+        tuple(targets.commands),
+        record,
+        tuple(blames),
+        tuple(name for name in targets.commands if name in silent),
+        tuple(not_run),
+        tuple(gaps),
     )
 
 
-def _gaps(tested: int, given: int, by_shell: list[str], is_cut_short: bool) -> Iterator[NotRun]:
+def _gaps(
+    record: MeetingRecord, by_shell: list[str], options: FleetOptions, is_complete: bool
+) -> Iterator[Gap]:
     if by_shell:
-        yield NotRun(f"the peer tests and comparisons of {named(by_shell)}", WITHOUT_PYTHON, True)
-    if tested == 1:
-        yield NotRun(BETWEEN_NODES, "only one host could take part", needed=given > 1)
-    if is_cut_short:
-        yield NotRun("some of the peer tests", "the time ran out; raise --timeout", True)
+        check = f"the peer tests and comparisons of {named(by_shell)}"
+        yield Gap(NotRun(check, WITHOUT_PYTHON, needed=True), tuple(by_shell))
+    if options.bandwidth and not is_complete:
+        speeds = Speeds(record.dials)
+        unproven = [
+            node.name
+            for position, node in enumerate(record.nodes)
+            if not {End(position, True), End(position, False)} <= speeds.proven
+        ]
+        if unproven:
+            check = f"the throughput test of {named(unproven)}"
+            yield Gap(NotRun(check, TIME_RAN_OUT, needed=True), tuple(unproven))
+
+
+def _observed_in(record: MeetingRecord) -> Observed:
+    have_names_failed = any(
+        dial.purpose == MASTER and dial.outcome in (Outcome.UNRESOLVED, Outcome.LOOKUP_TIMED_OUT)
+        for dial in record.dials
+    )
+    own_findings = (one for node in record.nodes for one in (*node.findings, *node.host_findings))
+    return Observed(
+        have_dials_failed=any(
+            b.finding.id == UNREACHABLE.id for b in compare_with_blame(record)[0]
+        ),
+        have_names_failed=have_names_failed,
+        is_dns_silent=any(one.id == DEAD.id for one in own_findings),
+    )
 
 
 async def _check_by_shell(session: Session, options: FleetOptions) -> tuple[Finding, ...]:
@@ -136,27 +194,23 @@ async def _check_by_shell(session: Session, options: FleetOptions) -> tuple[Find
 
 
 def gather_views(
-    targets: Targets, deadline: Deadline, on_progress: OnProgress
+    targets: Targets, patience: Patience, on_progress: OnProgress
 ) -> tuple[list[NodeView], list[NotRun]]:
-    async def look(sessions: Sessions, session: Session) -> NodeView:
-        if not await sessions.log_in(session, deadline.left() + SECONDS_OF_AN_ORPHAN):
+    async def look(logins: Logins, session: Session) -> NodeView:
+        if not await logins.log_in(session, patience.whole.left() + SECONDS_OF_AN_ORPHAN):
             raise Lost(WITHOUT_PYTHON)
-        view: NodeView = (
-            await session.ask(messages.Look(deadline.left() * 0.7), messages.Looked)
-        ).view
+        request = messages.Look(session.patience.left() * 0.7)
+        view: NodeView = (await in_time(session, session.ask(request, messages.Looked))).view
         if not view.is_sound():
             raise Lost("it sent a view that makes no sense")
         return view._replace(hostname=session.name)
 
     async def run() -> tuple[list[NodeView], list[NotRun]]:
+        logins = Logins(patience.one_login, patience.logins)
         async with Sessions(targets.commands, on_progress) as sessions:
-            work = {name: look(sessions, session) for name, session in sessions.by_name.items()}
-            patience = Deadline(deadline.left() - SECONDS_TO_CLOSE)
-            views = await sessions.gather("looking at hosts", work, patience)
-        gaps = [
-            NotRun(f"looking at {named(blame.nodes)}", blame.finding.evidence[0], needed=True)
-            for blame in check_unreached(sessions.lost)
-        ]
-        return list(views.values()), gaps
+            work = {name: look(logins, session) for name, session in sessions.by_name.items()}
+            views = await sessions.gather("looking at hosts", work, patience.whole)
+        gaps = login_gaps(sessions.lost, "looking at")
+        return list(views.values()), [gap.not_run for gap in gaps]
 
     return asyncio.run(run())

@@ -1,9 +1,8 @@
 """What `fleet --save` keeps, and from which `fleet --from` works out the verdicts again."""
 
-import json
 import os
 
-from netdiag.core.codec import decode, encode
+from netdiag.core.codec import decode, encode, to_json
 from netdiag.core.errors import BadInput
 from netdiag.core.files import read_text
 from netdiag.core.limits import MAX_SNAPSHOT_BYTES
@@ -16,8 +15,8 @@ FILE, FORMAT_KEY, FORMAT = "fleet.json", "netdiag_fleet", 1
 
 def files_to_save(survey: Survey, report: dict[str, object]) -> dict[str, str]:
     return {
-        FILE: json.dumps({FORMAT_KEY: FORMAT, **encode(survey)}) + "\n",
-        "verdict.json": json.dumps(report, indent=1) + "\n",
+        FILE: to_json({FORMAT_KEY: FORMAT, **encode(survey)}) + "\n",
+        "verdict.json": to_json(report, indent=1) + "\n",
     }
 
 

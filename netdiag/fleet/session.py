@@ -8,6 +8,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+from netdiag.core.deadline import Deadline
 from netdiag.core.limits import MAX_MESSAGE_BYTES
 from netdiag.core.text import shortened
 from netdiag.fleet import messages
@@ -46,7 +47,7 @@ AGENT = [
     sys.executable,
     f"exec(bytes.fromhex('{BOOTSTRAP.encode().hex()}'))",
 ]
-SECONDS_TO_LEAVE, KEPT_BYTES = 1.0, 2000
+SECONDS_TO_LEAVE, KEPT_BYTES, KEPT_LINES = 1.0, 2000, 4
 
 
 class Lost(Exception):
@@ -59,9 +60,12 @@ class Session:
         self._process: Any = None  # once it is open, with all three pipes
         self._complaints = b""
         self._reading: Any = None
+        self.began = 0.0  # its latest attempt to log in
+        self.patience = Deadline(0)  # for its login and its own checks
 
     async def open(self, lifetime: float) -> bool:
         """False where the host has no Python 3.10, and a shell waits for a script instead."""
+        self._complaints = b""
         pipes: Any = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
         try:
             # In a session of its own, so that it cannot ask for a password at the terminal.
@@ -96,8 +100,18 @@ class Session:
         return output.decode(errors="replace")
 
     def last_words(self) -> str:
+        """Through a jump host, ssh gives the cause some lines before its last."""
         lines = self._complaints.decode(errors="replace").strip().splitlines()
-        return shortened(lines[-1].strip()) if lines else ""
+        kept = (shortened(line.strip().rstrip(".")) for line in lines[-KEPT_LINES:] if line.strip())
+        return "; ".join(kept)
+
+    def why_it_is_late(self) -> str:
+        if not self._process:
+            return "its turn to log in did not come"
+        words = self.last_words()
+        return (
+            f"it did not answer in time, after: {words}" if words else "it did not answer in time"
+        )
 
     def signal(self, number: int) -> None:
         if self._process and self._process.returncode is None:

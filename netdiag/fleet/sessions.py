@@ -7,17 +7,14 @@ from typing import Any, TypeVar
 
 from netdiag.core.deadline import Deadline
 from netdiag.core.errors import BadInput
-from netdiag.core.limits import MAX_FLEET_HOSTS, MAX_LOGINS_AT_ONCE
+from netdiag.core.limits import MAX_FLEET_HOSTS
 from netdiag.core.open_files import raise_file_limit
+from netdiag.fleet.logins import Silent
 from netdiag.fleet.session import Lost, Session
 
 Result = TypeVar("Result")
 OnProgress = Callable[[str, int, int], None]  # the stage, how many are done, and of how many
 FILES_FOR_A_HOST, SPARE_FILES = 4, 64
-SECONDS_FOR_A_LOGIN_SLOT = 2.0  # after that, a host that hangs lets the next one start
-# Once half have answered and none has for this long, the rest count as hung. It outlasts ssh's
-# ConnectTimeout, so that ssh's own reason is heard.
-SECONDS_FOR_STRAGGLERS = 15.0
 
 
 class Sessions:
@@ -35,7 +32,8 @@ class Sessions:
             )
         self.by_name = {name: Session(name, command) for name, command in commands.items()}
         self.lost: dict[str, str] = {}  # why, by name
-        self._on_progress, self._logins = on_progress, asyncio.Semaphore(MAX_LOGINS_AT_ONCE)
+        self.silent: set[str] = set()  # those of the lost that do not answer on the network
+        self._on_progress = on_progress
         self._handlers: dict[int, Any] = {}
 
     async def __aenter__(self) -> "Sessions":
@@ -58,16 +56,6 @@ class Sessions:
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
 
-    async def log_in(self, session: Session, lifetime: float) -> bool:
-        async with self._logins:
-            opening = asyncio.ensure_future(session.open(lifetime))
-            try:
-                await asyncio.wait([opening], timeout=SECONDS_FOR_A_LOGIN_SLOT)
-            except asyncio.CancelledError:
-                opening.cancel()
-                raise
-        return await opening
-
     async def gather(
         self, stage: str, work: Mapping[str, Awaitable[Result]], deadline: Deadline
     ) -> dict[str, Result]:
@@ -80,20 +68,19 @@ class Sessions:
                 results[name] = await work[name]
             except Lost as problem:
                 self.lost[name] = str(problem)
+                if isinstance(problem, Silent):
+                    self.silent.add(name)
             finally:
                 finished.put_nowait(name)
 
         tasks = {name: asyncio.ensure_future(run(name)) for name in work}
         for done in range(len(work)):
             self._on_progress(stage, done, len(work))
-            is_mostly_done = 2 * len(results) >= len(work)
-            patience = deadline.capped(SECONDS_FOR_STRAGGLERS) if is_mostly_done else deadline
             try:
-                tasks.pop(await asyncio.wait_for(finished.get(), patience.left() + 0.01)).result()
+                tasks.pop(await asyncio.wait_for(finished.get(), deadline.left() + 0.01)).result()
             except asyncio.TimeoutError:
                 break
         for name, task in tasks.items():
             if task.cancel():
-                words = self.by_name[name].last_words()
-                self.lost[name] = "it did not answer in time" + f", after: {words}" * bool(words)
+                self.lost[name] = self.by_name[name].why_it_is_late()
         return results

@@ -48,9 +48,11 @@ def pods_as_targets(
     if isinstance(found, Unknown) and not names:
         raise BadInput(f"Cannot list the pods: {found.reason}.")
     pods = () if isinstance(found, Unknown) else found
-    pods = tuple(
-        p for p in pods if (p.name in names if names else p.phase not in ("Succeeded", "Failed"))
-    )
+    if names:
+        pods = tuple(pod for pod in pods if pod.name in names)
+    else:
+        pods = tuple(pod for pod in pods if pod.phase not in ("Succeeded", "Failed"))
+        pods = tuple(pod for pod in pods if not pod.is_being_deleted)
     if not (names := names or [pod.name for pod in pods]):
         raise BadInput(
             f"No running pod matches the selector '{kubectl.selector}' in that namespace."

@@ -82,3 +82,12 @@ def is_in_use(system: System, prediction: Prediction) -> bool:
 
 def proxy_clients(system: System, names: Iterable[str], job: JobSpec) -> set[str]:
     return {client for name in names for client in framework(name).proxy_clients(system, job)}
+
+
+def is_harmless_variable(name: str) -> bool:
+    """Any other may be a site's own, and hold a key or a licence."""
+    return any(
+        name == f"{one.variable_prefix}{ending}"
+        for one in all_frameworks().values()
+        for ending in one.harmless_variables
+    )

@@ -122,8 +122,10 @@ class Gloo(UsesTorchStore):
     name, title, order = "gloo", "Gloo", 20
     signatures = SIGNATURES
     packages, variable_prefix = ("torch",), "GLOO_"
+    harmless_variables = ("SOCKET_IFNAME", "DEVICE_TRANSPORT", "LOG_LEVEL")
     tested_with = "torch 2.13"
     explains_better = ("hostname-is-loopback", "hostname-address-unusable")
+    address_variables = (VARIABLE,)
     binds_one_address = needs_every_link = True  # it makes a whole mesh on each interface
 
     def predict(self, system: System, job: JobSpec) -> Prediction:

@@ -91,6 +91,7 @@ class Jax(Framework):
     packages = ("jax",)
     signs_of_use, explains_better = (COORDINATOR,), Gloo.explains_better
     script_pattern = r"\bjax\.distributed\b|from jax import .*distributed"
+    meeting_pattern = r"coordinator_address|num_processes|distributed\.initialize\(\s*[^\s)=]+\s*,"
     server, binds_one_address = Server.OWN, True
 
     def predict(self, system: System, job: JobSpec) -> Prediction:
@@ -126,7 +127,9 @@ class Jax(Framework):
         else:
             return job
         port = number_if_valid(system, "JAX_COORDINATOR_PORT") or FIRST_PORT + number % PORTS
-        return job.given(f"JAX's rule under {origin}", host=host, port=port)
+        size = job.max_nodes or None  # JAX reads the same variables as netdiag has.
+        rule = f"JAX's rule under {origin}"
+        return job.given(rule, host=host, port=port, min_nodes=size, max_nodes=size)
 
     def proxy_clients(self, system: System, job: JobSpec) -> tuple[str, ...]:
         return (GRPC,)

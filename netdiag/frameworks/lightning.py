@@ -50,7 +50,7 @@ class Lightning(UsesTorchStore):
     # With its default of one node, it starts no distributed job.
     script_pattern = (
         r"(?s)\A(?=.*^\s*(import|from) +(lightning|pytorch_lightning|lightning_fabric)\b)"
-        r"(?=.*(num_nodes|LightningCLI))"
+        r"(?=.*(num_nodes(?! *= *1\b)|LightningCLI))"
     )
 
     def predict(self, system: System, job: JobSpec) -> Prediction:
@@ -71,4 +71,6 @@ class Lightning(UsesTorchStore):
             "Lightning's rule under Slurm",
             host=None if system.setting("MASTER_ADDR") else first,
             port=number_if_valid(system, "MASTER_PORT") or port,
+            min_nodes=job.max_nodes or None,  # Lightning reads the same variables as netdiag has.
+            max_nodes=job.max_nodes or None,
         )

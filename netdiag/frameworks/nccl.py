@@ -14,7 +14,7 @@ from netdiag.frameworks.rules import (
     resolved,
     using,
 )
-from netdiag.frameworks.torch_backend import UsesTorchStore
+from netdiag.frameworks.torch_backend import UsesTorchStore, has_only_amd_gpus
 from netdiag.host.addresses import is_in_network, is_ipv6, without_zone
 from netdiag.host.answers import Unknown
 from netdiag.host.system import System, Undecided, known, once_per_system
@@ -34,6 +34,16 @@ from netdiag.resolution.routes import drawback_of_held
 
 VARIABLE, FAMILY, COMM_ID = "NCCL_SOCKET_IFNAME", "NCCL_SOCKET_FAMILY", "NCCL_COMM_ID"
 PACKAGES = ("nvidia-nccl-cu13", "nvidia-nccl-cu12", "nvidia-nccl-cu11")
+HARMLESS_VARIABLES = """
+    ALGO ASYNC_ERROR_HANDLING BLOCKING_WAIT BUFFSIZE COLLNET_ENABLE CROSS_NIC CUMEM_ENABLE
+    CUMEM_HOST_ENABLE DEBUG DEBUG_SUBSYS DMABUF_ENABLE IB_ADAPTIVE_ROUTING IB_ADDR_FAMILY
+    IB_ADDR_RANGE IB_AR_THRESHOLD IB_DISABLE IB_GID_INDEX IB_HCA IB_MERGE_NICS
+    IB_PCI_RELAXED_ORDERING IB_QPS_PER_CONNECTION IB_RETRY_CNT IB_ROCE_VERSION_NUM IB_SL
+    IB_SPLIT_DATA_ON_QPS IB_TC IB_TIMEOUT IGNORE_CPU_AFFINITY LAUNCH_MODE MAX_CTAS MAX_NCHANNELS
+    MIN_CTAS MIN_NCHANNELS MNNVL_ENABLE NET NET_GDR_LEVEL NET_GDR_READ NET_PLUGIN NSOCKS_PERTHREAD
+    NTHREADS NVLS_ENABLE OOB_NET_ENABLE OOB_NET_IFNAME P2P_DISABLE P2P_LEVEL PROTO PXN_DISABLE
+    RAS_ENABLE RUNTIME_CONNECT SHM_DISABLE SOCKET_FAMILY SOCKET_IFNAME SOCKET_NTHREADS VERSION
+"""
 NEWEST_KNOWN = (2, 32)
 MAX_INTERFACES = 16
 # Without a setting, the first of these that matches anything.
@@ -259,8 +269,11 @@ class Nccl(UsesTorchStore):
     name, title, order = "nccl", "NCCL", 30
     signatures = SIGNATURES
     packages, variable_prefix = PACKAGES, "NCCL_"
+    harmless_variables = tuple(HARMLESS_VARIABLES.split())
+    connects_lazily = True
     tested_with = "NCCL 2.27 and 2.32, the bootstrap only"
     binds_one_address = True
+    address_variables = (VARIABLE, FAMILY, COMM_ID, "NCCL_CONF_FILE")
 
     def predict(self, system: System, job: JobSpec) -> Prediction:
         family = _setting(system, FAMILY)
@@ -379,21 +392,24 @@ def _version(system: System) -> tuple[int, int]:
     return NEWEST_KNOWN
 
 
-def _users_file(system: System) -> str | None:
-    version = _version(system)
+def _conf_files(system: System) -> list[str]:
+    """The user's, then the system's. RCCL, which stands in for NCCL on AMD's GPUs, has its own."""
+    version, name = _version(system), "rccl" if has_only_amd_gpus(system) else "nccl"
+    systems_file = f"/etc/{name}.conf"
     if version >= (2, 23) and (chosen := system.setting("NCCL_CONF_FILE")):
-        return chosen
-    home = system.setting("HOME") if version >= (2, 30) else system.home_in_passwd()
+        return [chosen, systems_file]
+    goes_by_variable = name == "nccl" and version >= (2, 30)
+    home = system.setting("HOME") if goes_by_variable else system.home_in_passwd()
     if isinstance(home, Unknown):
         raise Undecided(f"the home folder is unknown, because {home.reason}")
-    return home and f"{home}/.nccl.conf"
+    return [f"{home}/.{name}.conf", systems_file] if home else [systems_file]
 
 
 def _values(system: System, name: str) -> Iterator[tuple[SettingOrigin, str]]:
     """In order of precedence: the environment, the user's file, then the system's."""
     if (value := system.known_variable(name)) is not None:
         yield SettingOrigin(name), value
-    for path in filter(None, (_users_file(system), "/etc/nccl.conf")):
+    for path in _conf_files(system):
         for number, line in enumerate(system.text_of(path).split("\n"), 1):
             key, equals, value = line.removesuffix("\r").partition("=")
             if equals and key == name:

@@ -15,6 +15,8 @@ from netdiag.job.integrations import Reading
 from netdiag.job.node_facts import RDMA, Trait
 
 SLOWER = "The job will run, but more slowly."
+ONLY_MODELLED = "NCCL may fail by it, but netdiag knows that only from its model of NCCL."
+
 FALLS_BACK = FindingKind(
     "nccl-falls-back-to-sockets",
     "NCCL would use sockets although the host has RDMA",
@@ -41,6 +43,7 @@ BAD_GID = FindingKind(
     "link-local or RoCE v1 entry works only within one Ethernet segment. The indexes differ "
     "between hosts and containers, so a copied value is the usual cause.",
     "With NCCL 2.21 or later, unset NCCL_IB_GID_INDEX. Before that, name a RoCE v2 entry.",
+    why_the_job_runs=ONLY_MODELLED,
 )
 MEMLOCK = FindingKind(
     "memlock-limit-low",
@@ -49,6 +52,7 @@ MEMLOCK = FindingKind(
     "stops with a failed `ibv_reg_mr` or `ibv_create_qp`. Slurm passes on the submitting shell's "
     "limit.",
     "Lift the limit, or give the container the capability IPC_LOCK.",
+    why_the_job_runs=ONLY_MODELLED,
 )
 SMALL_SHM = FindingKind(
     "shared-memory-small",
@@ -56,6 +60,7 @@ SMALL_SHM = FindingKind(
     "NCCL before 2.24, or with a driver before CUDA 12.6, keeps buffers for the GPUs of one host "
     "in /dev/shm. A container gets 64 MiB by default, and NCCL stops when that is full.",
     "Give the container 1 GiB of /dev/shm or more.",
+    why_the_job_runs=ONLY_MODELLED,
 )
 ENOUGH_LOCKED_MEMORY = ENOUGH_SHARED_MEMORY = 256 << 20
 USES_CUMEM, FIRST_DRIVER_WITH_CUMEM = (2, 24), 560

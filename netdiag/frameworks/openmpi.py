@@ -197,6 +197,7 @@ class OpenMpi(Framework):
     """Predicts every interface with IPv4, within its include or exclude list."""
 
     name, title, order = "openmpi", "Open MPI", 100
+    address_variables = (INCLUDE, EXCLUDE)
     signatures = SIGNATURES
     tested_with = "Open MPI 4.1"
     aliases, signs_of_use = ("mpi", "open-mpi"), ("OMPI_COMM_WORLD_RANK",)

@@ -44,6 +44,7 @@ class Sglang(UsesTorchStore):
     """Predicts `SGLANG_HOST_IP`, `HOST_IP`, `SGLANG_LOCAL_IP_NIC`, a route, or the hostname."""
 
     name, title, order = "sglang", "SGLang", 140
+    address_variables = (VARIABLE, INTERFACE)
     signatures = SIGNATURES
     packages = ("sglang",)
     tested_with = "The function of SGLang 1.0 that picks the address. The rest is modelled."

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from netdiag.core import causes, fixes
+from netdiag.core import causes, fixes, values
 from netdiag.core.errors import BadInput
 from netdiag.core.findings import CheckResults, Finding, FindingKind, NotRun
 from netdiag.core.text import shortened
@@ -49,6 +49,7 @@ from netdiag.resolution.config import read_config
 from netdiag.resolution.endpoints import Endpoint, meant_endpoint
 from netdiag.resolution.identity import fqdn_from
 from netdiag.resolution.own_names import is_localhost
+from netdiag.resolution.pods import has_own_service
 from netdiag.resolution.verdicts import NameVerdict, judge
 
 PAIR = rf"\((?P<host>[\w.:%,\[\]-]{{1,255}}?), {PORT}\)"  # it may be a piece of a Slurm list
@@ -66,6 +67,7 @@ MISSES = FindingKind(
     "it with the hostname and the hostname's addresses, once, and never looks at the interfaces. "
     "If it misses, nobody starts the store, and every node times out.",
     "On this node alone, set `is_host=1` in the rendezvous configuration.",
+    rests_on=(*values.OF_THE_MEETING, values.HOST),
 )
 MISTAKES = FindingKind(
     "torchrun-mistakes-this-host",
@@ -75,6 +77,7 @@ MISTAKES = FindingKind(
     "of its own, and the job splits.",
     "Give an endpoint that names one host, or on this node set `is_host=0` in the rendezvous "
     "configuration.",
+    rests_on=(*values.OF_THE_MEETING, values.HOST),
 )
 
 SAME_ID = FindingKind(
@@ -84,6 +87,7 @@ SAME_ID = FindingKind(
     "that share a hostname, such as pods with hostNetwork on one machine, often have the same "
     "process id too. They then count as one node, and the job waits without any message.",
     "Run one such container on each machine, or give each its own name with `--local-addr`.",
+    rests_on=(*values.OF_THE_MEETING, values.HOST),
 )
 
 
@@ -292,6 +296,8 @@ class Torchrun(UsesTorchStore):
         version, launch = _torch(system, job)
         if not (isinstance(job.details, TorchLaunch) and launch.has_network_endpoint):
             return None
+        if launch.nodes_awaited > 1:
+            return _standalone_with_nodes(launch.nodes_awaited, version)
         is_ignored = launch.backend == "c10d" and launch.master_addr and not launch.endpoint
         if is_ignored and launch.min_nodes > 1:
             master = judge(system, read_config(system), launch.master_addr)
@@ -496,15 +502,18 @@ def _master_addr(system: System, version: TorchVersion, launch: TorchLaunch) -> 
         trouble = f"hands out {name}, which on every other node means that node"
     elif not any(is_local(system, address) for address in addresses):
         trouble = f"hands out {name}, which resolves to {addresses[0]} and not to this host"
-    elif not setting and _is_known_only_in_this_pod(system, name):
+    elif not setting and _is_known_only_in_this_pod(system, name, launch):
         trouble = f"hands out {name}, which other pods cannot resolve, as this pod has no subdomain"
     return Prediction("torchrun", name, rule, trouble, setting=setting)
 
 
-def _is_known_only_in_this_pod(system: System, name: str) -> bool:
+def _is_known_only_in_this_pod(system: System, name: str, launch: TorchLaunch) -> bool:
     """Kubeflow's pods have no subdomain either, but each has a Service of its own name."""
     pod = read_config(system).pod
     if not (pod and pod.domain) or pod.subdomain or pod.uses_host_network or "." in name:
+        return False
+    # That Service may not publish the pod yet, but an endpoint of the same form shows it.
+    if has_own_service(launch.endpoint.partition(":")[0], pod, name):
         return False
     lookup = system.lookup(f"{name}.{pod.domain}.")
     return isinstance(lookup, Lookup) and not (lookup.addresses or lookup.is_temporary)
@@ -582,5 +591,18 @@ def _ignored_master(master: str, version: TorchVersion) -> Finding:
         fixes.alternative(
             "On every node, give the launcher:",
             fixes.command(flag("rdzv_endpoint"), with_port(master, C10D_PORT)),
+        ),
+    )
+
+
+def _standalone_with_nodes(count: int, version: TorchVersion) -> Finding:
+    flag = version.flag
+    return MISTAKES.found(
+        "error",
+        f"this node will wait for {count} nodes on a port of localhost, where no other can come",
+        [f"the launch is standalone, as `tune run` is without {flag('rdzv_endpoint')}"],
+        fixes.alternative(
+            "Remove any --standalone, and on every node, give the launcher:",
+            fixes.command(flag("rdzv_backend"), "c10d", flag("rdzv_endpoint"), f"HOST:{C10D_PORT}"),
         ),
     )

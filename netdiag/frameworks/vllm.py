@@ -65,6 +65,7 @@ class Vllm(UsesTorchStore):
     """Predicts `VLLM_HOST_IP`, or else the source address towards a public one."""
 
     name, title, order = "vllm", "vLLM", 130
+    address_variables = (VARIABLE,)
     signatures = SIGNATURES
     packages = ("vllm",)
     tested_with = "The function of vLLM 0.36 that picks the address. The rest is modelled."

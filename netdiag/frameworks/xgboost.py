@@ -78,6 +78,7 @@ class XGBoost(Framework):
     tested_with = "XGBoost 3.2"
     signs_of_use, coordinator_variable = (TRACKER,), TRACKER
     server, workers_go_by_route = Server.OWN, True
+    dies_at_a_stranger = True
     script_pattern = r"\bCommunicatorContext\("
     route_advice = {PRIVATE_TARGET: "RabitTracker(..., host_ip='{address}')"}
     dial_context = "[Ff]ailed to connect to (the tracker|(?P<peer>other workers|ring next))"

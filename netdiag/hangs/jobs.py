@@ -13,10 +13,10 @@ from netdiag.core.errors import BadInput
 from netdiag.diagnosis.job import JobFlags, read_job
 from netdiag.frameworks.catalog import with_those_they_bring
 from netdiag.frameworks.scripts import frameworks_in
-from netdiag.host.answers import Process, TcpConnection, Unknown
+from netdiag.host.answers import Process, ProcessDetails, TcpConnection, Unknown
 from netdiag.host.system import System, Undecided, known
 from netdiag.job.spec import JobSpec
-from netdiag.launchers.catalog import all_launchers, read_local_task
+from netdiag.launchers.catalog import launcher_programs, read_local_task
 
 RANK_VARIABLES = (
     *("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "HOROVOD_RANK"),
@@ -25,6 +25,7 @@ RANK_VARIABLES = (
 # Reading a job costs a millisecond, so a process without such a variable is passed over.
 SIGN_OF_A_JOB = re.compile(r"\w*(RANK|PROCID|_ADDR|_ADDRESS|_URI|_HOSTS|_INDEX|_NODELIST)=")
 OBSERVERS = ("why", "watch", "fleet", "preflight")
+CHECK_OF_A_LAUNCHER = "from netdiag.cli.main import"  # is in the command that the hook runs
 
 
 class RunningJob(NamedTuple):
@@ -52,6 +53,10 @@ class ProcessTable:
         for process in found:
             found += self.children.get(process.pid, ())
         return [process for process in found if process.pid != os.getpid()]
+
+    def details(self, pid: int) -> ProcessDetails:
+        found = self.system.process_details(pid)
+        return found if isinstance(found, ProcessDetails) else ProcessDetails()
 
     def connections(self, pid: int) -> list[TcpConnection]:
         inodes = known(self.system.socket_inodes(pid))
@@ -82,8 +87,7 @@ def without_interpreter(command: Sequence[str]) -> Sequence[str]:
 
 @cache
 def _launcher_programs() -> set[str]:
-    phrases = (phrase for one in all_launchers().values() for phrase in one.called_as)
-    return {without_interpreter(phrase.split())[0] for phrase in phrases}
+    return {words[0] for words in launcher_programs()}
 
 
 def job_of(machine: System, pid: int) -> tuple[JobSpec, System]:
@@ -111,6 +115,7 @@ def find_jobs(table: ProcessTable, chosen: Collection[int] = ()) -> list[Running
         for process in table.by_pid.values()
         if process.pid != os.getpid() and machine.shares_network(process.pid) is True
     ]
+    nearby = _without_preflights(machine, nearby)
     jobs = []
     for job in _launched_jobs(table, nearby):
         if job.processes[0].pid not in taken:  # or it is a launcher inside a launcher
@@ -125,6 +130,16 @@ def find_jobs(table: ProcessTable, chosen: Collection[int] = ()) -> list[Running
     return [job for job in jobs if any(process.pid in below for process in job.processes)]
 
 
+def _without_preflights(machine: System, processes: list[Process]) -> list[Process]:
+    """A launcher that waits for its preflight has not begun, and preflight says what it awaits."""
+    checking = set[int]()
+    for process in processes:
+        words = known(machine.command_line(process.pid))
+        if "preflight" in words and any(CHECK_OF_A_LAUNCHER in word for word in words):
+            checking |= {process.pid, process.parent}
+    return [process for process in processes if process.pid not in checking]
+
+
 def _launched_jobs(table: ProcessTable, nearby: list[Process]) -> Iterator[RunningJob]:
     for process in sorted(nearby, key=lambda one: -one.age):
         words = without_interpreter(known(table.system.command_line(process.pid)))
@@ -133,7 +148,7 @@ def _launched_jobs(table: ProcessTable, nearby: list[Process]) -> Iterator[Runni
                 spec, system = job_of(table.system, process.pid)
                 if spec.launcher:
                     family = table.family(process)
-                    yield RunningJob(spec, system, family, process, _ranks(table, family[1:]))
+                    yield RunningJob(spec, system, family, process, _ranks(table, spec, family[1:]))
 
 
 def _rank_of(machine: System, pid: int) -> int | None:
@@ -142,10 +157,15 @@ def _rank_of(machine: System, pid: int) -> int | None:
     return next((rank for rank in ranks if rank is not None), None)
 
 
-def _ranks(table: ProcessTable, processes: list[Process]) -> dict[int, int | None]:
+def _ranks(table: ProcessTable, job: JobSpec, processes: list[Process]) -> dict[int, int | None]:
     """A rank's shell and data loaders have its variables too. The worker has the sockets."""
+
+    def has_sockets(process: Process) -> bool:
+        connections = table.connections(process.pid)
+        return any(one.state != "SYN_SENT" or one.peer_port == job.port for one in connections)
+
     best: dict[int | None, Process] = {}
-    for process in sorted(processes, key=lambda one: not table.connections(one.pid)):
+    for process in sorted(processes, key=lambda one: not has_sockets(one)):
         best.setdefault(_rank_of(table.system, process.pid), process)
     return {process.pid: rank for rank, process in best.items()}
 
@@ -180,7 +200,7 @@ def _jobs_without_launcher(
                 group = groups.setdefault(place, RunningJob(spec, system, []))
                 if process not in group.processes:
                     group.processes.extend(table.family(process))
-    return (job._replace(ranks=_ranks(table, job.processes)) for job in groups.values())
+    return (job._replace(ranks=_ranks(table, job.spec, job.processes)) for job in groups.values())
 
 
 def plain_program(table: ProcessTable, process: Process, *, with_children: bool) -> RunningJob:

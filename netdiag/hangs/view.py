@@ -8,8 +8,10 @@ from netdiag.core.deadline import Deadline
 from netdiag.core.errors import BadInput
 from netdiag.core.findings import NotRun
 from netdiag.core.text import listed
-from netdiag.hangs.job_view import JobSample
+from netdiag.hangs.job_sample import JobSample
+from netdiag.hangs.job_view import job_view
 from netdiag.hangs.jobs import ProcessTable, RunningJob, find_jobs, plain_program, unreadable
+from netdiag.hangs.progress import Interval
 from netdiag.hangs.stalls import is_stalled
 from netdiag.host.answers import Unknown
 from netdiag.host.system import System
@@ -70,11 +72,12 @@ def view_of(
     deadline: Deadline,
     *,
     with_host_checks: bool = True,
+    met: Collection[int] = (),
 ) -> NodeView:
     system = after.system
-    samples = [JobSample(job, before, after, deadline) for job in jobs]
+    samples = [JobSample(job, Interval(before, after), met) for job in jobs]
     views = system.side_by_side(
-        lambda sample: sample.view(with_host_checks=with_host_checks),
+        lambda sample: job_view(sample, deadline, with_host_checks=with_host_checks),
         [sample for sample in samples if sample.members],
     )
     hostname = system.hostname()

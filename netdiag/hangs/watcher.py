@@ -14,6 +14,7 @@ from netdiag.hangs.jobs import ProcessTable, process_ids
 from netdiag.hangs.view import jobs_to_look_at, view_of
 from netdiag.host.answers import Process
 from netdiag.host.system import System
+from netdiag.job.views import NodeView
 
 SHORTEST_PAUSE, LONGEST_PAUSE = 5.0, 10.0
 CPU_SHARE = 0.003  # the pause grows until a look costs no more than this
@@ -49,7 +50,11 @@ class WatchState:
             return Notice("stuck", verdict, lasted)
         if state == "stuck" and self._stuck_since is not None:
             is_due = self._terminate_after is not None and lasted >= self._terminate_after
-            return Notice("terminating", verdict, lasted) if is_due else None
+            return (
+                Notice("terminating", verdict, lasted)
+                if is_due and not verdict.is_a_guess
+                else None
+            )
         if state == "late" and not self._has_said_late and lasted >= SECONDS_LATE:
             self._has_said_late = True
             return Notice("late", verdict, lasted)
@@ -60,11 +65,36 @@ class WatchState:
         return None
 
 
+class History:
+    """What only a watcher can know, since the kernel keeps no record of it."""
+
+    def __init__(self) -> None:
+        self.met: set[int] = set()  # the workers that have been connected to their peers
+        self._awaited, self._since = "", 0.0
+
+    def judged(self, view: NodeView, now: float) -> HangVerdict:
+        """With each wait as long as it has been seen to last."""
+        self.met = {m.pid for job in view.jobs if job.has_met for m in job.members}
+        findings = judge([_having_waited(view, 0)]).results.findings
+        awaited = findings[0].id if findings else ""
+        if awaited != self._awaited or any(job.is_progressing for job in view.jobs):
+            self._awaited, self._since = awaited, now
+        return self.timed(view, now)
+
+    def timed(self, view: NodeView, now: float) -> HangVerdict:
+        return judge([_having_waited(view, now - self._since)])
+
+
+def _having_waited(view: NodeView, seconds: float) -> NodeView:
+    return view._replace(jobs=tuple(job.having_waited(seconds) for job in view.jobs))
+
+
 class Watcher:
     def __init__(self, machine: System, pid: int, has_ended: Callable[[float], bool]) -> None:
         """`has_ended` waits for up to so many seconds."""
         self._machine, self._pid, self._has_ended = machine, pid, has_ended
         self._unrelated: set[int] = set()
+        self._history = History()
 
     def run(self, terminate_after: float | None, say: Callable[[Notice], None]) -> None:
         state, pause, before = WatchState(terminate_after), SHORTEST_PAUSE, self._sample()
@@ -72,9 +102,12 @@ class Watcher:
             cpu_before, after = time.process_time(), self._sample()
             root = after.by_pid.get(self._pid)
             if root and root.state != "T":  # or else its user has suspended the whole job
-                notice = state.saw(self._verdict(before, after), time.monotonic())
+                now = time.monotonic()
+                notice = state.saw(self._history.judged(self._view(before, after), now), now)
                 if notice and notice.kind == "stuck":
-                    full = self._verdict(before, after, with_host_checks=True)
+                    full = self._history.timed(
+                        self._view(before, after, with_host_checks=True), now
+                    )
                     notice = notice._replace(verdict=full) if full.results.findings else notice
                 if notice:
                     say(notice)
@@ -96,11 +129,13 @@ class Watcher:
             system.process_details(process.pid)
         return table
 
-    def _verdict(
+    def _view(
         self, before: ProcessTable, after: ProcessTable, *, with_host_checks: bool = False
-    ) -> HangVerdict:
+    ) -> NodeView:
         jobs, deadline = jobs_to_look_at(after, [self._pid]), Deadline(SECONDS_FOR_A_LOOK)
-        return judge([view_of(jobs, before, after, deadline, with_host_checks=with_host_checks)])
+        return view_of(
+            jobs, before, after, deadline, with_host_checks=with_host_checks, met=self._history.met
+        )
 
     def _terminate(self, table: ProcessTable) -> None:
         """Every process is told, since a shell would not pass the signal on."""
@@ -121,8 +156,11 @@ class Watcher:
                 with suppress(OSError):
                     os.kill(pid, number)
 
-        send(signal.SIGTERM)
+        # If the job's shell died while a worker was still stopped, the kernel would send SIGHUP to
+        # the orphaned group, and the worker would die before it has saved anything.
         send(signal.SIGCONT)
+        send(signal.SIGTERM)
+        send(signal.SIGCONT)  # A process that reads from the terminal may have stopped again.
         while survivors() and time.monotonic() < began + SECONDS_BEFORE_KILLING:
             time.sleep(0.2)
         send(signal.SIGKILL)

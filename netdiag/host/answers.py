@@ -158,6 +158,13 @@ class ProcessDetails(NamedTuple):
     waits_in: str = ""  # empty while it runs, and for another user's process
     threads: tuple[str, ...] = ()
     is_frozen: bool = False
+    main_thread_bytes: int = 0  # that this has read and written so far, also in /proc and pipes
+    stored_bytes: int = 0  # that all its threads have written to storage
+
+
+class Thread(NamedTuple):
+    age: float
+    waits_in: str
 
 
 class Gid(NamedTuple):

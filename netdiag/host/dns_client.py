@@ -2,6 +2,7 @@
 
 import errno
 import os
+import random
 import socket
 import time
 from collections.abc import Sequence
@@ -27,7 +28,8 @@ from netdiag.host.answers import (
 from netdiag.host.icmp import hear_icmp
 
 PORT = 53
-PRIVATE_TYPES = range(65280, 65535)  # RFC 6895
+# No record has these types. They are many, since a cache keeps the answer for each that is asked.
+UNUSED_TYPES = range(4096, 32768)
 
 Replies = dict[int, dns.message.Message]  # by the position of the query
 
@@ -35,7 +37,7 @@ Replies = dict[int, dns.message.Message]  # by the position of the query
 def ask_server(server: str, name: str, types: str, transport: str, patience: float) -> DnsReply:
     absolute = dns.name.Name([*os.fsencode(name).split(b"."), b""])
     if types == ANY_UNUSED_TYPE:
-        types = f"TYPE{PRIVATE_TYPES[os.urandom(1)[0] % len(PRIVATE_TYPES)]}"
+        types = f"TYPE{random.choice(UNUSED_TYPES)}"
     queries = [dns.message.make_query(absolute, kind) for kind in types.split()]
     replies: Replies = {}
     failure = SILENT

@@ -9,9 +9,9 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
+from netdiag.core.credentials import harmless_value
 from netdiag.core.deadline import Deadline
 from netdiag.core.limits import MAX_FILE_BYTES, MAX_LOOKUPS_IN_FLIGHT
-from netdiag.core.text import without_credentials, without_private_settings
 from netdiag.host import processes, rdma, sockets
 from netdiag.host.addresses import literal_address
 from netdiag.host.answers import SILENT, DnsReply, FileText, Libc, Unknown
@@ -25,6 +25,7 @@ from netdiag.host.threads import DaemonPool, Pending
 
 # Silence that the deadline cut shorter than this says nothing about a server.
 SHORTEST_TELLING_SILENCE = 0.9
+LONGEST_INTERPRETER_LINE = 256  # The kernel reads no more.
 TOO_LATE = Unknown("the deadline passed before the answer came")
 
 
@@ -45,16 +46,6 @@ def read_file(path: str) -> FileText | Unknown:
     return FileText(content.decode(errors="surrogateescape"))
 
 
-def harmless_value(name: str, value: str | None) -> str | None:
-    """Credentials are dropped here, so that no report or snapshot can hold them."""
-    if value and name == "PET_RDZV_CONF":
-        return without_private_settings(value)
-    if value and "@" in value and name.lower().endswith("_proxy"):
-        scheme = re.match(r"\w+://", value)
-        value = (scheme[0] if scheme else "") + value.rpartition("@")[2]
-    return value and without_credentials(value)
-
-
 def list_directory(path: str) -> tuple[str, ...]:
     try:
         return tuple(sorted(os.listdir(path)))
@@ -69,6 +60,15 @@ def package_version(name: str) -> str | None:
     )
     entries = (entry for folder in sys.path for entry in list_directory(folder or "."))
     return next((found[1] for found in map(pattern.fullmatch, entries) if found), None)
+
+
+def read_interpreter(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            line = file.readline(LONGEST_INTERPRETER_LINE)
+    except OSError:
+        return ""
+    return os.fsdecode(line) if line.startswith(b"#!") else ""
 
 
 def home_in_passwd() -> str | None:
@@ -94,6 +94,8 @@ IMMEDIATE: dict[str, Callable[..., object]] = {
     "hostname": socket.gethostname,
     "libc": detect_libc,
     "home_in_passwd": home_in_passwd,
+    "real_path": os.path.realpath,
+    "interpreter_of": read_interpreter,
     "directory": list_directory,
     "package_version": package_version,
     "file": read_file,
@@ -110,6 +112,7 @@ IMMEDIATE: dict[str, Callable[..., object]] = {
     "shared_memory_size": rdma.shared_memory_size,
     "process": processes.read_process,
     "process_details": processes.read_details,
+    "other_threads": processes.read_other_threads,
     "command_line": processes.read_command_line,
     "environment": processes.read_environment,
     "socket_inodes": processes.read_socket_inodes,
@@ -174,7 +177,8 @@ class LiveSystem(System):
         kind, *arguments = question
         if kind == "variable":
             name = arguments[0]
-            return harmless_value(name, self._variables.get(name, os.environ.get(name)))
+            value = self._variables.get(name, os.environ.get(name))
+            return value and harmless_value(name, value)
         if kind == "variable_names":
             present = (k for k, v in {**os.environ, **self._variables}.items() if v is not None)
             return tuple(sorted(filter(re.compile(arguments[0]).fullmatch, present)))

@@ -8,6 +8,7 @@ import os
 import socket
 import struct
 from collections.abc import Iterator
+from functools import cache
 
 from netdiag.host.addresses import family_of, is_ipv6, is_link_local, packed, zone_index
 from netdiag.host.answers import Interface, InterfaceAddress, Route, Unknown
@@ -51,11 +52,27 @@ def get_route(address: str) -> Route | Unknown:
                 and _exchange(kernel, address, 0, from_itself=True).error
             ):
                 return Route("none", error="its `local` route is outside the local table")
+            if route.kind != "local" and _hides_local_routes():
+                return Unknown("this kernel does not say which routes are local")
             return route
     except OSError as error:
         if error.errno == errno.ENODEV:
             return Route("none", error="its zone names no interface")
         return _unavailable(error)
+
+
+@cache
+def _hides_local_routes() -> bool:
+    """gVisor answers from one table, in which even 127.0.0.1 has an ordinary route."""
+    with _kernel() as kernel:
+        if _exchange(kernel, "127.0.0.1", 0).kind == "local":
+            return False
+    interfaces = get_interfaces()
+    return not isinstance(interfaces, Unknown) and any(
+        interface.state != "down" and held.address == "127.0.0.1"
+        for interface in interfaces
+        for held in interface.addresses
+    )
 
 
 def get_unanswered_neighbours() -> tuple[str, ...] | Unknown:
@@ -121,6 +138,10 @@ def dump(kernel: socket.socket, request: int, body: bytes) -> Iterator[bytes]:
         while offset < len(reply):
             length, message_type = HEADER.unpack_from(reply, offset)[:2]
             if message_type in (NLMSG_DONE, NLMSG_ERROR):
+                # A kernel without a handler for the request says so here, and not in send().
+                has_code = length >= HEADER.size + INT.size
+                if has_code and (code := -INT.unpack_from(reply, offset + HEADER.size)[0]) > 0:
+                    raise OSError(code, os.strerror(code))
                 return
             yield reply[offset + HEADER.size : offset + length]
             offset += (length + 3) & ~3

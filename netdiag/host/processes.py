@@ -5,7 +5,7 @@ import re
 import time
 from contextlib import suppress
 
-from netdiag.host.answers import Process, ProcessDetails, Unknown
+from netdiag.host.answers import Process, ProcessDetails, Thread, Unknown
 
 TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 LONGEST_READ = 1 << 20
@@ -49,7 +49,11 @@ def read_command_line(pid: str) -> tuple[str, ...]:
 def shares_network(pid: str) -> bool:
     """Only its owner may read `ns/net`, but each namespace's files have inodes of their own."""
     with suppress(OSError):
-        return os.stat(f"/proc/{pid}/net/tcp").st_ino == os.stat("/proc/self/net/tcp").st_ino
+        own = os.stat("/proc/self/net/tcp").st_ino
+        if os.stat(f"/proc/{pid}/net/tcp").st_ino == own:
+            return True
+        # gVisor gives each path its own inode, and its sandbox has one network.
+        return os.stat(f"/proc/self/task/{os.getpid()}/net/tcp").st_ino != own
     return False
 
 
@@ -91,7 +95,30 @@ def read_details(pid: str) -> ProcessDetails:
         for thread in os.listdir(f"/proc/{pid}/task")[:MAX_THREADS]:
             with suppress(OSError):
                 threads.add(_read(f"/proc/{pid}/task/{thread}/comm").strip())
-    return details._replace(threads=tuple(sorted(threads)), is_frozen=_is_frozen(pid))
+    return details._replace(
+        threads=tuple(sorted(threads)),
+        is_frozen=_is_frozen(pid),
+        # Other threads would add the polls that a store answers.
+        main_thread_bytes=_counted_in(f"/proc/{pid}/task/{pid}/io", "[rw]char"),
+        stored_bytes=_counted_in(f"/proc/{pid}/io", "write_bytes"),
+    )
+
+
+def _counted_in(path: str, counters: str) -> int:
+    with suppress(OSError):
+        return sum(map(int, re.findall(rf"^{counters}: (\d+)", _read(path), re.M)))
+    return 0
+
+
+def read_other_threads(pid: str) -> tuple[Thread, ...]:
+    threads = []
+    with suppress(OSError):
+        for name in os.listdir(f"/proc/{pid}/task")[:MAX_THREADS]:
+            with suppress(OSError):
+                if name != pid and (thread := read_process(f"{pid}/task/{name}")):
+                    waits_in = _read(f"/proc/{pid}/task/{name}/wchan").strip("0")
+                    threads.append(Thread(thread.age, waits_in))
+    return tuple(threads)
 
 
 def _is_frozen(pid: str) -> bool:

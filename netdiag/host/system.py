@@ -21,6 +21,7 @@ from netdiag.host.answers import (
     Route,
     TcpConnection,
     TcpSocket,
+    Thread,
     UdpSource,
     Unknown,
 )
@@ -133,6 +134,13 @@ class System(ABC):
         """Its path, as a shell would find it."""
         return cast("str | Unknown | None", self._ask("program", name))
 
+    def real_path(self, path: str) -> str | Unknown:
+        return cast("str | Unknown", self._ask("real_path", path))
+
+    def interpreter_of(self, path: str) -> str | Unknown:
+        """A program's `#!` line, which is empty if it has none."""
+        return cast("str | Unknown", self._ask("interpreter_of", path))
+
     def home_in_passwd(self) -> str | Unknown | None:
         return cast("str | Unknown | None", self._ask("home_in_passwd"))
 
@@ -186,6 +194,10 @@ class System(ABC):
 
     def process_details(self, pid: int) -> ProcessDetails | Unknown:
         return cast("ProcessDetails | Unknown", self._ask("process_details", str(pid)))
+
+    def other_threads(self, pid: int) -> tuple[Thread, ...] | Unknown:
+        """Those of a process, apart from its main thread."""
+        return cast("tuple[Thread, ...] | Unknown", self._ask("other_threads", str(pid)))
 
     def command_line(self, pid: int) -> tuple[str, ...] | Unknown:
         """This and `environment` may hold credentials, so no snapshot asks for them."""

@@ -17,6 +17,7 @@ REQUEST = struct.Struct("=BBBxI48x")  # family, protocol, extensions, states
 SOCKET = struct.Struct("=BBBx4s16s16s12xIIIII")
 INFO = struct.Struct("=2xBBB3xI4xI4xII20xII40xI16xQQ8xII4xI56xI")
 ZERO_WINDOW_TIMER = 4
+END_OF_BYTES_ACKED = 128
 
 
 class TcpInfo(NamedTuple):
@@ -36,6 +37,15 @@ class TcpInfo(NamedTuple):
     least_rtt_microseconds: int
     data_segments_sent: int
     needless_retransmits: int  # the peer has said that it had them already
+    size: int  # of the kernel's answer
+
+    @property
+    def counts_bytes(self) -> bool:
+        return self.size >= END_OF_BYTES_ACKED
+
+    @property
+    def counts_loss(self) -> bool:
+        return self.size >= INFO.size
 
     @property
     def lost(self) -> int:
@@ -43,8 +53,8 @@ class TcpInfo(NamedTuple):
 
 
 def parse_info(raw: bytes) -> TcpInfo:
-    """Older kernels send less, and the rest reads as zero."""
-    return TcpInfo(*INFO.unpack_from(raw.ljust(INFO.size, b"\0")))
+    """Older kernels send less. The rest reads as zero, which is no measurement."""
+    return TcpInfo._make((*INFO.unpack_from(raw.ljust(INFO.size, b"\0")), len(raw)))
 
 
 def info_of(link: socket.socket) -> TcpInfo | None:

@@ -75,6 +75,7 @@ class Framework(Integration):
     often_used_with: tuple[str, ...] = ()  # frameworks whose trouble is then worth a warning
     packages: tuple[str, ...] = ()  # whose versions `fleet` compares
     variable_prefix: str | None = None  # and likewise the variables that begin so
+    harmless_variables: tuple[str, ...] = ()  # after the prefix; only their values are shown
     server = Server.UNKNOWN
     reads_master_variables = False
     announces_name = False  # peers resolve what it announces, and only rank 0's counts
@@ -84,7 +85,12 @@ class Framework(Integration):
     coordinator_variable: str | None = None
     binds_one_address = False  # so it misses what a sidecar's proxy passes on to loopback
     mixes_ip_versions = False
+    data_loaders: tuple[str, ...] = ()  # the names of the child processes that feed a worker
+    connects_lazily = False  # so a rank may dial another long after the job has started
     needs_every_link = False  # and not just its first
+    address_variables: tuple[str, ...] = ()  # by which it chooses its address
+    meeting_pattern: str | None = None  # in a program that may choose its own endpoint or size
+    dies_at_a_stranger = False  # its client does not try again once another server has answered
 
     def predict(self, system: System, job: JobSpec) -> Prediction:
         """The address that it would announce on this host."""
@@ -115,6 +121,10 @@ class Framework(Integration):
 
     def is_used_by(self, system: System, script: str) -> bool:
         return bool(self.script_pattern and re.search(self.script_pattern, script, re.M))
+
+    def may_be_replaced(self, script: str, command: Sequence[str]) -> bool:
+        """For one that is taken by default: whether the job shows signs of choosing another."""
+        return False
 
     def brings(self, system: System, chosen: Sequence[str]) -> tuple[str, ...]:
         """The other frameworks that its workers talk through."""
@@ -187,6 +197,10 @@ class Framework(Integration):
         """Whether the names of a worker's threads show that it still waits for its peers."""
         return False
 
+    def has_met(self, threads: Collection[str]) -> bool:
+        """Whether they show that it has found all its peers at the job's meeting point."""
+        return False
+
     def arrivals(self, system: System, job: JobSpec, ask: Ask) -> Sequence[str]:
         """The nodes that have come, if its server can be asked that without harm."""
         return ()
@@ -205,11 +219,13 @@ class Unwrapped(NamedTuple):
 
     commands: Sequence[Sequence[str]]
     variables: Mapping[str, str | None] = NOTHING
+    hidden_by: str = ""  # the wrapper's name, if it may change more than those variables
 
 
 class Launcher(Integration):
-    # How a script calls it. Each first word needs a folder in `preflight/shims/`.
+    # How a script calls it. It must be a Python program, for preflight's hook to reach it.
     called_as: tuple[str, ...] = ()
+    front_ends: tuple[str, ...] = ()  # the same, for programs that start another launcher
     # The variables that give a task's place on its host, the number there, and the number in all.
     task_variables: tuple[tuple[str, str, str], ...] = ()
     launch_id_variables: tuple[str, ...] = ()
@@ -249,6 +265,7 @@ class Scheduler(Integration):
     """Those that know the hosts should come first. One without a title is left out of messages."""
 
     transport: str | None = None  # its value of --via, if it can run a command on a host
+    reads_the_jobs_variables = False  # and so can confirm another scheduler's hosts
 
     def read(self, system: System) -> Cluster | None:
         raise NotImplementedError

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterable
 from enum import Enum
 from typing import NamedTuple, TypeVar
 
+from netdiag.core.evidence import Assumption
 from netdiag.core.findings import Finding, NotRun
 from netdiag.core.limits import MAX_ENDPOINTS
 from netdiag.host.addresses import is_address, is_loopback
@@ -45,6 +46,7 @@ class Outcome(str, Enum):
         return self in (Outcome.NO_REPLY, Outcome.LOOKUP_TIMED_OUT)
 
 
+LOSS, THROUGHPUT = "packet loss", "throughput"
 BETWEEN_NODES = "the checks between nodes"
 
 
@@ -62,6 +64,7 @@ class Quality(NamedTuple):
     lost: int = 0
     bits_per_second: float = 0.0  # only for BANDWIDTH
     is_cpu_bound: bool = False
+    unmeasured: str = ""  # LOSS or THROUGHPUT, where the sender's kernel lacks the counter
 
 
 class NodeFacts(NamedTuple):
@@ -91,6 +94,9 @@ class NodeFacts(NamedTuple):
     traits: tuple[Trait, ...] = ()
     has_rdma: bool = False
     launcher_pid: int = 0  # 0 where it is not known before the launcher starts
+    assumptions: tuple[Assumption, ...] = ()
+    leader_sets_size: bool = False
+    is_pod: bool = False  # with a name of its own, which DNS may publish late
 
     @property
     def name(self) -> str:
@@ -126,6 +132,11 @@ class Dial(NamedTuple):
     def is_by_framework(self) -> bool:
         return self.purpose not in (MASTER, ROUTE, NAME, BANDWIDTH)
 
+    @property
+    def is_main_link(self) -> bool:
+        """The job needs this connection, and it goes to an address, not a name."""
+        return self.is_main and self.purpose not in (NAME, MASTER, BANDWIDTH)
+
 
 class MeetingRecord(NamedTuple):
     endpoint: str
@@ -146,6 +157,8 @@ class MeetingRecord(NamedTuple):
     not_run: tuple[NotRun, ...] = ()
     is_for_any_job: bool = False  # a fleet's: no node may count on the role that one job gives it
     min_bandwidth: float | None = None
+    is_too_large: bool = False  # for its allocation
+    findings: tuple[Finding, ...] = ()  # that do not follow from the nodes and their dials
 
     def is_sound(self) -> bool:
         def fits(dial: Dial) -> bool:
@@ -161,6 +174,11 @@ class MeetingRecord(NamedTuple):
             and all(map(fits, self.dials))
             and 0 <= self.min_nodes <= MAX_ENDPOINTS
         )
+
+
+def assumptions_in(nodes: Iterable[NodeFacts]) -> list[Assumption]:
+    """All nodes get one verdict, so what any of them has assumed counts for all."""
+    return list(dict.fromkeys(one for node in nodes for one in node.assumptions))
 
 
 def names(nodes: Iterable[NodeFacts]) -> str:

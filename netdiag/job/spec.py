@@ -6,6 +6,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from netdiag.cluster.hosts import Host
+from netdiag.core.evidence import Assumption
 
 NOTHING: Mapping[str, Any] = MappingProxyType({})
 
@@ -29,13 +30,16 @@ class LocalTask(NamedTuple):
 
 
 class Interception(NamedTuple):
-    """The launchers that a script will run, for preflight to stand in front of."""
+    """A launcher that the command will start later, for preflight's hook to check."""
 
-    programs: tuple[str, ...]
-    module: str  # that `python -m` runs as a launcher
-    changes_path: bool
-    may_use_functions: bool
-    doubt: str | None  # where in the script a launcher may get past, and how
+    launcher: str = ""  # in words; empty where the command may start one, but names none
+    doubt: str | None = None  # where a launcher may get past the hook, and how
+    is_possible: bool = False  # the hook can reach a launcher, and does the command no harm
+    guards_python_path: bool = False  # the script joins PYTHONPATH to others only if it is set
+
+    @property
+    def is_certain(self) -> bool:
+        return bool(self.launcher) and self.is_possible and not self.doubt
 
 
 class RemoteHosts(NamedTuple):
@@ -46,6 +50,16 @@ class RemoteHosts(NamedTuple):
     via: str | None = None  # None where it goes by the scheduler, if there is one
     frameworks: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()  # NAME=VALUE, that it passes on
+    can_pass: str = ""  # a pattern for the names of the further variables that --fix may set
+    may_leave_some_idle: bool = False  # it is not known which of the hosts get a rank
+
+
+class Scheduled(NamedTuple):
+    """The nodes on which the scheduler has started this command, where the job reads as fewer."""
+
+    source: str
+    nodes: int
+    may_be_more: bool
 
 
 class JobSpec(NamedTuple):
@@ -73,20 +87,37 @@ class JobSpec(NamedTuple):
     remote: RemoteHosts | None = None  # those nodes, where they are known
     runs_alone: bool = False  # a batch script: it sees all the hosts, but runs on one
     caveat: str = ""  # why the scheduler may never bring all the nodes
+    is_too_large: bool = False  # for its allocation, and nothing shows that it spans several
+    leader_sets_size: bool = False  # so the other nodes' own numbers count for nothing
+    scheduled: Scheduled | None = None
     scripts: tuple[str, ...] = ()  # the Python files that the command may run
     interception: Interception | None = None
     launcher: str = ""
     keeps_process_id: bool = False  # the launcher is the command itself, with no wrapper
+    waiting_launcher: int = 0  # its process id, where it has started and waits in the hook
     details: Any = None  # the launcher's own reading of its command, for it and its framework
     variables: Mapping[str, str | None] = NOTHING  # that wrappers set, or with None, unset
     repairs: Mapping[str, str] = NOTHING  # the variables that --fix has set
     versions: Mapping[str, str] = NOTHING  # by package, where the user named one
     origins: Mapping[str, str] = NOTHING  # by field: where its value came from
+    guesses: frozenset[str] = frozenset()  # the fields whose values are inferred, and not stated
+    hidden_by: str = ""  # a wrapper in the command that netdiag cannot see through
+    assumptions: tuple[Assumption, ...] = ()  # about what has no field here
 
     def given(self, origin: str, **values: Any) -> "JobSpec":
-        """With those of the values that are not None, and a note of where they came from."""
+        """With those of the values that are not None, as stated by that origin."""
         known = {field: value for field, value in values.items() if value is not None}
-        return self._replace(**known, origins={**self.origins, **dict.fromkeys(known, origin)})
+        return self._replace(
+            **known,
+            origins={**self.origins, **dict.fromkeys(known, origin)},
+            guesses=self.guesses - known.keys(),
+        )
+
+    def inferred(self, origin: str, **values: Any) -> "JobSpec":
+        """The same for values that may be wrong, and so can stop no job."""
+        job = self.given(origin, **values)
+        known = (field for field, value in values.items() if value is not None)
+        return job._replace(guesses=job.guesses.union(known))
 
     @property
     def job_id(self) -> str:

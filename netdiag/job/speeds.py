@@ -7,7 +7,7 @@ suspect only if all of its tests in one direction are bad.
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from netdiag.job.node_facts import BANDWIDTH, Dial, Outcome, Quality
+from netdiag.job.node_facts import BANDWIDTH, THROUGHPUT, Dial, Outcome, Quality
 
 SLOW_SHARE = 0.6  # of the median
 LOSSY_SHARE, FEWEST_LOST = 0.005, 4
@@ -45,7 +45,13 @@ def is_lossy(quality: Quality) -> bool:
 
 class Speeds:
     def __init__(self, dials: Iterable[Dial]) -> None:
-        self.tests = [d for d in dials if d.purpose == BANDWIDTH and d.outcome is Outcome.OK]
+        self.tests = [
+            dial
+            for dial in dials
+            if dial.purpose == BANDWIDTH
+            and dial.outcome is Outcome.OK
+            and dial.quality.unmeasured != THROUGHPUT
+        ]
         self.by_end: dict[End, list[Dial]] = {}
         for dial in self.tests:
             for end in ends_of(dial):

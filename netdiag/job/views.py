@@ -6,6 +6,7 @@ line and no variable is kept, only what was worked out from them.
 
 from typing import Literal, NamedTuple
 
+from netdiag.core.evidence import Assumption
 from netdiag.core.findings import Finding, NotRun
 from netdiag.host.addresses import is_address
 
@@ -24,6 +25,12 @@ class Member(NamedTuple):
     waits_in: str = ""  # the kernel function in which its main thread sleeps
     is_connecting: bool = False  # its framework shows that it still waits for its peers
     unread_bytes: int = 0
+    is_needed: bool = True  # the job is seen to depend on it
+    waited: float | None = None  # at least, in seconds; None in a view that kept only the age
+
+    @property
+    def seconds_waiting(self) -> float:
+        return self.age if self.waited is None else self.waited
 
     @property
     def label(self) -> str:
@@ -46,6 +53,7 @@ class Stall(NamedTuple):
     drawback: str = ""  # why the address cannot be another node's
     is_peer_alive: bool = False  # another connection to it works
     is_outside_service: bool = False  # and the process does not seem to wait for it
+    is_doubtful: bool = False  # it may be to another rank, or to a service on such a port
 
 
 class Target(NamedTuple):
@@ -59,6 +67,8 @@ class Target(NamedTuple):
     address: str = ""
     is_meant_for_this_host: bool = False
     fix: str = ""  # the framework's way to make this host start the server
+    has_tried: bool = True  # a launcher connects at once, where another program may load first
+    is_server_named: bool = False  # a rank or a flag says who starts it, and not the host's name
 
 
 class Gathering(NamedTuple):
@@ -88,12 +98,34 @@ class JobView(NamedTuple):
     peers: int = 0  # hosts to which it is connected, apart from its meeting point
     seconds_silent: float = 0.0  # since data last came from one of them
     is_moving_data: bool = False
+    is_progressing: bool = False  # it moves more data than keep-alives and logs do
+    has_met: bool = False  # its nodes have found each other, though some may have left since
     full_peers: tuple[str, ...] = ()  # hosts that have stopped reading what it sends
     stalls: tuple[Stall, ...] = ()
     targets: tuple[Target, ...] = ()
     gathering: Gathering | None = None
     listeners: tuple[Listener, ...] = ()
     host_findings: tuple[Finding, ...] = ()  # by the job's own variables
+    assumptions: tuple[Assumption, ...] = ()
+
+    @property
+    def is_active(self) -> bool:
+        """It may be working, or it may spin or send keep-alives while it waits."""
+        is_busy = any(member.activity == "busy" for member in self.members)
+        return is_busy or self.is_moving_data or self.is_progressing
+
+    def having_waited(self, seconds: float) -> "JobView":
+        """For a watcher, which has seen how long the wait has lasted."""
+
+        def timed(member: Member) -> Member:
+            return member._replace(waited=seconds)
+
+        return self._replace(
+            members=tuple(map(timed, self.members)),
+            targets=tuple(one._replace(member=timed(one.member)) for one in self.targets),
+            gathering=self.gathering
+            and self.gathering._replace(member=timed(self.gathering.member)),
+        )
 
 
 class NodeView(NamedTuple):

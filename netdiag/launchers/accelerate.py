@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 
+from netdiag.core.errors import BadInput
 from netdiag.host.lines import as_plain_text
 from netdiag.host.system import System
 from netdiag.job.integrations import Launcher, started_by
@@ -23,7 +24,8 @@ CONFIG_VALUE = r""""?: *["']?([^\s"',#]+)"""  # what follows a key, in YAML and 
 class Accelerate(Launcher):
     """Reads the flags and the configuration file of `accelerate launch`."""
 
-    name, called_as = "accelerate", ("accelerate launch",)
+    name = "accelerate"
+    called_as = ("accelerate launch", "accelerate-launch", "python -m accelerate.commands.launch")
 
     def read(self, system: System, command: Sequence[str], job: JobSpec) -> JobSpec | None:
         program, words = os.path.basename(command[0]), command[1:]
@@ -49,31 +51,58 @@ def _job(system: System, words: Sequence[str], job: JobSpec) -> JobSpec:
     pairs = re.findall(r'^(?: *")?(\w+)' + CONFIG_VALUE, text, re.M)
     config = {key: value for key, value in pairs if value != "null"}
     settings = config | flags
-    if settings.get("num_machines", "1") != "1" and _starts_the_others(text, settings):
+    is_on_several = settings.get("num_machines", "1") != "1"
+    if is_on_several and _starts_the_others(text, settings):
         return started_by("accelerate", job)
+    if (
+        is_on_several
+        and "main_process_ip" not in settings
+        and _deepspeed_launcher(text, settings) == "nossh"
+    ):
+        raise BadInput(
+            "accelerate has no main_process_ip, so DeepSpeed asks the first host over ssh"
+        )
     address = settings.get("main_process_ip", "127.0.0.1")
     port = settings.get("main_process_port", str(STATIC_PORT))
     as_torchrun = {
-        "nnodes": settings.get("num_machines", "1"),
-        "node_rank": settings.get("machine_rank", "0"),
         "rdzv_backend": flags.get("rdzv_backend", "static"),  # the flag's default beats the file
         "rdzv_conf": flags.get("rdzv_conf", ""),
     }
-    if as_torchrun["nnodes"] != "1" and "same_network" in flags:  # c10d then gets no endpoint
-        as_torchrun |= {"master_addr": address, "master_port": port}
-    elif as_torchrun["nnodes"] != "1":
-        as_torchrun["rdzv_endpoint"] = f"{address}:{port}"
+    # With one machine, it leaves the size, the rank and the master to torchrun's variables.
+    is_by_variables = not is_on_several and system.setting("PET_NNODES") not in (None, "1")
+    if is_on_several:
+        as_torchrun["nnodes"] = settings["num_machines"]
+        as_torchrun["node_rank"] = settings.get("machine_rank", "0")
+        if "same_network" in flags:  # c10d then gets no endpoint
+            as_torchrun |= {"master_addr": address, "master_port": port}
+        else:
+            as_torchrun["rdzv_endpoint"] = f"{address}:{port}"
+    elif is_by_variables:
+        as_torchrun["master_port"] = port
+    elif "num_machines" in flags:
+        as_torchrun["nnodes"] = "1"
     # On one node it finds a free port itself, whatever torch's version.
     launch = launch_from(as_torchrun, system.setting)
     launch = launch._replace(words_after_flags=rest, is_portless=False)
-    return job_of(system, launch, job, "accelerate's command")
+    job = job_of(system, launch, job, "accelerate's command")
+    if is_by_variables and not {"multi_gpu", "use_fsdp"} & set(flags):
+        # It may well run the script by itself, without torchrun.
+        return job.inferred("PET_NNODES", min_nodes=job.min_nodes, max_nodes=job.max_nodes)
+    return job
+
+
+def _nested(key: str, config_text: str, settings: dict[str, str]) -> str | None:
+    found = re.search(key + CONFIG_VALUE, config_text)
+    return settings.get(key) or (found[1] if found and found[1] != "null" else None)
+
+
+def _deepspeed_launcher(config_text: str, settings: dict[str, str]) -> str | None:
+    if "use_deepspeed" not in settings and settings.get("distributed_type") != "DEEPSPEED":
+        return None
+    return _nested("deepspeed_multinode_launcher", config_text, settings) or "pdsh"
 
 
 def _starts_the_others(config_text: str, settings: dict[str, str]) -> bool:
-    def nested(key: str) -> str | None:
-        found = re.search(key + CONFIG_VALUE, config_text)
-        return settings.get(key) or (found[1] if found and found[1] != "null" else None)
-
-    uses_deepspeed = "use_deepspeed" in settings or settings.get("distributed_type") == "DEEPSPEED"
-    is_each_started = nested("deepspeed_multinode_launcher") in ("standard", "nossh")
-    return bool(nested("mpirun_hostfile")) or (uses_deepspeed and not is_each_started)
+    if _nested("mpirun_hostfile", config_text, settings):
+        return True
+    return _deepspeed_launcher(config_text, settings) not in (None, "standard", "nossh")

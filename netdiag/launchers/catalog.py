@@ -17,6 +17,13 @@ def all_launchers() -> dict[str, Launcher]:
     return integrations_in(__package__, Launcher)
 
 
+@cache
+def launcher_programs() -> list[tuple[str, ...]]:
+    """Each launcher's script or module, with its subcommand if it has one."""
+    phrases = (phrase for one in all_launchers().values() for phrase in one.called_as)
+    return [tuple(phrase.removeprefix("python -m ").split()) for phrase in phrases]
+
+
 def with_variables_of(job: JobSpec, system: System) -> System:
     return system.afresh(Deadline(DEFAULT_TIMEOUT), job.variables) if job.variables else system
 
@@ -38,13 +45,19 @@ def read_command(system: System, command: Sequence[str], job: JobSpec) -> JobSpe
                 named = read._replace(launcher=launcher.name, keeps_process_id=position == 0)
                 return named if read.frameworks else read
         if position and command[position - 1] == "-m" and re.fullmatch(r"[\w.]+", word):
-            path = word.replace(".", "/")
-            job = job._replace(scripts=(f"{path}.py", f"{path}/__main__.py"))
+            job = job._replace(scripts=files_of_module(word))
     return job
+
+
+def files_of_module(module: str) -> tuple[str, str]:
+    """Those that `python -m` may run."""
+    path = module.replace(".", "/")
+    return f"{path}.py", f"{path}/__main__.py"
 
 
 def _read_inside(system: System, wrapper: Unwrapped, job: JobSpec) -> JobSpec:
     job = job._replace(variables={**job.variables, **wrapper.variables})
+    job = job._replace(hidden_by=job.hidden_by or wrapper.hidden_by)
     system = with_variables_of(job, system)
     inside = [read_command(system, command, job) for command in wrapper.commands if command]
     jobs = (one for one in inside if one.launcher or one.starts_others or one.interception)

@@ -25,7 +25,8 @@ SHORT_FLAGS = {"H": "hostfile", "i": "include", "e": "exclude", "q": "quiet", "h
 class DeepSpeed(Launcher):
     """Checks the hosts of its host file over ssh. Under `--no_ssh`, the nodes meet instead."""
 
-    name, called_as, tested_with = "deepspeed", ("deepspeed",), "DeepSpeed 0.20"
+    name, tested_with = "deepspeed", "DeepSpeed 0.20"
+    called_as = ("deepspeed", "python -m deepspeed.launcher.runner")
 
     def read(self, system: System, command: Sequence[str], job: JobSpec) -> JobSpec | None:
         if os.path.basename(command[0]) not in PROGRAMS:
@@ -84,4 +85,4 @@ def _remote_hosts(system: System, command: Sequence[str]) -> RemoteHosts | None:
     ]
     variables = (*passed_variables(system, "NCCL.*"), *lines)
     via = None if flags.get("launcher", "pdsh").lower() != "pdsh" else "ssh"
-    return RemoteHosts(hosts, ssh, via, ("torchrun",), variables) if hosts else None
+    return RemoteHosts(hosts, ssh, via, ("torchrun",), variables, "NCCL.*") if hosts else None

@@ -7,6 +7,14 @@ from netdiag.host.system import System
 from netdiag.job.integrations import Launcher, StartsOtherNodes, Unwrapped
 from netdiag.job.spec import JobSpec
 
+RUNTIMES = (
+    *("apptainer", "singularity", "enroot", "shifter", "ch-run", "sarus", "udocker"),
+    *("podman", "podman-hpc", "nerdctl", "bwrap", "sudo"),
+)
+# Their environments have scripts or files that set variables.
+ACTIVATORS = ("conda", "mamba", "micromamba", "pixi", "pipenv", "dotenv")
+OPTIONS_WITH_A_VALUE = ("-n", "--name", "-p", "--prefix", "--cwd", "-e", "--environment", "-r")
+
 
 class OnOneOtherHost(Launcher):
     """Does not read what follows `ssh`, `docker` or `kubectl`."""
@@ -14,9 +22,31 @@ class OnOneOtherHost(Launcher):
     name = "elsewhere"
 
     def read(self, system: System, command: Sequence[str], job: JobSpec) -> Unwrapped | None:
-        return (
-            Unwrapped([]) if os.path.basename(command[0]) in ("ssh", "docker", "kubectl") else None
-        )
+        name = os.path.basename(command[0])
+        return Unwrapped([], hidden_by=name) if name in ("ssh", "docker", "kubectl") else None
+
+
+class OwnEnvironment(Launcher):
+    """Reads the launcher behind `apptainer`, `conda run` and the like, but not their settings."""
+
+    name = "own-environment"
+
+    def read(self, system: System, command: Sequence[str], job: JobSpec) -> Unwrapped | None:
+        name, rest = os.path.basename(command[0]), list(command[1:])
+        if name in RUNTIMES:
+            return Unwrapped([rest], hidden_by=name)
+        if name in ACTIVATORS and rest[:1] == ["run"]:
+            return Unwrapped([_without_options(rest[1:])], hidden_by=f"{name} run")
+        if name == "uv" and any(word.startswith("--env-file") for word in rest):
+            return Unwrapped([rest], hidden_by="uv run")
+        return None
+
+
+def _without_options(words: list[str]) -> list[str]:
+    """An environment may well have a launcher's name."""
+    while words and words[0].startswith("-"):
+        words = words[2:] if words[0] in OPTIONS_WITH_A_VALUE else words[1:]
+    return words
 
 
 class OnManyHosts(StartsOtherNodes):

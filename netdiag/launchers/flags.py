@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 
+from netdiag.core.credentials import masked_address, names_an_address
 from netdiag.core.errors import BadInput
 from netdiag.core.text import shortened
 from netdiag.host.system import System, known
@@ -32,20 +33,32 @@ def read_flags(
             if not rest:
                 raise BadInput(f"the launcher's flag {word} has no value")
             value = rest.pop(0)
-        flags[name] = value if takes_value else "1"
+        flags[name] = _harmless(name, value) if takes_value else "1"
     return flags, len(rest)
 
 
-def find_flags(words: Sequence[str], *names: str) -> dict[str, str]:
-    """Some flags that take a value, wherever they stand among many unknown ones."""
+def find_flags(words: Sequence[str], *names: str, takes_prefixes: bool = False) -> dict[str, str]:
+    """Some flags that take a value, wherever they stand among many unknown ones.
+
+    With `takes_prefixes`, a flag may be cut short while it fits only one name, as in argparse.
+    """
     flags = {}
     for position, word in enumerate(words):
         written, equals, value = word.partition("=")
-        if written.startswith("--") and (name := written[2:].replace("-", "_")) in names:
+        name = written[2:].replace("-", "_")
+        if takes_prefixes and name not in names:
+            fitting = [one for one in names if one.startswith(name)]
+            name = fitting[0] if len(fitting) == 1 else name
+        if written.startswith("--") and name in names:
             if not equals and position + 1 == len(words):
                 raise BadInput(f"the launcher's flag {word} has no value")
-            flags[name] = value if equals else words[position + 1]
+            flags[name] = _harmless(name, value if equals else words[position + 1])
     return flags
+
+
+def _harmless(name: str, value: str) -> str:
+    """No framework takes a password in an address, and netdiag must not look one up in DNS."""
+    return masked_address(value) if names_an_address(name) else value
 
 
 def whole_number(flags: Mapping[str, str], name: str, default: int) -> int:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from netdiag.core.credentials import without_private_settings
 from netdiag.core.errors import BadInput
-from netdiag.core.text import without_private_settings
 from netdiag.host.addresses import strict_address
 from netdiag.host.system import System, known
 from netdiag.job.integrations import Launcher
@@ -50,6 +50,9 @@ class TorchLaunch(NamedTuple):
     local_addr: str | None = None
     standalone: bool = False  # it needs no fixed port
     master_addr: str = ""  # which only the static backend heeds
+    is_size_given: bool = True
+    has_rdzv_endpoint: bool = False
+    nodes_awaited: int = 1  # by a standalone launch, to which no other node can come
     is_portless: bool = False  # one static node with no port given, where versions differ
     # Where a flag would beat PET_RDZV_CONF: how many of the command's last words follow the flags.
     words_after_flags: int | None = None
@@ -79,7 +82,11 @@ class TorchLaunch(NamedTuple):
 
     def as_standalone(self) -> "TorchLaunch":
         return self._replace(
-            backend="c10d", endpoint="localhost:0", min_nodes=1, max_nodes=1, standalone=True
+            backend="c10d",
+            endpoint="localhost:0",
+            min_nodes=1,
+            max_nodes=1,
+            standalone=True,
         )
 
 
@@ -149,8 +156,11 @@ def job_of(system: System, launch: TorchLaunch, job: JobSpec, origin: str) -> Jo
         joins_endpoint_anyway=not is_static and launch.is_host,
         patience=launch.patience,
         is_standalone=launch.standalone,
+        leader_sets_size=is_static and not _counts_workers_itself(system, version),
         port_flag="--master-port" if is_static and launch.max_nodes == 1 else None,
     )
+    if not launch.is_size_given:
+        job = job.inferred("the launcher's default", min_nodes=1, max_nodes=1)
     if not launch.has_network_endpoint:
         return job.given(origin, no_meeting="the job does not meet on a port")
     if launch.backend.startswith("etcd"):
@@ -159,6 +169,11 @@ def job_of(system: System, launch: TorchLaunch, job: JobSpec, origin: str) -> Jo
     return (
         job if isinstance(endpoint, str) else job.given(origin, host=endpoint[0], port=endpoint[1])
     )
+
+
+def _counts_workers_itself(system: System, version: TorchVersion) -> bool:
+    """With this variable, a node multiplies its own `--nnodes`, and does not ask rank 0."""
+    return version[:2] >= (2, 6) and system.variable("TORCH_ELASTIC_WORKER_IDENTICAL") == "1"
 
 
 def launch_from_variables(system: System) -> TorchLaunch | None:
@@ -200,9 +215,14 @@ def launch_from(flags: dict[str, str], variable: Callable[[str], str | None]) ->
         conf=without_private_settings(option("rdzv_conf", "")),
         local_addr=option("local_addr", "") or None,
         master_addr=option("master_addr", ""),
+        has_rdzv_endpoint=bool(option("rdzv_endpoint", "")),
     )
-    if option("standalone", "0") != "0" or "help" in flags:
+    if "help" in flags:
         return launch.as_standalone()
+    is_standalone = option("standalone", "0") != "0"
+    launch = launch._replace(is_size_given=bool(option("nnodes", "")) or is_standalone)
+    if is_standalone:
+        return launch.as_standalone()._replace(nodes_awaited=int(nodes[1]))
     is_portless = is_portless and launch.max_nodes == 1
     return launch._replace(standalone=is_portless, is_portless=is_portless)
 

@@ -18,4 +18,9 @@ class Torchtune(Launcher):
         is_run = is_subcommand(command, "tune", "run")
         if not (is_run and command[2:] and command[2].startswith("-")):  # else it uses one device
             return None
-        return Torchrun().read(system, ["torchrun", *command[2:]], job)
+        read = Torchrun().read(system, ["torchrun", *command[2:]], job)
+        if read is None or read.details.has_rdzv_endpoint:
+            return read
+        # Without an endpoint it adds --standalone, whatever master the command names.
+        alone = Torchrun().read(system, ["torchrun", "--standalone", *command[2:]], job)
+        return alone and alone._replace(guesses=read.guesses)

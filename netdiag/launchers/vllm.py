@@ -11,6 +11,12 @@ from netdiag.launchers.flags import find_flags, is_subcommand, whole_number
 MASTER_PORT = 29501
 FLAGS = ("nnodes", "node_rank", "master_addr", "master_port", "config")
 OTHER_WAYS = ("distributed_executor_backend", "data_parallel_address", "data_parallel_backend")
+SHORT_FLAGS = {
+    "-n": "--nnodes",
+    "-r": "--node-rank",
+    "-dpa": "--data-parallel-address",
+    "-dpb": "--data-parallel-backend",
+}
 
 
 class VllmServe(Launcher):
@@ -22,8 +28,9 @@ class VllmServe(Launcher):
         is_module = command[0] == "vllm.entrypoints.openai.api_server"
         if not (is_module or is_subcommand(command, "vllm", "serve")):
             return None
-        words = [{"-n": "--nnodes", "-r": "--node-rank"}.get(word, word) for word in command]
-        flags = find_flags(words, *FLAGS, *OTHER_WAYS)
+        parts = (word.partition("=") for word in command)
+        words = [SHORT_FLAGS.get(flag, flag) + equals + value for flag, equals, value in parts]
+        flags = find_flags(words, *FLAGS, *OTHER_WAYS, takes_prefixes=True)
         if "config" in flags and not {"nnodes", "node_rank", "master_addr"} <= set(flags):
             raise BadInput("vLLM may take its nodes from --config, which netdiag does not read")
         size, rank = whole_number(flags, "nnodes", 1), whole_number(flags, "node_rank", 0)

@@ -5,7 +5,8 @@ from functools import cache
 from typing import NamedTuple
 
 from netdiag.core import causes
-from netdiag.core.text import shortened, without_credentials
+from netdiag.core.credentials import MASK, masked, masked_log_line
+from netdiag.core.text import shortened
 from netdiag.frameworks.catalog import all_frameworks
 from netdiag.host.addresses import is_loopback_literal
 from netdiag.job.signature import Gravity, Signature, Weight
@@ -156,18 +157,12 @@ class LogReader:
         ):
             signature = signature._replace(weight=Weight.VAGUE)
         if claim := named.get("claim"):
-            signature = signature._replace(claim=shortened(claim))
-        start = (
-            max(found.start() - LONGEST_QUOTE // 2, 0)
-            if found and found.end() > LONGEST_QUOTE
-            else 0
-        )
+            signature = signature._replace(claim=shortened(masked_log_line(claim)))
         return Sighting(
             signature=signature,
             path=self._path,
             line_number=line.number,
-            text="..." * bool(start)
-            + shortened(without_credentials(text[start:]).strip(), LONGEST_QUOTE),
+            text=text,
             hosts=hosts,
             ports=tuple(int(port) for _, port in pairs if port and 0 < int(port) < 65536),
             writer=writer,
@@ -216,7 +211,9 @@ class LogReader:
         blank_lines = max(self._scanner.tail[len(tail) :].count(b"\n") - 1, 0)
         has_succeeded = not self._has_died and bool(lines.SUCCESS.search(last_line))
         everything = [
-            self._with_context(one) for kept in self._kept.values() for one in kept.values()
+            self._with_context(_quoted(one))
+            for kept in self._kept.values()
+            for one in kept.values()
         ]
         has_failed = self._has_died or any(s.signature.gravity is Gravity.FATAL for s in everything)
         goes_on = bool(lines.PROGRESS.search(last_line))
@@ -243,8 +240,22 @@ class LogReader:
             tuple(self._labels),
             frozenset(self._troubled_labels),
             has_succeeded,
-            shortened(without_credentials(last_line), LONGEST_QUOTE),
+            shortened(masked_log_line(last_line), LONGEST_QUOTE),
         )
+
+
+def _quoted(sighting: Sighting) -> Sighting:
+    """With the part of its line that matters, and no credential. Few lines get this far."""
+    line, text = masked(sighting.text), masked_log_line(sighting.text.strip())
+    found = re.search(sighting.signature.pattern, text)
+    if found and found.end() > LONGEST_QUOTE and found.start() > LONGEST_QUOTE // 2:
+        text = "..." + text[found.start() - LONGEST_QUOTE // 2 :]
+    sighting = sighting._replace(text=shortened(text, LONGEST_QUOTE))
+    if f"{MASK}@" in line:  # `user:password@host` may have been read as an endpoint.
+        hosts = tuple(host for host in sighting.hosts if host in line)
+        ports = tuple(port for port in sighting.ports if str(port) in line)
+        return sighting._replace(hosts=hosts, ports=ports)
+    return sighting
 
 
 def _is_minor(text: str) -> bool:

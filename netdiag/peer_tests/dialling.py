@@ -25,6 +25,7 @@ from netdiag.host.system import System
 from netdiag.host.tcp_info import TcpInfo, info_of
 from netdiag.job.node_facts import (
     BANDWIDTH,
+    LOSS,
     MASTER,
     NAME,
     Outcome,
@@ -151,6 +152,8 @@ async def _send_burst(link: socket.socket) -> TcpInfo | None:
 
 async def _quality(channel: Channel, earlier: TcpInfo | None) -> Quality:
     """One packet that overtakes the others makes TCP resend a whole burst, so loss must recur."""
+    if earlier and not earlier.counts_loss:
+        return Quality(unmeasured=LOSS)
     with suppress(OSError), channel.writer.get_extra_info("socket").dup() as link:
         if earlier and (first := await _send_burst(link)):
             if first.lost - earlier.lost < 2:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from netdiag.job.node_facts import Dial, NodeFacts, Outcome, Quality
+from netdiag.job.node_facts import Outcome, Quality
 
 CONNECT_SECONDS = 3.6  # past the second retransmission, and past ARP's three tries
 REPLY_SECONDS = 10.0
@@ -25,15 +25,3 @@ class DialResult(NamedTuple):
     outcome: Outcome
     addresses: tuple[str, ...] = ()
     quality: Quality = Quality()
-
-
-def request_for(dial: Dial, source: NodeFacts, target: NodeFacts, wait: float = 0.0) -> DialRequest:
-    is_same_machine = source.machine == target.machine
-    return DialRequest(dial.purpose, dial.host, target.port, target.id, is_same_machine, wait)
-
-
-def with_result(dial: Dial, result: DialResult, settled: Outcome | None) -> Dial:
-    """The dial stays pending until its outcome is settled."""
-    return dial._replace(
-        outcome=settled or Outcome.PENDING, addresses=result.addresses, quality=result.quality
-    )

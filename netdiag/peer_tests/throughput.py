@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from netdiag.core.deadline import Deadline
 from netdiag.host.addresses import family_of, socket_address, unmapped
 from netdiag.host.tcp_info import TcpInfo, info_of
-from netdiag.job.node_facts import Quality
+from netdiag.job.node_facts import LOSS, THROUGHPUT, Quality
 from netdiag.probes.connect import RESET_ON_CLOSE
 
 SECONDS_TO_WARM_UP, SECONDS_TO_MEASURE, SECONDS_TO_DRAIN, SECONDS_FOR_LOSS = 0.3, 0.7, 0.15, 0.8
@@ -84,11 +84,15 @@ def _stream(link: socket.socket, seconds: float) -> tuple[float, int]:
 def measure(address: str, port: int) -> Quality:
     """Raises OSError."""
     with _connecting(address, port, SECONDS_TO_CONNECT) as link:
+        if not (counters := _counters(link)).counts_bytes:
+            return Quality(unmeasured=THROUGHPUT)
         began, before = _stream(link, SECONDS_TO_WARM_UP)
         meter = CpuMeter()
         ended, after = _stream(link, SECONDS_TO_MEASURE)
         rate, is_cpu_bound = 8 * max(after - before, 0) / (ended - began), meter.is_the_limit()
     time.sleep(SECONDS_TO_DRAIN)
+    if not counters.counts_loss:
+        return Quality(bits_per_second=rate, is_cpu_bound=is_cpu_bound, unmeasured=LOSS)
     return _loss(address, port, rate)._replace(bits_per_second=rate, is_cpu_bound=is_cpu_bound)
 
 

@@ -23,7 +23,7 @@ Message = dict[str, Any]
 Result = TypeVar("Result")
 
 MAGIC = b"netdiag-preflight\n"
-PROTOCOL = 2
+PROTOCOL = 3
 HEADER = struct.Struct("!I32s")
 # Small enough for any link, so that the meeting itself survives the MTU black hole that it finds.
 SMALL_SEGMENT = 536

@@ -1,11 +1,12 @@
 """The checks of one node that meets nobody."""
 
 import errno
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from netdiag.checks.job.frameworks import BAD_SETTING, FAILS, UNUSABLE, framework_trouble
 from netdiag.checks.job.settings import MASTER_MALFORMED
 from netdiag.checks.network.listeners import cannot_listen
+from netdiag.core.evidence import Assumption, weighed
 from netdiag.core.findings import CheckResults, Finding, NotRun
 from netdiag.diagnosis.endpoints import diagnose_endpoints
 from netdiag.diagnosis.frameworks import for_frameworks
@@ -22,35 +23,50 @@ from netdiag.preflight.plan import Plan
 from netdiag.resolution.announce import choose_address
 
 OF_THE_CHOSEN_FRAMEWORK = (FAILS.id, UNUSABLE.id, BAD_SETTING.id, MASTER_MALFORMED.id)
+HAS_PEERS = Assumption(
+    "the job has other nodes and needs this to reach them", "only a meeting of the nodes shows that"
+)
+LOOKUP_FAILS_AGAIN = Assumption(
+    "the lookup would fail again", "a second attempt did not confirm that"
+)
 
 
 def check_alone(plan: Plan, options: Options) -> CheckResults:
     """With a command, only what is sure to break this very job may be an error."""
     system = plan.system(min(LOOKUP_SECONDS, max(options.deadline.left(), 1)))
-    results = _check(system, plan, options.has_command)
+    results = _check(system, plan)
     lookups = (answer for question, answer in system.answers.items() if "lookup" in question[0])
-    is_stopping = options.has_command and results.status() == "failed"
+    is_stopping = plan.has_command and results.status() == "failed"
     if not (is_stopping and any(isinstance(one, Unknown) or one.error for one in lookups)):
         return results
     # A lookup has failed, and one lost packet must not stop a job.
     system = plan.patient_system(LOOKUP_SECONDS)
-    confirmed = [f for f in _check(system, plan, True).findings if f.severity == "error"]
+    confirmed = [f for f in _check(system, plan).findings if f.severity == "error"]
     if TIMED_OUT in system.answers.values():
         confirmed = list(_certain_failures(system, plan.job))
         results = results.plus_not_run(NotRun("a lookup", TIMED_OUT.reason, needed=True))
-    return results.softened(unless={finding.id for finding in confirmed})
+    return _assuming(LOOKUP_FAILS_AGAIN, results, unless={finding.id for finding in confirmed})
 
 
-def _check(system: System, plan: Plan, has_command: bool) -> CheckResults:
+def _assuming(
+    assumption: Assumption, results: CheckResults, unless: Collection[str]
+) -> CheckResults:
+    findings = (one if one.id in unless else weighed(one, [assumption]) for one in results.findings)
+    return results._replace(findings=tuple(findings))
+
+
+def _check(system: System, plan: Plan) -> CheckResults:
     def as_for_this_job(results: CheckResults) -> CheckResults:
         """Without a meeting, nothing shows that this job has peers, or that it needs the names."""
         errors = OF_THE_CHOSEN_FRAMEWORK if plan.job.min_nodes > 1 else (MASTER_MALFORMED.id,)
-        return results.softened(unless=errors) if has_command else results
+        return _assuming(HAS_PEERS, results, unless=errors) if plan.has_command else results
 
     job, is_one_node = plan.job, plan.job.max_nodes == 1
     results = CheckResults(tuple(_certain_failures(system, job)))
-    if not (has_command and is_one_node):
-        results = _merged(results, as_for_this_job(diagnose_host(system, job).results))
+    if not (plan.has_command and is_one_node):
+        results = _merged(
+            results, as_for_this_job(diagnose_host(system, job, is_for_any_job=False).results)
+        )
     if (
         job.starts_server
         and job.port

@@ -1,25 +1,36 @@
 """Say why this node could not meet its leader, and whether that would stop the job too."""
 
+from typing import NamedTuple
+
+from netdiag.checks.job.allocation import too_large
 from netdiag.checks.kubernetes.in_pod import service_as_endpoint
 from netdiag.checks.network.listeners import cannot_listen
 from netdiag.checks.network.ports import CLOSED, ELSEWHERE
 from netdiag.checks.nodes import leader as leader_checks
 from netdiag.core.deadline import DEFAULT_TIMEOUT, Deadline
+from netdiag.core.evidence import Assumption, weigh
 from netdiag.core.findings import CheckResults, Finding
 from netdiag.diagnosis.endpoints import diagnose_endpoints
 from netdiag.diagnosis.probe import diagnose_ports
 from netdiag.host.answers import Lookup, ReverseLookup
+from netdiag.host.system import System
 from netdiag.job.occupants import Occupant
 from netdiag.preflight.member_state import MemberState, StartUnchecked
 from netdiag.preflight.plan import Plan
-from netdiag.preflight.timing import SECONDS_TO_EXPLAIN
-from netdiag.preflight.verdict import Verdict, failed
+from netdiag.preflight.timing import GRACE_SECONDS, SECONDS_ON_A_GUESS, SECONDS_TO_EXPLAIN
+from netdiag.preflight.verdict import Verdict
 from netdiag.probes.extras import Wanted
 from netdiag.probes.probe import Probe
 from netdiag.resolution.announce import addresses_of
+from netdiag.resolution.config import read_config
 from netdiag.resolution.endpoints import Endpoint
 from netdiag.resolution.locality import place
-from netdiag.resolution.own_names import is_kubernetes_service
+from netdiag.resolution.own_names import first_label, is_kubernetes_service
+
+
+class ShortWait(NamedTuple):
+    seconds: float
+    assumptions: tuple[Assumption, ...]
 
 
 def explain(plan: Plan, state: MemberState, bind_error: OSError | None) -> Verdict | StartUnchecked:
@@ -39,9 +50,47 @@ def explain(plan: Plan, state: MemberState, bind_error: OSError | None) -> Verdi
             return StartUnchecked(f"{plan.endpoint} opened only after the deadline")
         is_host_gone = probes[0].outcome.state in ("unresolved", "unreachable")
         findings = _why_not_open(plan, probes[0], results)
-    if state.is_evidence(cannot_bind=bind_error is not None, is_host_gone=is_host_gone):
-        return failed(*findings)
-    return StartUnchecked(reason, CheckResults(tuple(findings)).softened().findings)
+        if plan.job.is_too_large:
+            findings = [too_large(plan.job)]
+    assumptions = state.assumptions(cannot_bind=bind_error is not None, is_host_gone=is_host_gone)
+    results = weigh(CheckResults(tuple(findings)), assumptions)
+    if results.status() == "failed":
+        return Verdict(results)
+    return StartUnchecked(reason, results.findings)
+
+
+def wait_at_a_cluster_ip(plan: Plan, address: str) -> ShortWait | None:
+    """No pod takes a cluster IP for its own, so only one with the Service's name would lead."""
+    system = plan.system(SECONDS_TO_EXPLAIN)
+    service = _service_of(system, plan)
+    if not (service and _is_cluster_ip(system, service, address)):
+        return None
+    config, name = read_config(system), first_label(service)
+    is_named_after_it = config.hostname.startswith(f"{name}-")
+    is_behind_it = is_named_after_it or (config.pod and config.pod.subdomain == name)
+    # Another pod cannot see whether the first was told to start the server.
+    is_first = config.hostname.partition(".")[0].endswith("-0")
+    if not plan.has_command or (is_behind_it and is_first and plan.job.launcher):
+        return ShortWait(GRACE_SECONDS, ())
+    assumption = Assumption(
+        f"no pod behind the Service {name} starts the job's server", "--strict stops such a job"
+    )
+    return ShortWait(SECONDS_ON_A_GUESS - SECONDS_TO_EXPLAIN, (assumption,))
+
+
+def _service_of(system: System, plan: Plan) -> str | None:
+    """Its full name, where the endpoint is a Service and that name decides who leads."""
+    lookup = system.lookup(plan.host)
+    full_name = (lookup.canonical_name or "") if isinstance(lookup, Lookup) else ""
+    return (
+        full_name if plan.job.starts_server is None and is_kubernetes_service(full_name) else None
+    )
+
+
+def _is_cluster_ip(system: System, service: str, address: str) -> bool:
+    """A pod's address has the pod's own name, and only a cluster IP has the Service's."""
+    reverse = system.reverse_lookup(address)
+    return isinstance(reverse, ReverseLookup) and service in reverse.names
 
 
 def _why_not_open(plan: Plan, probe: Probe, results: CheckResults) -> list[Finding]:
@@ -56,12 +105,8 @@ def _why_not_open(plan: Plan, probe: Probe, results: CheckResults) -> list[Findi
         finding = leader_checks.no_leader(plan.endpoint, errors[0].evidence, own_rank)
     else:
         finding = leader_checks.unreachable(errors[0])
-    lookup = system.lookup(plan.host)
-    full_name = (lookup.canonical_name or "") if isinstance(lookup, Lookup) else ""
-    if plan.job.starts_server is None and is_kubernetes_service(full_name):
-        # A pod's address has the pod's own name, and only a cluster IP has the Service's.
-        reverse = system.reverse_lookup(probe.address)
-        is_cluster_ip = isinstance(reverse, ReverseLookup) and full_name in reverse.names
+    if full_name := _service_of(system, plan):
+        is_cluster_ip = _is_cluster_ip(system, full_name, probe.address)
         advice = service_as_endpoint(full_name, addresses_of(system, plan.host), is_cluster_ip)
         what = "a Service with a cluster IP" if is_cluster_ip else "a Service, and not one pod"
         finding = finding._replace(summary=f"{finding.summary}, which is {what}", fix=advice)
@@ -76,5 +121,4 @@ def why_not_by_the_endpoint(plan: Plan, state: MemberState) -> tuple[Finding, ..
     found = CheckResults(
         errors or (leader_checks.leads_elsewhere(plan.endpoint, state.obstacle.words),)
     )
-    is_evidence = state.is_evidence(cannot_bind=False, is_host_gone=bool(errors))
-    return (found if is_evidence else found.softened()).findings
+    return weigh(found, state.assumptions(cannot_bind=False, is_host_gone=bool(errors))).findings

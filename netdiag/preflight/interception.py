@@ -1,52 +1,81 @@
-"""Have a script call preflight in place of its launcher, and undo that before the launcher runs.
+"""Have the launcher that a script or a front end starts ask preflight first.
 
-The folders in `shims/` go first on PATH. They are part of the package, so nothing is written to
-disk. Where a script changes PATH, as `conda activate` does, exported bash functions outlast that.
+Every such launcher is a Python program. So the folder `hook/` goes first on PYTHONPATH, where
+Python finds its `sitecustomize`. That also works from inside the zipapp.
 """
 
+import base64
+import json
 import os
-import shlex
 import sys
-from collections.abc import MutableMapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
-if TYPE_CHECKING:
-    from netdiag.job.spec import Interception
+from netdiag.frameworks.scripts import code_of, frameworks_used_by
+from netdiag.host.system import System
+from netdiag.job.spec import Interception, JobSpec
+from netdiag.launchers.catalog import launcher_programs
+from netdiag.launchers.scripts import (
+    launcher_started_in_python,
+    may_hide_a_launcher,
+    obstacle_in_command,
+)
+from netdiag.preflight.hook import _netdiag_hook as hook
 
-SHIMS = os.path.join(os.path.dirname(os.path.abspath(__file__)), "shims")
-ARGUMENTS, PYTHON, MODULE = (f"NETDIAG_INTERCEPT{end}" for end in ("", "_PYTHON", "_MODULE"))
+FOLDER = os.path.dirname(os.path.abspath(hook.__file__))
 # The script may change folder or Python, so this netdiag is started again by its own module path.
 BOOTSTRAP = "import sys; sys.path[:] = {!r}; from netdiag.cli.main import main; main()"
+# netdiag's Python gets these variables as it has them now, whatever the script does to them.
+PREFIXES_FOR_PYTHON = ("PYTHON", "LD_LIBRARY_PATH", "DYLD_")
 
 
-def has_shim(program: str) -> bool:
-    """Not inside the zipapp, nor where the package is on a mount that forbids programs."""
-    return os.access(os.path.join(SHIMS, program, program), os.X_OK)
+def interception_for(system: System, command: Sequence[str], job: JobSpec) -> Interception | None:
+    """None if the command has no use for the hook, which it would see among its variables."""
+    if job.launcher or job.starts_others or not command:
+        return None
+    found = job.interception or Interception(is_possible=may_hide_a_launcher(system, command))
+    if not found.launcher:
+        found = _with_python_files(system, job, found)
+    if not (found.launcher or found.is_possible):
+        return None
+    if obstacle := obstacle_in_command(command):
+        return found._replace(doubt=obstacle, is_possible=False)
+    return found
 
 
-def variables_for(interception: "Interception", flags: Sequence[str]) -> dict[str, str]:
+def _with_python_files(system: System, job: JobSpec, found: Interception) -> Interception:
+    text = code_of(system, job.scripts)
+    launcher, is_a_worker = launcher_started_in_python(text), frameworks_used_by(system, text)
+    if not launcher:
+        return found._replace(is_possible=found.is_possible and not is_a_worker)
+    # A worker may well do without its launcher, and a program may give it another PYTHONPATH.
+    is_unsure = is_a_worker or "PYTHONPATH" in text
+    return found._replace(launcher="" if is_unsure else launcher, is_possible=not found.doubt)
+
+
+def variables_for(interception: Interception, job: JobSpec, flags: Sequence[str]) -> dict[str, str]:
+    given = job.variables.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
+    if given:
+        rule = hook.WAS_SET
+    elif interception.guards_python_path:
+        rule = hook.IS_GUARDED
+    else:
+        rule = hook.WAS_UNSET if given is None else hook.WAS_EMPTY
+    launchers = ",".join("+".join(words) for words in launcher_programs())
+    return {
+        "PYTHONPATH": os.pathsep.join([FOLDER, given]) if given else FOLDER,
+        hook.VARIABLE: ":".join([rule, launchers, _check(flags)]),
+    }
+
+
+def _check(flags: Sequence[str]) -> str:
+    """How the hook runs preflight. The launcher's command goes at the end."""
     bootstrap = BOOTSTRAP.format([os.path.abspath(folder) for folder in sys.path])
-    arguments = shlex.join(["-I", "-c", bootstrap, "preflight", *flags])
-    folders = [os.path.join(SHIMS, name) for name in interception.programs if has_shim(name)]
-    variables = {ARGUMENTS: arguments, PYTHON: sys.executable, MODULE: interception.module}
-    variables["PATH"] = os.pathsep.join([*folders, os.environ.get("PATH", os.defpath)])
-    for name in interception.programs if interception.may_use_functions else ():
-        if interception.changes_path or not has_shim(name):
-            call = f'"${PYTHON}" {arguments} -- {name} "$@"'
-            if name.startswith("python"):
-                call = f'case " $* " in *" -m ${MODULE} "*) {call};; *) command {name} "$@";; esac'
-            variables[f"BASH_FUNC_{name}%%"] = f"() {{ {call}\n}}"
-    return variables
-
-
-def undo(environment: MutableMapping[bytes, bytes]) -> bool:
-    """Whether this process was called through an interception, which the job must not see."""
-    if ARGUMENTS.encode() not in environment:
-        return False
-    for name, value in list(environment.items()):
-        is_function = name.startswith(b"BASH_FUNC_") and PYTHON.encode() in value
-        if is_function or name.startswith(ARGUMENTS.encode()):
-            del environment[name]
-    folders = environment.get(b"PATH", b"").split(b":")
-    environment[b"PATH"] = b":".join(f for f in folders if not f.startswith(os.fsencode(SHIMS)))
-    return True
+    options = ["-E"] if sys.flags.ignore_environment else []
+    if sys.flags.no_site:
+        options.append("-S")
+    check = {
+        "command": [sys.executable, *options, "-c", bootstrap, "preflight", *flags, "--"],
+        "prefixes": PREFIXES_FOR_PYTHON,
+        "variables": {k: v for k, v in os.environ.items() if k.startswith(PREFIXES_FOR_PYTHON)},
+    }
+    return base64.b64encode(json.dumps(check).encode()).decode()

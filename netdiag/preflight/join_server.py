@@ -17,7 +17,7 @@ from netdiag.host.addresses import address_of, unmapped
 from netdiag.job.node_facts import NodeFacts
 from netdiag.peer_tests.wire import MAGIC, PROTOCOL, Broken, Channel, Forged, field
 from netdiag.preflight.leader_state import LeaderState
-from netdiag.preflight.messages import Crashed, Dialled, Join, Repaired, ToLeader
+from netdiag.preflight.messages import Crashed, Described, Dialled, Join, Repaired, ToLeader
 
 OPENING = MAGIC[:4]
 SECONDS_FOR_AN_OPENING = 0.3
@@ -83,8 +83,8 @@ class JoinServer:
         self._state.joined(link, join, time.monotonic())
         while True:
             self._on_event()
-            message: ToLeader = await channel.take(None, Dialled, Repaired, Crashed)
-            if isinstance(message, Repaired):
+            message: ToLeader = await channel.take(None, Described, Dialled, Repaired, Crashed)
+            if isinstance(message, Described | Repaired):
                 checked_node(message.node, address)
             self._state.received(link, message, time.monotonic())
 

@@ -10,11 +10,13 @@ from contextlib import suppress
 
 from netdiag.core.codec import packed
 from netdiag.core.deadline import Deadline
+from netdiag.frameworks.catalog import framework
 from netdiag.host.answers import ReverseLookup, Unknown
 from netdiag.host.system import known
 from netdiag.peer_tests.dialling import connect
 from netdiag.peer_tests.requests import CONNECT_SECONDS
 from netdiag.peer_tests.wire import MAGIC, Broken, in_thread, use_small_segments
+from netdiag.preflight.job_clients import has_held_off_a_client, hold_off_clients
 from netdiag.preflight.join_server import JoinServer
 from netdiag.preflight.leader_state import LeaderState, Phase, Send
 from netdiag.preflight.options import Options
@@ -46,12 +48,19 @@ class Leader:
 
     async def run(self, listener: socket.socket) -> None:
         use_small_segments(listener)
+        job = self._plan.job
+        is_fragile = any(framework(name).dies_at_a_stranger for name in job.frameworks)
+        is_guarded = is_fragile and job.port and self._plan.has_command
+        if is_guarded:
+            hold_off_clients(listener)
         await self.server.open(listener)
         scout = asyncio.ensure_future(self._scout())
         try:
             while not self._is_done.is_set():
                 with suppress(asyncio.TimeoutError):
                     await asyncio.wait_for(self._is_done.wait(), SECONDS_BETWEEN_TICKS)
+                if is_guarded and has_held_off_a_client(listener):
+                    self.state.held_off_a_client(time.monotonic())
                 self.state.tick(time.monotonic())
                 self._act()
             if self.state.record and self._options.on_record:
@@ -105,7 +114,7 @@ class Leader:
         is_rival, is_gone = False, not (isinstance(lookup, Unknown) or lookup.addresses)
         for address in () if isinstance(lookup, Unknown) else lookup.addresses[:1]:
             try:
-                channel = await connect(address, self._plan.port, CONNECT_SECONDS)
+                channel = await connect(address, self._plan.port, CONNECT_SECONDS, small=True)
             except OSError as error:
                 # A firewall can give this error too, but not a failed ARP entry.
                 unanswered = known(self._plan.system(1).unanswered_neighbours())

@@ -1,10 +1,10 @@
 """The leader's decisions, as a state machine without I/O.
 
-    GATHERING -> CLOSING -> DIALLING <-> PAUSED      until each failed dial is confirmed
-        ^                    |    ^
-        |                    |   REPAIRING           once, under --fix
-        |                    v
-        |                RELEASING -> DONE           until each member has the verdict
+    GATHERING -> CLOSING -> DESCRIBING -> DIALLING <-> PAUSED   until `DialRounds` is settled
+        ^                                  |    ^
+        |                                  |   REPAIRING        once, under --fix
+        |                                  v
+        |                              RELEASING -> DONE        until each member has the verdict
         +-- when a node that was being tested leaves
 
 Events are method calls that take the time. What to do is left in `actions`. A verdict fails the job
@@ -15,30 +15,15 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from netdiag.checks.names.facts import kubernetes_service
-from netdiag.checks.nodes.compare import compare
-from netdiag.checks.nodes.roster import MISSING, absent, check_roster, shortfall
+from netdiag.checks.nodes.compare import compare, has_fault
+from netdiag.checks.nodes.roster import MISSING, absent, check_roster, is_outvoted, shortfall
 from netdiag.core.findings import NotRun
 from netdiag.core.limits import MAX_SECONDS
-from netdiag.job.node_facts import (
-    BANDWIDTH,
-    MASTER,
-    Dial,
-    MeetingRecord,
-    Outcome,
-    names,
-)
-from netdiag.peer_tests.bandwidth_plan import next_measurements
-from netdiag.peer_tests.confirmation import SECONDS_BETWEEN_ROUNDS, Confirmation
+from netdiag.frameworks.catalog import framework
+from netdiag.job.node_facts import MASTER, Dial, MeetingRecord, NodeFacts, names
 from netdiag.peer_tests.plan import meeting_address, plan_dials, plan_repairs
-from netdiag.peer_tests.requests import (
-    DIALS_AT_ONCE,
-    LONGEST_DIAL,
-    LOOKUP_SECONDS,
-    DialRequest,
-    DialResult,
-    request_for,
-    with_result,
-)
+from netdiag.peer_tests.requests import LOOKUP_SECONDS
+from netdiag.peer_tests.rounds import DialRounds
 from netdiag.preflight import messages, timing
 from netdiag.preflight.members import Member, Members
 from netdiag.preflight.messages import CommandId, ToLeader, ToMember
@@ -48,11 +33,14 @@ from netdiag.preflight.verdict import Verdict, verdict_of
 MAX_STRANGERS_NOTED = 4
 # How often the tests start again because the nodes changed.
 MAX_RESTARTS = 5
+# For a node to look itself up, and for its answer to arrive.
+SECONDS_TO_DESCRIBE = 2 * LOOKUP_SECONDS + timing.OUTAGE_SECONDS
 
 
 class Phase(Enum):
     GATHERING = auto()
     CLOSING = auto()  # the leader's own node may still come in, by loopback
+    DESCRIBING = auto()  # a node joins first, and its own lookups may be slow
     DIALLING = auto()
     PAUSED = auto()
     REPAIRING = auto()
@@ -88,10 +76,10 @@ class LeaderState:
         self._gone_hosts: set[str] = set()
         self._other_version: str | None = None
         self._tested: list[Member] = []
-        self._dials: list[Dial] = []
-        self._awaited: dict[int, list[int]] = {}  # by link: the positions of its open dials
-        self._confirmation = Confirmation()
-        self._round, self._round_began, self._restarts = 0, now, 0
+        self._positions: dict[int, int] = {}  # of the tested members, by link
+        self._rounds = DialRounds((), ())
+        self._awaited: set[int] = set()  # the links that owe an answer in this phase
+        self._round = self._restarts = 0
         self._has_repaired = self._has_changed = False
 
     def joined(self, link: int, join: messages.Join, now: float) -> None:
@@ -125,11 +113,17 @@ class LeaderState:
         match message:
             case messages.Crashed(error):
                 self._decide(now, f"netdiag failed on {member.node.name}: {error}")
+            case messages.Described(node) if not member.is_described:
+                member.describe(node)
+                self._awaited.discard(link)
+                if self.phase is Phase.DESCRIBING and not self._awaited:
+                    self._start_tests(now)
             case messages.Dialled(self._round, results) if (
-                self.phase is Phase.DIALLING
-                and len(results) == len(self._awaited.get(link, ())) > 0
+                self.phase is Phase.DIALLING and link in self._awaited
             ):
-                self._note_results(member, results, now)
+                if self._rounds.note(self._positions[link], results):
+                    self._awaited.remove(link)
+                    self._end_round(now)
             case messages.Repaired(self._round) if (
                 self.phase is Phase.REPAIRING and link in self._awaited
             ):
@@ -154,6 +148,11 @@ class LeaderState:
         if not self.verdict and self._terms.has_command:
             self._decide(now, f"{who} has already started the job, without these checks")
 
+    def held_off_a_client(self, now: float) -> None:
+        """It sends its SYN again soon, and must find the job's own server then."""
+        if not self.verdict and self._terms.has_command:
+            self._decide(now, "something, maybe a worker without preflight, is trying to connect")
+
     def saw_other_version(self, who: str, now: float) -> None:
         self._other_version, self._last_arrival = who, now
 
@@ -171,6 +170,9 @@ class LeaderState:
         elif now < self._due:
             if self.phase is Phase.RELEASING:
                 self._send(list(self.members.by_link.values()), messages.Ping())
+            elif self.phase is Phase.DESCRIBING and now >= self._next_note:
+                slow = names(self.members.by_link[link].node for link in self._awaited)
+                self._say_waiting(f"{slow}, whose own lookups are slow", now)
         elif self.phase is Phase.CLOSING:
             self._start_tests(now)
         elif self.phase is Phase.PAUSED:
@@ -188,6 +190,8 @@ class LeaderState:
         if len(chosen) >= terms.max_nodes:
             may_be_mixed = not terms.is_jobs_port and self.members.has_other_command()
             due = self._last_arrival + timing.SECONDS_FOR_THE_SAME_COMMAND * may_be_mixed
+        elif is_outvoted(record):
+            due = self._last_arrival + timing.OUTAGE_SECONDS
         elif is_broken or self._other_version or len(chosen) >= terms.min_nodes:
             due = self._last_arrival + timing.GRACE_SECONDS
         else:
@@ -198,16 +202,19 @@ class LeaderState:
             else:
                 self.phase, self._due = Phase.CLOSING, now + timing.GRACE_SECONDS
         elif now >= self._next_note:
-            self._next_note = now + timing.SECONDS_BETWEEN_NOTES
             text = ""
             if len(chosen) < terms.min_nodes:
                 text = f"{absent(record)}: {len(chosen)} of {terms.min_nodes} are here"
                 text += f", and {why}" if (why := shortfall(record)) else ""
-            note = messages.Waiting(text, timing.SECONDS_BETWEEN_NOTES + timing.GRACE_SECONDS)
-            self._send(list(self.members.by_link.values()), note)
+            self._say_waiting(text, now)
+
+    def _say_waiting(self, text: str, now: float) -> None:
+        self._next_note = now + timing.SECONDS_BETWEEN_NOTES
+        note = messages.Waiting(text, timing.SECONDS_BETWEEN_NOTES + timing.GRACE_SECONDS)
+        self._send(list(self.members.by_link.values()), note)
 
     def _gather_again(self, now: float) -> None:
-        self._tested, self._dials, self._awaited = [], [], {}
+        self._tested, self._rounds, self._awaited = [], DialRounds((), ()), set()
         self._restarts += 1
         self.phase, self._last_arrival, self._has_repaired = Phase.GATHERING, now, False
         if self._restarts > MAX_RESTARTS:
@@ -218,85 +225,76 @@ class LeaderState:
             self._decide(now, "the versions of netdiag cannot talk to each other")
             return
         self._tested = self._tested or self.members.chosen()
+        self._awaited = {member.link for member in self._tested if not member.is_described}
+        if self._awaited:
+            self.phase, self._due = Phase.DESCRIBING, now + SECONDS_TO_DESCRIBE
+            self._next_note = now + timing.GRACE_SECONDS
+            return
         nodes = [member.node for member in self._tested]
-        self._dials = plan_dials(nodes, self._terms.mesh, len(nodes) >= self._terms.min_nodes)
+        self._positions = {member.link: position for position, member in enumerate(self._tested)}
+        dials = plan_dials(nodes, self._terms.mesh, is_whole=len(nodes) >= self._terms.min_nodes)
+        self._rounds = DialRounds(nodes, dials, self._wait_for_name)
         self._start_round(now)
 
-    def _request(self, dial: Dial, now: float) -> DialRequest:
-        source, target = self._tested[dial.source], self._tested[dial.target].node
-        # Kubernetes publishes late. Elsewhere, a name that is missing now stays missing.
-        may_be_late = dial.purpose == MASTER and dial.is_main and kubernetes_service(dial.host)
-        wait = max(source.deadline - now, 0) if may_be_late else 0
-        return request_for(dial, source.node, target, wait)
+    def _wait_for_name(self, dial: Dial, now: float) -> float:
+        """Kubernetes publishes late. Elsewhere, a name that is missing now stays missing."""
+        if dial.purpose != MASTER or not dial.is_main:
+            return 0
+        if kubernetes_service(dial.host) or _awaits_its_record(self._tested[dial.target].node):
+            return max(self._tested[dial.source].deadline - now, 0)
+        return 0
 
     def _start_round(self, now: float) -> None:
-        self._round, self._round_began, self._awaited = self._round + 1, now, {}
-        for position, dial in enumerate(self._dials):
-            if dial.outcome is Outcome.PENDING:
-                self._awaited.setdefault(self._tested[dial.source].link, []).append(position)
-        if not self._awaited:
+        if self._rounds.is_settled:
             self._end_tests(now)
             return
-        requests = {
-            link: tuple(self._request(self._dials[position], now) for position in positions)
-            for link, positions in self._awaited.items()
-        }
-        batches = 1 + max(map(len, requests.values())) // DIALS_AT_ONCE
-        seconds = LONGEST_DIAL * batches + timing.OUTAGE_SECONDS
-        seconds += max(request.wait for own in requests.values() for request in own)
-        self.phase, self._due = Phase.DIALLING, now + seconds
-        for link, own in requests.items():
-            self.actions.append(Send((link,), messages.DialRound(self._round, own, seconds)))
-        idle = [member for link, member in self.members.by_link.items() if link not in requests]
+        requests, seconds = self._rounds.begin(now)
+        seconds += timing.OUTAGE_SECONDS
+        self.phase, self._due, self._round = Phase.DIALLING, now + seconds, self._round + 1
+        self._awaited = {self._tested[position].link for position in requests}
+        for position, own in requests.items():
+            self._send([self._tested[position]], messages.DialRound(self._round, own, seconds))
+        idle = [m for link, m in self.members.by_link.items() if link not in self._awaited]
         self._send(idle, messages.Waiting("", seconds))
 
-    def _note_results(self, member: Member, results: tuple[DialResult, ...], now: float) -> None:
-        for position, result in zip(self._awaited.pop(member.link), results, strict=True):
-            dial = self._dials[position]
-            outcome = self._confirmation.settle(
-                member.node.id, self._request(dial, now), result.outcome, self._round_began
-            )
-            self._dials[position] = with_result(dial, result, outcome)
+    def _end_round(self, now: float) -> None:
         if self._awaited:
             return
-        if all(dial.outcome is not Outcome.PENDING for dial in self._dials):
+        self._rounds.end_round()
+        if self._rounds.is_settled:
             self._end_tests(now)
         else:
-            self.phase, self._due = Phase.PAUSED, self._round_began + SECONDS_BETWEEN_ROUNDS
+            self.phase, self._due = Phase.PAUSED, self._rounds.next_round
             self.tick(now)
 
     def _end_tests(self, now: float) -> None:
-        record = self._record(now)
-        nodes = record.nodes
-        is_measuring = any(dial.purpose == BANDWIDTH for dial in self._dials)
-        may_measure = self._terms.bandwidth and (
-            is_measuring or compare(record).status() != "failed"
-        )
-        if may_measure and (more := next_measurements(nodes, self._dials)):
-            self._dials += more
+        record, is_measuring = self._record(now), self._rounds.is_measuring
+        may_measure = self._terms.bandwidth and (is_measuring or not has_fault(record))
+        if may_measure and self._rounds.add_measurements():
             self._start_round(now)
             return
+        nodes = record.nodes
         is_wanted = nodes and not self._has_repaired and all(node.wants_fix for node in nodes)
         if (
             not is_wanted
             or is_measuring
             or any(f.severity == "error" for f in check_roster(record))
-            or compare(record).status() != "failed"
+            or not has_fault(record)
         ):
             self._decide(now)
         else:
             self._start_repairs(record, now)
 
     def _start_repairs(self, record: MeetingRecord, now: float) -> None:
-        nodes, seconds = record.nodes, 2 * LOOKUP_SECONDS + timing.OUTAGE_SECONDS
+        nodes, seconds = record.nodes, SECONDS_TO_DESCRIBE
         self.phase, self._due, self._round = Phase.REPAIRING, now + seconds, self._round + 1
-        self._awaited = {member.link: [] for member in self._tested}
+        self._awaited = {member.link for member in self._tested}
         self._has_repaired, self._has_changed = True, False
         for member, request in zip(self._tested, plan_repairs(nodes, record.dials), strict=True):
             self._send([member], messages.RepairRound(self._round, request, seconds))
 
     def _note_repair(self, member: Member, reply: messages.Repaired, now: float) -> None:
-        del self._awaited[member.link]
+        self._awaited.remove(member.link)
         seen_as = member.node.seen_as
         if reply.has_moved:
             seen_as = meeting_address(member.node, [other.node for other in self._tested])
@@ -316,16 +314,14 @@ class LeaderState:
             max_nodes=terms.max_nodes,
             nodes=nodes,
             hosts=terms.hosts,
-            dials=tuple(
-                dial._replace(outcome=Outcome.NO_REPLY) if dial.outcome is Outcome.PENDING else dial
-                for dial in self._dials
-            ),
+            dials=self._rounds.results(),
             waited=now - self._began,
             departed=tuple(self._departed),
             lost=tuple(name for name, tested in self._departed.items() if tested and is_short),
             rivals=tuple(self.rivals),
             strangers=tuple(self._strangers),
             caveat=terms.caveat,
+            is_too_large=terms.is_too_large,
             may_run_anyway=not terms.is_absence_an_error(is_host_gone=is_gone),
             other_version=self._other_version or "",
             min_bandwidth=terms.min_bandwidth,
@@ -353,3 +349,9 @@ class LeaderState:
     def _send(self, members: list[Member], message: ToMember) -> None:
         if members:
             self.actions.append(Send(tuple(member.link for member in members), message))
+
+
+def _awaits_its_record(node: NodeFacts) -> bool:
+    """A pod whose name a Service of its own will publish, as under Kubeflow."""
+    names_trouble = (p.trouble for p in node.predictions if framework(p.name).announces_name)
+    return node.is_pod and not any(names_trouble)

@@ -12,7 +12,7 @@ from netdiag.core.deadline import Deadline
 from netdiag.core.findings import Finding, NotRun
 from netdiag.core.limits import MAX_SPARE_CONNECTIONS
 from netdiag.core.open_files import raise_file_limit
-from netdiag.diagnosis.node import Repairs, describe, propose, should_start_server
+from netdiag.diagnosis.node import Repairs, describe, introduce, propose, should_start_server
 from netdiag.frameworks.catalog import framework
 from netdiag.host.addresses import address_of, unmapped
 from netdiag.host.listener import listen_everywhere
@@ -31,6 +31,7 @@ from netdiag.preflight.member_state import (
 )
 from netdiag.preflight.options import Options
 from netdiag.preflight.plan import Plan
+from netdiag.preflight.port_notice import NOTICE_PORT, PortNotice, ask_for_notice
 from netdiag.preflight.timing import GRACE_SECONDS
 from netdiag.preflight.verdict import Verdict
 from netdiag.resolution.announce import addresses_of
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.03, 0.5
 UNRESOLVED = "its name does not resolve"
+OTHER_PROGRAMS = (Occupant.SILENT, Occupant.STRANGER, Occupant.OTHER_STORE, Occupant.FINISHED_JOB)
 
 
 class Meeting:
@@ -61,6 +63,9 @@ class Meeting:
         self._leader: Leader | None = None
         self._leading: asyncio.Future[None] | None = None
         self._bind_error: OSError | None = None
+        self._notice = PortNotice(plan, options.token)
+        self._address = ""  # of the endpoint, as last tried
+        self._has_looked_for_a_service = self._is_at_a_cluster_ip = False
         self._reason, self._reason_expires = UNRESOLVED, Deadline(0)
 
     async def hold(self) -> Verdict | StartUnchecked:
@@ -71,10 +76,15 @@ class Meeting:
                 from netdiag.preflight.blocked import explain
 
                 await self._stop_leading()
-                return await in_thread(lambda: explain(self._plan, self._state, self._bind_error))
+                ending = await in_thread(lambda: explain(self._plan, self._state, self._bind_error))
+                if isinstance(ending, Verdict):
+                    if self._is_at_a_cluster_ip and self._plan.has_command:
+                        await self._notice.open(self._plan.port)  # No other port is forwarded.
+                    await self._notice.tell(ending)
             return ending
         finally:
             answerer.close()
+            self._notice.close()
             await self._stop_leading()
 
     def _time_left(self) -> Deadline:
@@ -85,6 +95,7 @@ class Meeting:
         while True:
             found = await self._find_leader()
             if isinstance(found, Connection):
+                self._notice.close()
                 obstacle = self._state.obstacle
                 try:
                     if verdict := await self._attend(found, port):
@@ -101,7 +112,7 @@ class Meeting:
                     found.channel.close()
             elif not isinstance(found, Obstacle):
                 return found
-            elif ending := self._state.obstructed(found, bool(self._bind_error), time.monotonic()):
+            elif ending := await self._obstructed(found):
                 return ending
             elif note.passed():
                 words = await self._reason_for(found)
@@ -109,8 +120,30 @@ class Meeting:
             await asyncio.sleep(pause)
             pause = min(pause * 1.3, LONGEST_PAUSE)
 
+    async def _obstructed(self, obstacle: Obstacle) -> Ending | None:
+        plan, state = self._plan, self._state
+        is_taken = obstacle.occupant in OTHER_PROGRAMS and plan.job.port
+        if is_taken and self._bind_error:
+            await self._notice.open(NOTICE_PORT)
+        elif is_taken or self._is_at_a_cluster_ip:
+            port = plan.port if self._is_at_a_cluster_ip else NOTICE_PORT
+            if verdict := await ask_for_notice(self._address, port, plan, self._options.token):
+                return verdict
+        is_refused = obstacle.occupant is Occupant.NOTHING and obstacle.words != UNRESOLVED
+        if is_refused and not (self._should_lead or self._has_looked_for_a_service):
+            self._has_looked_for_a_service = True
+            if read_config(plan.machine).pod:
+                from netdiag.preflight.blocked import wait_at_a_cluster_ip
+
+                if wait := await in_thread(lambda: wait_at_a_cluster_ip(plan, self._address)):
+                    self._is_at_a_cluster_ip = True
+                    state.hurry(wait.seconds, wait.assumptions, time.monotonic())
+        return state.obstructed(obstacle, bool(self._bind_error), time.monotonic())
+
     async def _reason_for(self, obstacle: Obstacle) -> str:
         """In a pod, a name can stay missing for minutes, and for reasons that are worth saying."""
+        if self._is_at_a_cluster_ip:
+            return f"{obstacle.words}, and that is a cluster IP, which no pod takes for its own"
         if obstacle.words != UNRESOLVED or not read_config(self._plan.machine).pod:
             return obstacle.words
         if self._reason_expires.passed():
@@ -134,7 +167,7 @@ class Meeting:
             return refusal
         found: Connection | Obstacle = Obstacle(Occupant.NOTHING, UNRESOLVED)
         for address in (await in_thread(partial(addresses_of, system, plan.host)))[:4]:
-            found = await join(address, plan, token, self._time_left())
+            found, self._address = await join(address, plan, token, self._time_left()), address
             if isinstance(found, Connection) or found.occupant is not Occupant.NOTHING:
                 break
         if isinstance(found, Obstacle) and self._leader and self._time_left().passed():
@@ -172,6 +205,7 @@ class Meeting:
             self._bind_error = error
             # A taken port may be this job's other node on this host, or its live store.
             return None if error.errno == errno.EADDRINUSE else self._state.give_up()
+        self._notice.close()
         self._bind_error, self._leader = None, Leader(self._plan, self._options, self._id)
         self._leading = asyncio.ensure_future(self._leader.run(listener))
         return None
@@ -188,10 +222,9 @@ class Meeting:
         """None if the meeting was another command's. Raises Broken if the leader is lost."""
         channel, state = connection.channel, self._state
         known = await self._known_from(connection, port)
-        node = await self._describe(known)
-        channel.post(messages.Join(node, state.deadline - time.monotonic(), self._plan.command_id))
+        channel.post(messages.Join(known, state.deadline - time.monotonic(), self._plan.command_id))
         state.joined(time.monotonic())
-        work: asyncio.Future[None] | None = None
+        work = asyncio.ensure_future(self._answer(channel, None, known))
         try:
             while True:
                 message = await channel.take(
@@ -206,19 +239,23 @@ class Meeting:
                 if isinstance(message, messages.Waiting) and message.text:
                     self._on_waiting(message.text)
                 elif isinstance(message, messages.DialRound | messages.RepairRound):
-                    if work:
-                        work.cancel()
+                    work.cancel()
                     # Beside this loop, so that a verdict or a new round can cut it short.
                     work = asyncio.ensure_future(self._answer(channel, message, known))
         finally:
-            if work:
-                work.cancel()
+            work.cancel()
 
     async def _answer(
-        self, channel: Channel, request: messages.DialRound | messages.RepairRound, known: NodeFacts
+        self,
+        channel: Channel,
+        request: messages.DialRound | messages.RepairRound | None,
+        known: NodeFacts,
     ) -> None:
+        """With no request, it sends the description that every member owes."""
         try:
-            if isinstance(request, messages.DialRound):
+            if request is None:
+                channel.post(messages.Described(await self._describe(known)))
+            elif isinstance(request, messages.DialRound):
                 results = await dial_all(self._plan.machine, request.requests, self._options.token)
                 channel.post(messages.Dialled(request.round, results))
             elif self._options.fix:
@@ -239,7 +276,8 @@ class Meeting:
         job = self._plan.job._replace(repairs=self.repairs.variables)
         node = await in_thread(lambda: describe(system, job, known))
         return node._replace(
-            host_findings=await self._host_checks, not_run=(*self.repairs.notes, *node.not_run)
+            host_findings=await asyncio.shield(self._host_checks),
+            not_run=(*self.repairs.notes, *node.not_run),
         )
 
     async def _known_from(self, connection: Connection, port: int) -> NodeFacts:
@@ -264,7 +302,9 @@ class Meeting:
             wants_fix=self._options.fix,
             source=source,
             leader_at=leader_at,
+            assumptions=plan.assumptions,
         )
+        node = introduce(plan.system(LOOKUP_SECONDS), plan.job, node)
         if is_own and self._came_by_loopback and self._state.obstacle.words:
             from netdiag.preflight.blocked import why_not_by_the_endpoint
 

@@ -8,7 +8,8 @@ had a verdict that it missed.
 from typing import NamedTuple
 
 from netdiag.checks.nodes import leader as leader_checks
-from netdiag.checks.nodes.roster import lost, superseded, versions_differ
+from netdiag.checks.nodes.roster import NODE_STAYS_AWAY, lost, superseded, versions_differ
+from netdiag.core.evidence import Assumption, weighed
 from netdiag.core.findings import Finding
 from netdiag.core.version import VERSION
 from netdiag.job.occupants import Obstacle, Occupant
@@ -24,6 +25,14 @@ SECONDS_FOR_A_NEW_LEADER = 5.0
 # For a program that holds the port to end, as the previous job may be doing.
 SECONDS_FOR_THE_PORT = 9.0
 SECONDS_FOR_A_FINISHED_JOB = 60.0
+# For the node that should lead to say that the store on its port is a leftover.
+SECONDS_FOR_A_NOTICE = 10.0
+LEADER_IS_GONE = Assumption(
+    "the leader has ended", "the others may have had its verdict, and started the job"
+)
+JOB_IS_BLOCKED_TOO = Assumption(
+    "what has the port would keep the job out too", "--strict stops such a job"
+)
 FOR_EVER = float("inf")
 
 
@@ -34,7 +43,7 @@ class StartUnchecked(NamedTuple):
 
 
 class Blocked(NamedTuple):
-    """The node gives up. It looks into the obstacle, and `is_evidence` says what that proves."""
+    """The node gives up. It looks into the obstacle, and `assumptions` says what that proves."""
 
     obstacle: Obstacle
 
@@ -50,6 +59,12 @@ class MemberState:
         self.silence_ends = now  # while joined: when the leader counts as lost
         self._obstacle_began = now
         self._loss: str | None = None  # how a leader was lost
+        self._assumptions = terms.assumptions
+
+    def hurry(self, seconds: float, assumptions: tuple[Assumption, ...], now: float) -> None:
+        """Something shows that no leader will come, if these assumptions hold."""
+        self.search_ends = min(self.search_ends, now + seconds)
+        self._assumptions += assumptions
 
     def obstructed(self, obstacle: Obstacle, cannot_bind: bool, now: float) -> Ending | None:
         """None while it is worth trying again. `cannot_bind` is for the node that should lead."""
@@ -58,19 +73,30 @@ class MemberState:
         self.obstacle = obstacle
         patience, ending = self._patience(obstacle, cannot_bind)
         if now - self._obstacle_began < patience:
-            return self.give_up() if now >= self.search_ends else None
+            if now < self.search_ends:
+                return None
+            if obstacle.occupant is Occupant.OTHER_STORE and isinstance(ending, StartUnchecked):
+                return ending
+            return self.give_up()
         return self.give_up() if self._loss and isinstance(ending, Blocked) else ending
 
     def give_up(self) -> Ending:
         if self._loss is None:
             return Blocked(self.obstacle)
-        warning = lost(f"the leader at {self._terms.endpoint}", f"before the verdict: {self._loss}")
+        error = lost(f"the leader at {self._terms.endpoint}", f"before the verdict: {self._loss}")
         return StartUnchecked(
-            "this node lost the leader before the verdict", (warning._replace(severity="warning"),)
+            "this node lost the leader before the verdict", (weighed(error, [LEADER_IS_GONE]),)
         )
 
-    def is_evidence(self, *, cannot_bind: bool, is_host_gone: bool) -> bool:
-        """Whether what has blocked this node would stop its job too."""
+    def assumptions(self, *, cannot_bind: bool, is_host_gone: bool) -> tuple[Assumption, ...]:
+        """On which it rests that what has blocked this node would stop its job too."""
+        if self._blocks_the_job(cannot_bind, is_host_gone):
+            return self._assumptions
+        if self.obstacle.occupant is Occupant.NOTHING and not cannot_bind:
+            return (*self._assumptions, NODE_STAYS_AWAY)
+        return (*self._assumptions, JOB_IS_BLOCKED_TOO)
+
+    def _blocks_the_job(self, cannot_bind: bool, is_host_gone: bool) -> bool:
         terms, occupant = self._terms, self.obstacle.occupant
         if not terms.has_command:
             return True
@@ -123,7 +149,7 @@ class MemberState:
                 shared = leader_checks.shared_store(terms.endpoint)
                 return GRACE_SECONDS, StartUnchecked(obstacle.words, (shared,))
             case Occupant.OTHER_STORE if not (cannot_bind and terms.is_read_from_launcher):
-                return 0, StartUnchecked(obstacle.words)
+                return 0 if cannot_bind else SECONDS_FOR_A_NOTICE, StartUnchecked(obstacle.words)
             case Occupant.STRANGER | Occupant.SILENT if terms.server is Server.STANDING:
                 reason = f"something, maybe the job's server, already listens on {terms.endpoint}"
                 patience = GRACE_SECONDS * (obstacle.occupant is Occupant.SILENT)
@@ -138,5 +164,6 @@ class MemberState:
         if obstacle.occupant is Occupant.NOTHING or terms.is_read_from_launcher:
             return FOR_EVER, blocked
         # It may be the job's own server, on a node that ran no preflight.
-        patience = GRACE_SECONDS if obstacle.occupant is Occupant.STRANGER else OUTAGE_SECONDS
+        is_stranger = obstacle.occupant is Occupant.STRANGER
+        patience = SECONDS_FOR_A_NOTICE if is_stranger else OUTAGE_SECONDS
         return patience if terms.has_command else FOR_EVER, blocked

@@ -16,6 +16,11 @@ class Member:
     node: NodeFacts
     command: CommandId
     deadline: float
+    is_described: bool = False
+
+    def describe(self, node: NodeFacts) -> None:
+        self.node = node._replace(id=self.node.id, seen_as=self.node.seen_as)
+        self.is_described = True
 
 
 class Members:

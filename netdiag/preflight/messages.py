@@ -16,9 +16,13 @@ class CommandId(NamedTuple):
 
 
 class Join(NamedTuple):
-    node: NodeFacts
+    node: NodeFacts  # only what needs no lookup
     seconds_left: float
     command: CommandId = CommandId()
+
+
+class Described(NamedTuple):
+    node: NodeFacts
 
 
 class Dialled(NamedTuple):
@@ -70,6 +74,6 @@ class Ping(NamedTuple):
     """Makes a member's kernel repeat the reset by which that member closed its connection."""
 
 
-ToLeader = Join | Dialled | Repaired | Crashed
+ToLeader = Join | Described | Dialled | Repaired | Crashed
 ToMember = Waiting | DialRound | RepairRound | Decided | Superseded | Deferred | Ping
 TO_MEMBER = get_args(ToMember)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from netdiag.core.deadline import Deadline
+from netdiag.core.evidence import Assumption, weigh
 from netdiag.core.findings import CheckResults, NotRun
 from netdiag.diagnosis.probe import ProbeDiagnosis, diagnose_ports
 from netdiag.job.spec import Server
@@ -14,6 +15,7 @@ from netdiag.preflight.plan import Plan
 from netdiag.probes.extras import Wanted
 
 DISCARD_PORT = 9  # nothing listens there, so a host that is up answers with a reset
+STAYS_SO = Assumption("the server is not just starting", "--strict stops such a job")
 
 
 def probe_endpoint(plan: Plan, options: Options, on_waiting: Callable[[str], None]) -> CheckResults:
@@ -56,12 +58,12 @@ def probe_endpoint(plan: Plan, options: Options, on_waiting: Callable[[str], Non
         )
     if "closed" in states:
         if is_standing and not all(found.listeners is not None for found in diagnosis.probes):
-            return diagnosis.results.softened()
+            return weigh(diagnosis.results, [STAYS_SO])
         reason = "its host answers, but nothing listens there yet"
         return CheckResults((), (NotRun(f"connecting to {plan.endpoint}", reason),))
-    if not options.has_command:
+    if not plan.has_command:
         return diagnosis.results
     gap = NotRun(
         f"connecting to {plan.endpoint}", "its host does not answer, and may be starting", True
     )
-    return diagnosis.results.softened().plus_not_run(gap)
+    return weigh(diagnosis.results, [STAYS_SO]).plus_not_run(gap)

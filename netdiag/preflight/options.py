@@ -20,7 +20,7 @@ class Request(NamedTuple):
     min_bandwidth: float | None = None
     fix: bool = False
     own_flags: Sequence[str] = ()  # for the preflight that a script's launcher will get
-    is_intercepted: bool = False  # this is that preflight
+    waiting_launcher: int = 0  # in that preflight, the launcher's process id
 
 
 class Tolerance(NamedTuple):
@@ -34,7 +34,6 @@ class Options(NamedTuple):
 
     deadline: Deadline
     is_timeout_given: bool = False
-    has_command: bool = False
     token: bytes = b""
     is_local_only: bool = False
     mesh: bool = False

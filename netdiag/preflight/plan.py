@@ -7,11 +7,14 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from netdiag.core.deadline import Deadline
+from netdiag.core.evidence import Assumption
 from netdiag.core.findings import NotRun
 from netdiag.core.text import counted
+from netdiag.diagnosis.hidden_settings import with_hidden_settings
 from netdiag.diagnosis.job import JobFlags, read_job
 from netdiag.host.addresses import with_port
 from netdiag.host.system import System
+from netdiag.job.assumptions import assumptions_of
 from netdiag.job.spec import NOTHING, JobSpec, Server
 from netdiag.peer_tests.confirmation import SECONDS_TO_CONFIRM
 from netdiag.preflight.messages import CommandId
@@ -30,6 +33,8 @@ class Plan(NamedTuple):
     no_meeting: str | None = None  # why there is none
     should_probe: bool = False  # the endpoint, where there is no meeting
     overruled: tuple[NotRun, ...] = ()  # netdiag's flags that the launcher's own contradict
+    has_command: bool = False
+    assumptions: tuple[Assumption, ...] = ()  # none for a test, where every fault is an error
 
     @property
     def host(self) -> str:
@@ -59,7 +64,8 @@ class Plan(NamedTuple):
             max_nodes=job.max_nodes,
             hosts=job.hosts,
             caveat=job.caveat,
-            has_command=options.has_command,
+            is_too_large=job.is_too_large,
+            has_command=self.has_command,
             is_jobs_port=bool(job.port),
             server=job.server if job.port else Server.UNKNOWN,
             is_read_from_launcher=bool(job.launcher),
@@ -67,6 +73,7 @@ class Plan(NamedTuple):
             mesh=options.mesh,
             bandwidth=options.bandwidth,
             min_bandwidth=options.min_bandwidth,
+            assumptions=self.assumptions,
         )
 
     def system(self, seconds: float) -> System:
@@ -84,11 +91,21 @@ def make_plan(
 ) -> Plan:
     """Without time for `lookups`, only this node is to be checked."""
     job = read_job(system, command, flags, lookups)
-    job = job._replace(min_nodes=0, max_nodes=0) if job.starts_others else job
+    if command:
+        job = with_hidden_settings(system, command, flags, job)
+    if job.starts_others:
+        job = job._replace(min_nodes=0, max_nodes=0, scheduled=None)
+    if job.remote:  # The launcher's own hosts count, and not what the scheduler suggests.
+        job = job._replace(guesses=frozenset())
     plan = Plan(job, system, _command_id(command), _why_no_meeting(job, is_local=not lookups))
     is_relevant = command and lookups and job.max_nodes != 1 and not job.starts_others
     should_probe = plan.no_meeting and job.host and job.port and (flags.endpoint or is_relevant)
-    return plan._replace(should_probe=bool(should_probe), overruled=_overruled(plan, flags))
+    return plan._replace(
+        should_probe=bool(should_probe),
+        overruled=_overruled(plan, flags),
+        has_command=bool(command),
+        assumptions=assumptions_of(job) if command else (),
+    )
 
 
 def _why_no_meeting(job: JobSpec, *, is_local: bool) -> str | None:

@@ -3,25 +3,28 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from netdiag.checks.job.allocation import check_scheduled
 from netdiag.core.deadline import Deadline
 from netdiag.core.errors import BadInput
+from netdiag.core.evidence import weigh
 from netdiag.core.findings import CheckResults, NotRun, Status
 from netdiag.core.limits import MAX_MESH_NODES
 from netdiag.diagnosis.node import Repairs, host_warnings
 from netdiag.frameworks.catalog import framework
 from netdiag.host.system import System
 from netdiag.job.node_facts import BETWEEN_NODES, MeetingRecord
-from netdiag.job.spec import Interception, JobSpec
-from netdiag.launchers.catalog import all_launchers
+from netdiag.job.spec import JobSpec
+from netdiag.launchers.catalog import all_launchers, with_variables_of
 from netdiag.peer_tests.requests import LOOKUP_SECONDS
 from netdiag.preflight.alone import check_alone
-from netdiag.preflight.interception import has_shim, variables_for
+from netdiag.preflight.interception import interception_for, variables_for
 from netdiag.preflight.options import Options, Request, Tolerance
+from netdiag.preflight.patience import SHORTEST_DEFAULT, timeout_for
 from netdiag.preflight.plan import Plan, make_plan
 from netdiag.preflight.timing import SECONDS_TO_EXPLAIN
-from netdiag.preflight.verdict import Verdict, failed, verdict_of
+from netdiag.preflight.verdict import Verdict, failed, verdict_of, without_idle_warnings
+from netdiag.resolution.unpublished import sparing_unpublished_names
 
-SHORTEST_DEFAULT = 600.0  # timeout
 Outcome = tuple[Verdict, Repairs]
 
 
@@ -46,9 +49,8 @@ class Preflight(NamedTuple):
     def of_record(record: MeetingRecord, request: Request) -> "Preflight":
         from netdiag.checks.nodes.compare import compare
 
-        return Preflight(
-            request, verdict_of(record, compare(record), request.mesh), record.endpoint
-        )
+        verdict = without_idle_warnings(verdict_of(record, compare(record), request.mesh))
+        return Preflight(request, verdict, record.endpoint or None)
 
     def decided(self, tolerance: Tolerance) -> Decision:
         results = self.verdict.results.ranked(tolerance.ignored)
@@ -59,10 +61,11 @@ class Preflight(NamedTuple):
 
     def command_with(self, settings: dict[str, str]) -> tuple[list[str], dict[str, str]]:
         words, variables = list(self.request.command), dict(settings)
+        job = self.plan.job if self.plan else JobSpec()
+        if job.interception and job.interception.is_possible:
+            variables |= variables_for(job.interception, job, self.request.own_flags)
         for launcher in all_launchers().values():
-            launcher.apply(words, self.plan.job if self.plan else JobSpec(), variables)
-        if script := self.plan and self.plan.job.interception:
-            variables |= variables_for(script, self.request.own_flags)
+            launcher.apply(words, job, variables)
         return words, variables
 
 
@@ -70,24 +73,26 @@ def run_preflight(
     system: System,
     request: Request,
     notes_until: Callable[[Deadline], Callable[[str], None]],
-    check_remote_hosts: Callable[[Plan, Request], Verdict],
+    check_remote_hosts: Callable[[Plan, Request], tuple[MeetingRecord, Repairs]],
 ) -> Preflight:
-    lookups = (
-        None if request.is_local_only else Deadline((request.timeout or SHORTEST_DEFAULT) / 10)
-    )
+    usual_timeout = request.timeout or SHORTEST_DEFAULT
+    system = sparing_unpublished_names(system, usual_timeout / 2)
+    lookups = None if request.is_local_only else Deadline(usual_timeout / 10)
     plan = make_plan(system, request.command, request.flags, lookups)
+    plan = _with_interception(plan, request)
     if _is_checked_later(plan.job, request):
         return Preflight(request, Verdict(CheckResults()), None, plan, is_silent=True)
     if plan.job.remote and len(plan.job.remote.hosts) > 1 and not request.is_local_only:
-        return Preflight(request, check_remote_hosts(plan, request), None, plan)
-    timeout = request.timeout or max(SHORTEST_DEFAULT, plan.job.patience or 0)
+        record, repairs = check_remote_hosts(plan, request)
+        checked = Preflight.of_record(record, request)
+        return checked._replace(plan=plan, repairs=repairs, records=[record])
+    timeout = timeout_for(plan, request.timeout)
     # Time is kept back to explain a failure, which takes probes of its own.
     left = max(timeout - request.seconds_spent - SECONDS_TO_EXPLAIN, timeout * 0.7)
     records: list[MeetingRecord] = []
     options = Options(
         deadline=Deadline(left),
         is_timeout_given=request.timeout is not None,
-        has_command=bool(request.command),
         token=request.token,
         is_local_only=request.is_local_only,
         mesh=request.mesh,
@@ -97,13 +102,11 @@ def run_preflight(
         on_record=records.append,
     )
     missed = []
-    if plan.job.interception:
-        reason = (
-            f"{_doubt(plan.job.interception)}, so put `netdiag preflight --` in front of it there"
-        )
-        missed = [NotRun("the checks of the script's launcher", reason, needed=True)]
-        missed *= not plan.no_meeting
-        plan = plan._replace(no_meeting=reason) if plan.no_meeting else plan
+    if reason := _why_the_launcher_is_missed(plan.job):
+        if plan.no_meeting:
+            plan = plan._replace(no_meeting=reason)
+        else:
+            missed.append(NotRun("the checks of the script's launcher", reason, needed=True))
     verdict, repairs = _check(plan, options, notes_until(options.deadline))
     if request.bandwidth and not verdict.speeds:
         missed.append(NotRun("the throughput test", "no two hosts could connect", needed=True))
@@ -112,24 +115,42 @@ def run_preflight(
         *plan.overruled,
         *missed,
     )
-    verdict = verdict._replace(results=verdict.results.plus_not_run(*gaps))
+    scheduled = CheckResults() if request.is_local_only else check_scheduled(plan.job)
+    gaps += scheduled.not_run
+    results = weigh(verdict.results, plan.assumptions).plus(*scheduled.findings)
+    verdict = without_idle_warnings(verdict._replace(results=results.plus_not_run(*gaps)))
     # A saved meeting must not look more complete than the live one did.
-    records = [record._replace(not_run=(*record.not_run, *gaps)) for record in records]
+    records = [
+        record._replace(not_run=(*record.not_run, *gaps), findings=scheduled.findings)
+        for record in records
+    ]
     return Preflight(request, verdict, plan.job.host and plan.endpoint, plan, repairs, records)
 
 
-def _doubt(script: Interception) -> str | None:
-    unreachable = [name for name in script.programs if not has_shim(name)]
-    if unreachable and not script.may_use_functions:
-        return f"this copy of netdiag cannot stand in for {unreachable[0]} in this script"
-    return script.doubt
+def _with_interception(plan: Plan, request: Request) -> Plan:
+    job = plan.job._replace(waiting_launcher=request.waiting_launcher, interception=None)
+    if request.waiting_launcher:
+        return plan._replace(job=job)
+    found = interception_for(with_variables_of(job, plan.machine), request.command, plan.job)
+    plan = plan._replace(job=job._replace(interception=found))
+    is_open = found and found.is_possible and not found.launcher
+    if is_open and plan.no_meeting and job.max_nodes != 1 and not request.is_local_only:
+        later = "If the command starts a launcher, they are checked then"
+        return plan._replace(no_meeting=f"{plan.no_meeting}. {later}")
+    return plan
+
+
+def _why_the_launcher_is_missed(job: JobSpec) -> str | None:
+    if job.interception and job.interception.launcher and job.interception.doubt:
+        return f"{job.interception.doubt}, so put `netdiag preflight --` in front of the launcher"
+    return None
 
 
 def _is_checked_later(job: JobSpec, request: Request) -> bool:
-    """When the script runs its launcher. Or it is another use of that program, as `ray stop` is."""
+    """True if the checks will run when the launcher starts, or the launcher starts no job."""
     if job.interception:
-        return not _doubt(job.interception)
-    return request.is_intercepted and not (job.launcher or job.starts_others)
+        return job.interception.is_certain
+    return bool(request.waiting_launcher) and not (job.launcher or job.starts_others)
 
 
 def _check(plan: Plan, options: Options, on_waiting: Callable[[str], None]) -> Outcome:
@@ -157,7 +178,7 @@ def _without_meeting(plan: Plan, options: Options, on_waiting: Callable[[str], N
     if plan.job.max_nodes == 1:
         return Verdict(CheckResults(findings, not_run))
     # With no command, or with --local, the user asked about this node alone.
-    is_needed = options.has_command and not options.is_local_only
+    is_needed = plan.has_command and not options.is_local_only
     gap = NotRun(BETWEEN_NODES, plan.no_meeting or "", is_needed)
     return Verdict(CheckResults(findings, (gap, *not_run)))
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from netdiag.core.evidence import Assumption
 from netdiag.job.spec import Server
 
 
@@ -11,6 +12,7 @@ class Terms(NamedTuple):
     max_nodes: int
     hosts: tuple[str, ...] = ()
     caveat: str = ""
+    is_too_large: bool = False
     has_command: bool = True
     is_jobs_port: bool = True  # False on netdiag's own port, which the job does not need
     server: Server = Server.UNKNOWN
@@ -19,6 +21,7 @@ class Terms(NamedTuple):
     mesh: bool = False
     bandwidth: bool = False
     min_bandwidth: float | None = None
+    assumptions: tuple[Assumption, ...] = ()
 
     def is_absence_an_error(self, *, is_host_gone: bool) -> bool:
         """On the job's port, a node without preflight shows itself by its job's connections."""

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from netdiag.core.findings import CheckResults, Finding, NotRun
+from netdiag.core.evidence import assumption_in
+from netdiag.core.findings import KINDS, CheckResults, Finding, NotRun
 from netdiag.job.node_facts import (
     BANDWIDTH,
     BETWEEN_NODES,
@@ -79,6 +80,22 @@ def verdict_of(
     speeds = Speeds(record.dials)
     rates = filter(None, (speeds.of_node(at, node.name) for at, node in enumerate(record.nodes)))
     return Verdict(results, len(record.nodes), names, tested, matrix, links, tuple(rates))
+
+
+def without_idle_warnings(verdict: Verdict) -> Verdict:
+    """A warning must say how this job would fail or crawl. One that cannot is info."""
+
+    def is_idle(finding: Finding) -> bool:
+        from netdiag.checks.catalog import all_kinds
+
+        kind = KINDS.get(finding.id) or all_kinds().get(finding.id)
+        return bool(kind and not (kind.why_the_job_runs or assumption_in(finding)))
+
+    findings = tuple(
+        one._replace(severity="info") if one.severity == "warning" and is_idle(one) else one
+        for one in verdict.results.findings
+    )
+    return verdict._replace(results=verdict.results._replace(findings=findings))
 
 
 def failed(*findings: Finding) -> Verdict:

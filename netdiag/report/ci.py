@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from xml.etree import ElementTree
 
 from netdiag.core.findings import CheckResults, failing_severities
-from netdiag.core.text import printable
+from netdiag.core.text import shown
 from netdiag.report.results import finding_text
 
 LEVELS = {"error": "error", "warning": "warning", "info": "notice"}
@@ -16,21 +16,21 @@ def junit_xml(
     suite = ElementTree.Element("testsuite", name=f"netdiag {command}")
 
     def case(name: str) -> ElementTree.Element:
-        return ElementTree.SubElement(suite, "testcase", classname="netdiag", name=printable(name))
+        return ElementTree.SubElement(suite, "testcase", classname="netdiag", name=shown(name))
 
     failing = failing_severities(strict)
     for finding in results.findings:
         if finding.severity in failing:
             note = ElementTree.SubElement(
-                case(finding.id), "failure", message=printable(finding.summary)
+                case(finding.id), "failure", message=shown(finding.summary)
             )
         else:
             note = ElementTree.SubElement(case(finding.id), "system-out")
         note.text = finding_text(finding)
     for check in results.not_run:
-        ElementTree.SubElement(case(check.check), "skipped", message=printable(check.reason))
+        ElementTree.SubElement(case(check.check), "skipped", message=shown(check.reason))
     if results.status(strict) == "ok":
-        ElementTree.SubElement(case(command), "system-out").text = printable(headline)
+        ElementTree.SubElement(case(command), "system-out").text = shown(headline)
     counts = {"tests": "testcase", "failures": "*/failure", "skipped": "*/skipped"}
     suite.attrib |= {name: str(len(suite.findall(path))) for name, path in counts.items()}
     root = ElementTree.Element("testsuites")

@@ -1,10 +1,12 @@
 """Files that the user asked for."""
 
-import json
 import os
+import stat
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 
+from netdiag.core.codec import to_json
 from netdiag.core.errors import BadInput
 from netdiag.core.events import Event
 from netdiag.report.output import print_note, write_all
@@ -25,7 +27,8 @@ def write_atomically(path: str, text: str) -> None:
     target = os.path.realpath(path)
     draft = path if is_special else f"{target}.{os.urandom(4).hex()}.tmp"
     try:
-        with open(draft, "w" if is_special else "x", encoding="utf-8") as file:
+        opener = None if is_special else partial(_open_like, target)
+        with open(draft, "w" if is_special else "x", encoding="utf-8", opener=opener) as file:
             file.write(text)
             if not is_special:
                 file.flush()
@@ -37,6 +40,24 @@ def write_atomically(path: str, text: str) -> None:
             with suppress(OSError):
                 os.unlink(draft)
         raise BadInput(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _open_like(model: str, path: str, flags: int) -> int:
+    """A file that replaces another is at no moment open to more people than that one."""
+    try:
+        old = os.stat(model)
+    except FileNotFoundError:
+        return os.open(path, flags, 0o666)
+    descriptor, mode = os.open(path, flags, 0o600), old.st_mode & 0o777
+    with suppress(OSError):  # Only root may give a file away.
+        os.fchown(descriptor, old.st_uid, -1)
+    try:
+        os.fchown(descriptor, -1, old.st_gid)
+    except OSError:
+        mode &= ~stat.S_IRWXG
+    with suppress(OSError):  # Some file systems have no modes.
+        os.fchmod(descriptor, mode)
+    return descriptor
 
 
 class EventLog:
@@ -52,7 +73,7 @@ class EventLog:
         self._pipe = None if os.path.isfile(path) else BackgroundWriter(self._write)
 
     def write(self, events: Iterable[Event]) -> None:
-        data = "".join(json.dumps(event_json(event)) + "\n" for event in events).encode()
+        data = "".join(to_json(event_json(event)) + "\n" for event in events).encode()
         self._pipe.put(data) if self._pipe else self._write(data)
 
     def _write(self, data: bytes) -> None:

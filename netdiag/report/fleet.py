@@ -1,5 +1,6 @@
 """The report of `fleet`."""
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from netdiag.report.results import gravest_trouble, headline, results_rows
 from netdiag.resolution.ranges import folded, named
 
 SECONDS_BEFORE_A_NOTE, SECONDS_BETWEEN_NOTES = 3.0, 10.0
+QUOTE_OR_ADVICE = r' \("|\. '
 
 
 def host_list(names: list[str]) -> str:
@@ -34,14 +36,29 @@ def fleet_json(verdict: FleetVerdict, pairs: Verdict) -> dict[str, object]:
     }
 
 
+def unchecked_note(verdict: FleetVerdict) -> str:
+    """For stderr, beside a list that has no place for these hosts."""
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in verdict.why_unchecked.items():
+        by_reason.setdefault(reason, []).append(name)
+    parts = (f"{host_list(names)}: {reason}" for reason, names in by_reason.items())
+    return f"These hosts are unchecked, and in neither list. {'. '.join(parts)}."
+
+
 def fleet_answer(verdict: FleetVerdict, pairs: Verdict) -> str:
-    total, bad, unreached = len(verdict.hosts), verdict.named("bad"), verdict.named("unreached")
-    parts = [f"{named(bad, 6)} {'is' if len(bad) == 1 else 'are'} bad"] if bad else []
-    parts += [f"{named(unreached, 6)} could not be reached"] if unreached else []
+    total, bad = len(verdict.hosts), verdict.named("bad")
+    unreached, unchecked = verdict.named("unreached"), verdict.named("unchecked")
+    parts = [f"{named(unreached, 6)} could not be reached"] if unreached else []
+    parts += [f"{named(unchecked, 6)} could not be checked"] if unchecked else []
+    parts += [f"{named(bad, 6)} {'is' if len(bad) == 1 else 'are'} bad"] if bad else []
     if parts:
-        others = tuple(f for f in verdict.results.findings if f.id != UNREACHED.id)
-        why = f": {gravest_trouble(CheckResults(others))}" if bad else ""
-        return f"Of {counted(total, 'host')}, {', and '.join(reversed(parts))}{why}."
+        others = CheckResults(tuple(f for f in verdict.results.findings if f.id != UNREACHED.id))
+        why = ""
+        if bad or (unchecked and others.status() == "failed"):
+            why = f": {gravest_trouble(others)}"
+        elif unchecked:
+            why = f": {re.split(QUOTE_OR_ADVICE, verdict.why_unchecked[unchecked[0]])[0]}"
+        return f"Of {counted(total, 'host')}, {', and '.join(parts)}{why}."
     if trouble := gravest_trouble(verdict.results):
         return f"No host of {total:,} is bad, but {trouble}."
     if gap := next((gap for gap in verdict.results.not_run if gap.needed), None):
@@ -53,8 +70,8 @@ def fleet_answer(verdict: FleetVerdict, pairs: Verdict) -> str:
 
 def fleet_text(verdict: FleetVerdict, pairs: Verdict, verbose: bool) -> Iterator[Row]:
     yield headline(fleet_answer(verdict, pairs))
-    groups = [(kind, verdict.named(kind)) for kind in ("bad", "unreached", "good")]
-    if groups[0][1] or groups[1][1]:
+    groups = [(kind, verdict.named(kind)) for kind in ("bad", "unreached", "unchecked", "good")]
+    if len(verdict.named("good")) < len(verdict.hosts):
         yield from table((kind, ", ".join(folded(names))) for kind, names in groups if names)
     elif pairs.pairs_tested:
         yield Row(

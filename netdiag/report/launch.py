@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import suppress
 
+from netdiag.core.credentials import masked_log_line
 from netdiag.core.events import Event
 from netdiag.core.findings import Finding
 from netdiag.core.text import counted
@@ -66,7 +67,9 @@ class LaunchDisplay:
                     "launch: ",
                 )
             )
-            rows += [Row(line, "    ", verbatim=True) for line in fault.last_output]
+            rows += [
+                Row(masked_log_line(line), "    ", verbatim=True) for line in fault.last_output
+            ]
         self._show(rows)
 
     def _show(self, rows: list[Row]) -> None:

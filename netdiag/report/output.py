@@ -1,6 +1,5 @@
 """Write rows and JSON to a stream: escaped always, wrapped and coloured for a terminal."""
 
-import json
 import os
 import select
 import sys
@@ -9,7 +8,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple, TextIO
 
-from netdiag.core.text import printable
+from netdiag.core.codec import to_json
+from netdiag.core.text import printable, shown
 
 NARROWEST = 40
 
@@ -22,7 +22,7 @@ class Row(NamedTuple):
 
 
 def table(pairs: Iterable[tuple[str, str]], indent: int = 2) -> list[Row]:
-    cells = [(printable(label), text) for label, text in pairs]
+    cells = [(shown(label), text) for label, text in pairs]
     width = max((len(label) for label, _ in cells), default=0) + 2
     return [Row(text, " " * indent + label.ljust(width)) for label, text in cells]
 
@@ -37,7 +37,7 @@ def _width(stream: TextIO) -> int | None:
 
 
 def _wrapped(row: Row, width: int | None) -> str:
-    text = printable(row.text)
+    text = shown(row.text)
     if width is None or row.verbatim or len(row.label) + len(text) <= width:
         return text
     margin = len(row.label)
@@ -74,7 +74,7 @@ def print_json(document: object, *, one_line: bool = False, stream: TextIO | Non
     stream = stream or sys.stdout
     # Indenting is for people, and turns off the fast encoder.
     indent = 2 if stream.isatty() and not one_line else None
-    stream.write(json.dumps(document, indent=indent, default=vars) + "\n")
+    stream.write(to_json(document, indent) + "\n")
     stream.flush()
 
 

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
+from netdiag.core.evidence import assumption_in
 from netdiag.core.findings import CheckResults, Status
 from netdiag.core.text import counted
 from netdiag.job.node_facts import (
@@ -68,7 +69,9 @@ def preflight_answer(
     if warnings:
         kind = kind_of(warnings[0])
         more = f" (and {len(warnings) - 1} more)" * (len(warnings) > 1)
-        why = f" {kind.why_the_job_runs}" if kind else ""
+        why = f" {kind.why_the_job_runs}".rstrip() if kind else ""
+        if assumption := assumption_in(warnings[0]):
+            why = f" This stops no job, because {assumption}."
         answer = f"with {counted(len(warnings), 'warning')}: {warnings[0].summary}{more}.{why}"
         return f"preflight passed{where} {answer}{rest}{ignoring}"
     if count:

@@ -19,6 +19,14 @@ class Outputs(NamedTuple):
     save: str | None
 
 
+def announce_later_check(preflight: Preflight, outputs: Outputs) -> None:
+    """With --json, the report that comes later is all that is printed."""
+    interception = preflight.plan and preflight.plan.job.interception
+    if interception and not outputs.as_json:
+        line = f"preflight will check this job when it starts {interception.launcher}."
+        print_rows([Row(line)], sys.stderr)
+
+
 def publish(preflight: Preflight, decision: Decision, outputs: Outputs) -> None:
     verdict, results, settings = preflight.verdict, decision.results, decision.settings
     answer = preflight_answer(verdict, results, decision.status, starts_job=decision.starts_job)

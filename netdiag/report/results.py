@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import TextIO
 
 from netdiag.core.findings import CheckResults, Finding, FindingKind, Status
-from netdiag.core.text import printable
+from netdiag.core.text import shown
 from netdiag.report.output import Row, print_rows
 
 SCHEMA = 1
@@ -27,7 +27,7 @@ def finding_rows(finding: Finding) -> Iterator[Row]:
 
 def finding_text(finding: Finding) -> str:
     """For an exception or a log record."""
-    return "\n".join(row.label + printable(row.text) for row in finding_rows(finding))
+    return "\n".join(row.label + shown(row.text) for row in finding_rows(finding))
 
 
 def print_results(results: CheckResults, stream: TextIO) -> None:

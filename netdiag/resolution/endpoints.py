@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from netdiag.core.credentials import without_credentials
 from netdiag.core.errors import BadInput
 from netdiag.core.limits import MAX_ENDPOINTS
-from netdiag.core.text import shortened, without_credentials
+from netdiag.core.text import shortened
 from netdiag.host.addresses import literal_address
 from netdiag.resolution.ranges import expand, split_words
 

@@ -48,7 +48,23 @@ def pod_name_in(name: str, pod: PodSettings, hostname: str) -> PodName | None:
     labels, namespace = plain_name(name).split("."), (pod.domain or "").partition(".")[0]
     if labels[3:4] == ["svc"]:
         return PodName(*labels[:3])
+    if has_own_service(name, pod, hostname):
+        return None
     if namespace and len(labels) > 1 and labels[2:] in ([], [namespace]):
         found = PodName(labels[0], labels[1], namespace)
         return found if found.service == pod.subdomain or found.is_sibling_of(hostname) else None
     return None
+
+
+def has_own_service(name: str, pod: PodSettings, hostname: str) -> bool:
+    """Whether it is a Service that is named after a pod of this job, as Kubeflow's are."""
+    if not pod.domain or pod.uses_host_network:
+        return False
+    first, _, domain = plain_name(name).partition(".")
+    is_in_namespace = not domain or (
+        domain != pod.subdomain and f"{pod.domain}.".startswith(f"{domain}.")
+    )
+    job, own_job = (
+        re.fullmatch(r"(.+)-(master|worker)-[0-9]+", one) for one in (first, hostname.lower())
+    )
+    return is_in_namespace and bool(job and own_job and job[1] == own_job[1])

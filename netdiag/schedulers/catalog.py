@@ -1,5 +1,6 @@
 """Choose among the sources of a job's hosts: what the user gave beats the scheduler."""
 
+from contextlib import suppress
 from functools import cache
 
 from netdiag.cluster.hosts import Cluster
@@ -25,6 +26,16 @@ def read_scheduler(system: System) -> Cluster | None:
                 return completed(system, cluster._replace(kind=kind), master)
     except Undecided as gap:
         raise BadInput(f"Cannot read the job: {gap}.") from None
+    return None
+
+
+def read_stated_job(system: System) -> Cluster | None:
+    """The job as the framework's own variables give it, whatever the scheduler lists."""
+    for scheduler in all_schedulers().values():
+        with suppress(BadInput, Undecided):
+            cluster = scheduler.read(system) if scheduler.reads_the_jobs_variables else None
+            if cluster and cluster.is_size_stated:
+                return completed(system, cluster, system.setting_if_known("MASTER_ADDR"))
     return None
 
 

@@ -19,6 +19,8 @@ class IndexedJob(Scheduler):
         plain = PlainVariables().read(system) or Cluster(
             source, rank=number_in(system, "NODE_RANK")
         )
+        # A pod is not told how many others there are.
+        plain = plain._replace(copies=index + 1, may_have_more_copies=True)
         if plain.rank is not None:
             return plain._replace(source=source)
         # In a JobSet, the index starts again in each Job.

@@ -18,7 +18,14 @@ class JobSet(Scheduler):
         if not ((job := IndexedJob().read(system)) and (first := first_pod(system))):
             return None
         master = None if system.setting_if_known("MASTER_ADDR") else first
-        return job._replace(source="a JobSet (this pod's name)", master=master)
+        # Each Job of a replicated Job has pods of its own, whose index starts again.
+        place = re.search(r"-([0-9]{1,6})-[0-9]+$", read_config(system).hostname.partition(".")[0])
+        return job._replace(
+            source="a JobSet (this pod's name)",
+            master=master,
+            is_master_guessed=True,
+            copies=job.copies * (int(place[1]) + 1 if place else 1),
+        )
 
 
 def first_pod(system: System) -> str | None:

@@ -26,11 +26,15 @@ class Kubeflow(Scheduler):
         # WORLD_SIZE counts processes there, so it is not the number of nodes.
         size = (system.setting_if_known("PET_NNODES") or "").split(":")
         is_elastic = len(set(size)) > 1
+        nodes = int(size[0]) if not is_elastic and re.fullmatch("[0-9]{1,9}", size[0]) else None
         return Cluster(
             f"Kubeflow's training operator ({name})",
             master=endpoint.host,
             port=endpoint.port or number_in(system, "PET_MASTER_PORT"),
-            nodes=int(size[0]) if not is_elastic and re.fullmatch("[0-9]{1,9}", size[0]) else None,
+            nodes=nodes,
+            copies=nodes or 0,
             rank=number_in(system, "PET_NODE_RANK"),
+            is_size_stated=True,
+            is_master_stated=True,
             notes=(f"The job is elastic, with {' to '.join(size)} nodes.",) if is_elastic else (),
         )

@@ -22,12 +22,23 @@ class KubeflowTrainer(Scheduler):
             rank = number_in(system, "JAX_PROCESS_ID")
             source = f"Kubeflow Trainer ({COORDINATOR})"
             return Cluster(
-                source, master=master, port=port, nodes=nodes, rank=rank, counts_processes=True
+                source,
+                master=master,
+                port=port,
+                nodes=nodes,
+                rank=rank,
+                counts_processes=True,
+                is_size_stated=True,
             )
         rank = number_if_valid(system, "PET_NODE_RANK")
         if rank is None or system.setting_if_known("MASTER_ADDR"):
             return None
         nodes = number_if_valid(system, "PET_NNODES")
         return Cluster(
-            "Kubeflow Trainer (PET_NODE_RANK)", master=first_pod(system), nodes=nodes, rank=rank
+            "Kubeflow Trainer (PET_NODE_RANK)",
+            master=first_pod(system),
+            nodes=nodes,
+            rank=rank,
+            is_master_guessed=True,
+            copies=nodes or 0,
         )

@@ -24,4 +24,5 @@ class LeaderWorkerSet(Scheduler):
             else parsed_from(LEADER, leader, checked_host),
             nodes=number_in(system, "LWS_GROUP_SIZE"),
             rank=number_in(system, "LWS_WORKER_INDEX"),
+            copies=(number_in(system, "LWS_GROUP_SIZE") or 1) - 1,  # The leader may run another.
         )

@@ -18,7 +18,8 @@ class Pbs(Scheduler):
         return Cluster(
             "PBS (PBS_NODEFILE)",
             hosts,
-            rank=number_in(system, "PBS_NODENUM"),
+            # Over ssh, MPICH copies the first node's variables to every rank.
+            rank=None if is_under_mpi(system) else number_in(system, "PBS_NODENUM"),
             job_id=system.setting_if_known("PBS_JOBID") or "",
             runs_alone=not is_under_mpi(system)
             and system.setting_if_known("PBS_TASKNUM") in (None, "1"),

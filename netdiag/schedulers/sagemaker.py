@@ -9,6 +9,7 @@ from netdiag.job.integrations import Scheduler
 from netdiag.resolution.endpoints import checked_host
 
 SAGEMAKER_FILE = "/opt/ml/input/config/resourceconfig.json"
+GROUP_HOSTS = "SM_CURRENT_INSTANCE_GROUP_HOSTS"
 
 
 class SageMaker(Scheduler):
@@ -21,6 +22,11 @@ class SageMaker(Scheduler):
         if not (variable or text):
             return None
         source = "SM_HOSTS" if variable else SAGEMAKER_FILE
+        # In a heterogeneous cluster, the other groups of instances do other work.
+        if (system.setting_if_known("SM_IS_HETERO") or "").lower() == "true" and (
+            group := system.setting_if_known(GROUP_HOSTS)
+        ):
+            source, variable = GROUP_HOSTS, group
         try:
             document = (
                 {"hosts": json.loads(variable)}
@@ -34,4 +40,6 @@ class SageMaker(Scheduler):
         except (ValueError, LookupError, TypeError, RecursionError):
             raise BadInput(f"{source} does not hold a JSON list of hosts.") from None
         rank = names.index(current) if current in names else None
-        return Cluster(f"SageMaker ({source})", merged(map(Host, names)), rank=rank)
+        return Cluster(
+            f"SageMaker ({source})", merged(map(Host, names)), rank=rank, copies=len(names)
+        )

@@ -96,15 +96,17 @@ def read_slurm(system: System) -> Cluster | None:
     # Not the step: some scripts start each node of one job with an srun of its own.
     job = Cluster(f"Slurm ({variable})", hosts, rank=rank, job_id=".".join(filter(None, identity)))
     whole = next((name for name in JOB_LISTS if system.setting_if_known(name)), variable)
-    job = job._replace(allocation=len(_hosts(system, whole)))
+    is_heterogeneous = bool(system.setting_if_known("SLURM_HET_SIZE"))
+    job = job._replace(allocation=len(_hosts(system, whole)), has_other_groups=is_heterogeneous)
     if under_mpirun:
         return job
     if in_step:
         tasks_here = hosts[rank].slots if rank is not None and rank < len(hosts) else 1
         task = number_in(system, "SLURM_LOCALID") or 0
-        return job._replace(local_task=task, local_tasks=tasks_here)
+        copies = 0 if is_heterogeneous else len(hosts)
+        return job._replace(local_task=task, local_tasks=tasks_here, copies=copies)
     notes = ["This is not under srun, so it runs on one node only."]
-    if system.setting_if_known("SLURM_HET_SIZE"):
+    if is_heterogeneous:
         notes.append("The job is heterogeneous, and these are the hosts of its first group.")
     return job._replace(runs_alone=True, notes=tuple(notes))
 

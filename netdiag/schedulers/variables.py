@@ -11,6 +11,7 @@ class PlainVariables(Scheduler):
 
     name, title, order = "variables", "", 2000
     tested_with = "torch 2.13"
+    reads_the_jobs_variables = True
 
     def read(self, system: System) -> Cluster | None:
         if not system.setting_if_known("MASTER_ADDR"):
@@ -28,6 +29,8 @@ class PlainVariables(Scheduler):
             rank=process // (per_node or 1) if rank is None and process is not None else rank,
             local_task=(number_in(system, "LOCAL_RANK") or 0) if per_node else 0,
             local_tasks=per_node or 1,
+            # torch reads WORLD_SIZE. NNODES is only a habit of scripts.
+            is_size_stated=bool(processes),
             counts_processes=bool(is_assumed),
             notes=("WORLD_SIZE counts processes, and each is taken for a node.",)
             if is_assumed

@@ -1,11 +1,10 @@
 """What `preflight --save` keeps, and from which the nodes can be compared again."""
 
-import json
 import os
 import re
 from collections.abc import Sequence
 
-from netdiag.core.codec import decode, encode
+from netdiag.core.codec import decode, encode, to_json
 from netdiag.core.errors import BadInput
 from netdiag.core.files import read_text
 from netdiag.core.limits import MAX_SNAPSHOT_BYTES
@@ -31,9 +30,9 @@ def files_to_save(
     snapshot = snapshot_text(take_snapshot(system, endpoints))
     own = choose_address(system)  # two nodes may have one hostname
     name = re.sub(r"[^\w.-]", "_", f"node-{system.hostname()}" + (f"-{own.address}" if own else ""))
-    files = {f"{name}.json": snapshot, "verdict.json": json.dumps(verdict, indent=1) + "\n"}
+    files = {f"{name}.json": snapshot, "verdict.json": to_json(verdict, indent=1) + "\n"}
     if records:
-        files[FILE] = json.dumps({FORMAT_KEY: FORMAT, **encode(records[-1])}) + "\n"
+        files[FILE] = to_json({FORMAT_KEY: FORMAT, **encode(records[-1])}) + "\n"
     return files
 
 

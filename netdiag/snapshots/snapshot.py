@@ -4,7 +4,7 @@ import json
 from datetime import datetime, timezone
 from typing import Any, NamedTuple
 
-from netdiag.core.codec import decode
+from netdiag.core.codec import decode, to_json
 from netdiag.core.errors import BadInput
 from netdiag.core.version import VERSION
 from netdiag.diagnosis.endpoints import diagnose_endpoints
@@ -58,8 +58,8 @@ def snapshot_text(snapshot: Snapshot) -> str:
         "redacted": snapshot.is_redacted,
         "endpoints": snapshot.endpoints,
     }
-    fields = "".join(f' "{key}": {json.dumps(value)},\n' for key, value in head.items())
-    answers = ",\n".join(f"  {json.dumps(answer)}" for answer in snapshot.answers)
+    fields = "".join(f' "{key}": {to_json(value)},\n' for key, value in head.items())
+    answers = ",\n".join(f"  {to_json(answer)}" for answer in snapshot.answers)
     return f'{{\n{fields} "answers": [\n{answers}\n ]\n}}\n'
 
 

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from netdiag.core.text import TERMINAL_ESCAPES, without_credentials, without_private_settings
+from netdiag.core.credentials import harmless_value
+from netdiag.core.text import TERMINAL_ESCAPES
 from netdiag.host.addresses import literal_address
 from netdiag.host.answers import Interface, InterfaceAddress
 from netdiag.host.lines import as_plain_text
@@ -109,10 +110,14 @@ def _read(found: Transcript, command: str, lines: list[str]) -> None:
         found.interfaces = [Interface("?", held, state="unknown")] * (bool(held) and "-I" in words)
     elif words[:1] in (["env"], ["printenv"], ["export"]):
         pairs = (re.fullmatch(r"\s*(?:declare -x |export )?(\w+)=(.*)", line) for line in lines)
-        found.variables |= {pair[1]: _safe(pair[1], pair[2].strip("'\"")) for pair in pairs if pair}
+        found.variables |= {
+            pair[1]: harmless_value(pair[1], pair[2].strip("'\"")) for pair in pairs if pair
+        }
         found.has_whole_environment |= len(words) == 1
     elif variable := re.fullmatch(r"echo \"?\$\{?(\w+)\}?\"?", command):
-        found.variables[variable[1]] = value = _safe(variable[1], lines[0].strip() if lines else "")
+        found.variables[variable[1]] = value = harmless_value(
+            variable[1], lines[0].strip() if lines else ""
+        )
         found.echoed += [value] * bool(re.search("HOST|ADDR|ENDPOINT|URI", variable[1]) and value)
     elif words[:1] == ["getent"] and len(words) == 3 and words[1] in ("hosts", "ahosts"):
         if not re.search("not found", first):
@@ -131,16 +136,6 @@ def _read(found: Transcript, command: str, lines: list[str]) -> None:
             found.interfaces = read_interfaces(lines) or found.interfaces
             if (routes := read_routes(lines)) or (re.match(r"ip( -\S+)* r", command) and not first):
                 found.routes = [*(found.routes or ()), *routes]
-
-
-def _safe(name: str, value: str) -> str:
-    if name == "PET_RDZV_CONF":
-        return without_private_settings(value)
-    return (
-        without_credentials(value).rpartition("@")[2]
-        if "://" not in value
-        else without_credentials(value)
-    )
 
 
 def _file(lines: list[str], pattern: re.Pattern[str]) -> str:

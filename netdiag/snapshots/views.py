@@ -1,8 +1,6 @@
 """What `why --save` keeps, for `why --from`."""
 
-import json
-
-from netdiag.core.codec import decode, encode
+from netdiag.core.codec import decode, encode, to_json
 from netdiag.core.errors import BadInput
 from netdiag.core.files import read_text
 from netdiag.core.limits import MAX_SNAPSHOT_BYTES
@@ -14,7 +12,7 @@ FORMAT_KEY, FORMAT = "netdiag_views", 1
 
 
 def views_text(views: list[NodeView]) -> str:
-    return json.dumps({FORMAT_KEY: FORMAT, "views": encode(tuple(views))}, indent=1) + "\n"
+    return to_json({FORMAT_KEY: FORMAT, "views": encode(tuple(views))}, indent=1) + "\n"
 
 
 def parse_views(text: str, path: str) -> tuple[NodeView, ...]:

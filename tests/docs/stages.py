@@ -114,12 +114,37 @@ def bug_report(lab):
     return node
 
 
-def script_with_a_path(lab):
+def script_with_a_container(lab):
     node = one_node(lab)
     (node.folder / "train.sh").write_text(
-        "test -d /opt/env || exit\n/opt/env/bin/torchrun train.py\n"
+        "test -e image.sif || exit\napptainer exec image.sif torchrun train.py\n"
     )
     return node
+
+
+def script_with_a_launcher(lab):
+    nodes = lab.nodes(2)
+    for node in nodes:
+        (node.folder / "train.py").touch()
+        (node.folder / "train.sh").write_text(
+            "torchrun --nnodes=2 --rdzv-backend=c10d --rdzv-endpoint=n1:29400 train.py &>log\n"
+            "grep ^preflight log\n"
+        )
+    nodes[1].start(*NETDIAG, "preflight", "--", "bash", "train.sh")
+    return nodes[0]
+
+
+def script_that_names_its_interface(lab):
+    nodes = lab.nodes(2)
+    for node, other in zip(nodes, (2, 1), strict=True):
+        node.write("hosts", [*LOCALHOST, f"127.0.1.1 {node.name}", f"10.0.0.{other} n{other}"])
+        (node.folder / "train.py").write_text("os.environ['GLOO_SOCKET_IFNAME'] = 'eth0'")
+        (node.folder / "torchrun").write_text("#!/bin/sh\n")
+        (node.folder / "torchrun").chmod(0o755)
+        node.env["PATH"] = f"{node.folder}:{node.env['PATH']}"
+    flags = C10D.replace("=3", "=2").split()
+    nodes[1].start(*NETDIAG, "preflight", "--", "torchrun", *flags, "train.py")
+    return nodes[0]
 
 
 def waiting_rank(lab):

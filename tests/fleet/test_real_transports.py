@@ -106,14 +106,49 @@ def test_hosts_that_are_down_ask_hang_chatter_or_lack_python(lab):
     hide_python(fleet.nodes[5], "exit 1")  # as one before 3.10 does
 
     report = fleet.report("--timeout=40")
-    assert verdicts(report) == {**dict.fromkeys(["n1", "n2", "n3"], "unreached"), "n6": "bad"}, (
-        report
-    )
-    reasons = [f["summary"] for f in report["findings"] if f["id"] == "host-unreached"]
-    assert [reason[:2] for reason in reasons] == ["n2", "n1", "n3"]
-    assert [(gap["check"][-6:], gap["needed"]) for gap in report["not_run"]] == [("n[5-6]", True)]
+    unchecked = dict.fromkeys(["n2", "n3", "n5"], "unchecked")
+    assert verdicts(report) == {"n1": "unreached", "n6": "bad", **unchecked}, report
+    assert report.finding("host-unreached")["summary"].startswith("n1 does not answer")
+    reasons = {gap["check"].split()[-1]: gap["reason"] for gap in report["not_run"]}
+    assert list(reasons) == ["n2", "n3", "n[5-6]"]
+    assert "Permission denied" in reasons["n2"]
     assert report["pairs_tested"] == 6
     assert fleet.login.processes() == []
+
+
+def test_the_lists_when_no_host_can_be_checked(lab):
+    fleet = Fleet(lab, 2, {name: ["PubkeyAuthentication=no"] for name in ("n1", "n2")})
+    for flags, reason in (
+        (["--bad"], "n[1-2]: the login was refused"),
+        (["--good", "--ssh=shh"], "shh cannot be run"),
+    ):
+        done = fleet.run(*flags)
+        assert (done.returncode, done.out, len(done.err.splitlines())) == (3, "", 1)
+        assert reason in done.err
+
+
+def test_through_a_jump_host_that_turns_logins_away(lab):
+    *nodes, jump, login = lab.nodes(14)
+    ssh = start_sshd(jump, "MaxStartups=4")
+    for node in nodes[:-1]:
+        start_sshd(node)
+    proxy = shlex.join([*ssh, "-W", "%h:%p", jump.name]).replace("=ERROR", "=INFO")
+    command = shlex.join([*ssh, f"-oProxyCommand={proxy}"])
+    done = login.netdiag(
+        "fleet",
+        "--hosts=n[1-12]",
+        "--ssh",
+        command,
+        "--good",
+        "--timeout=200",
+        prefix=(),
+        seconds=240,
+    )
+
+    assert any("drop connection" in process.err for process in lab.processes)
+    assert (done.out, "n12: the connection was refused" in done.err) == ("n[1-11]\n", True), (
+        done.err
+    )
 
 
 def test_an_interrupt_leaves_no_ssh_behind(lab):
@@ -146,7 +181,7 @@ def test_preflight_checks_the_hosts_of_mpirun(lab):
     mpirun = ["mpirun", *flags, "-H", "n1,n2,n3", lab.folder / "ring"]
 
     healthy = n1.start(*NETDIAG, "preflight", "--", *mpirun).wait_for("running", 90)
-    assert healthy.err.startswith("preflight passed: 3 nodes met, 6 of 6 pairs tested.")
+    assert "preflight passed: 3 nodes met, 6 of 6 pairs tested." in healthy.err.splitlines()
     healthy.terminate()
     healthy.finished()
 

@@ -70,3 +70,25 @@ def test_one_burst_of_resent_packets_is_not_loss(lab):
     for process in [node.start(*command) for node in nodes]:
         assert "preflight passed: 2 nodes met" in process.succeeded().err
     assert "counter packets 10 " in nodes[1].sh("nft list ruleset")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("size", "measure"), [(200, "packet loss"), (104, "throughput")])
+def test_an_old_kernels_missing_counters_blame_no_host(lab, size, measure):
+    """Its answer for tcp_info is cut short, as that of Linux 4.18 or 3.10 is."""
+    nodes = shaped_nodes(lab, 3)
+    (site := lab.folder / "site").mkdir()
+    (site / "sitecustomize.py").write_text(
+        "import socket\n"
+        "ask = socket.socket.getsockopt\n"
+        "def cut(link, level, option, *size):\n"
+        "    if size and option == socket.TCP_INFO and socket.gethostname() == 'n3':\n"
+        f"        size = [{size}]\n"
+        "    return ask(link, level, option, *size)\n"
+        "socket.socket.getsockopt = cut\n"
+    )
+    lab.hub.env["PYTHONPATH"] += f":{site}"
+    report = run_fleet(nodes, "--bandwidth")
+
+    assert blamed(report) == {}
+    assert [gap["check"] for gap in report["not_run"]] == [f"measuring {measure} from n3"]

@@ -180,3 +180,9 @@ def test_which_file_each_version_of_nccl_reads(version, variables, read):
     files = dict.fromkeys(["/chosen", "/etc/nccl.conf", *homes], "NCCL_SOCKET_IFNAME=eth1")
     evidence = nccl(pretend_nccl(variables, files, version)).evidence
     assert evidence[0] == f"{read}:1 sets NCCL_SOCKET_IFNAME"
+
+
+def test_on_a_host_with_amd_gpus_the_files_are_those_of_rccl():
+    files = dict.fromkeys(["/etc/nccl.conf", "/passwd/.rccl.conf"], "NCCL_SOCKET_IFNAME=eth1")
+    system = pretend_nccl({"HOME": "/home"}, files | {"/sys/class/kfd/kfd/topology": ""}, "2.30.1")
+    assert nccl(system).evidence == ("/passwd/.rccl.conf:1 sets NCCL_SOCKET_IFNAME",)

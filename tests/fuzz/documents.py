@@ -3,7 +3,7 @@
 import json
 
 from netdiag.checks.hangs.judge import judge
-from netdiag.checks.kubernetes.objects import check_objects
+from netdiag.checks.kubernetes.objects import Observed, check_objects
 from netdiag.cluster import kubernetes
 from netdiag.fleet.saved import parse_survey
 from netdiag.fleet.verdicts import decide
@@ -62,7 +62,7 @@ def of_kubectl(lists):
     )
     if isinstance(lists, list) and len(lists) == len(parsers):
         pods, *others = map(kubernetes.parse_list, lists, parsers)
-        list(check_objects(kubernetes.Objects(known(pods), *others), have_dials_failed=True))
+        list(check_objects(kubernetes.Objects(known(pods), *others), Observed(True, True, True)))
 
 
 def of_views(document):

@@ -54,3 +54,9 @@ def merged(nodes):
 def assert_healthy(*reports):
     for report in reports:
         assert (report["cause"]["kind"], report.alarms, report.exit_code) == ("none", {}, 0), report
+
+
+def saves_in(seconds):
+    """A worker in shell that is stopped, and needs so long for its checkpoint on SIGTERM."""
+    trap = f"trap 'sleep {seconds}; echo saved; exit' TERM"
+    return f"{trap}; echo ready; kill -STOP $$; while :; do sleep 0.1; done"

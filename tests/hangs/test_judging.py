@@ -7,8 +7,9 @@ import pytest
 
 from netdiag.checks.hangs.judge import HangVerdict, judge
 from netdiag.core.findings import CheckResults, Finding
-from netdiag.hangs.job_view import activity_of
-from netdiag.hangs.watcher import WatchState
+from netdiag.hangs.progress import activity_of
+from netdiag.hangs.stalls import StallFacts, need_of
+from netdiag.hangs.watcher import History, WatchState
 from netdiag.host.answers import Process, ProcessDetails
 from netdiag.host.processes import freezer_files
 from netdiag.job.views import Gathering, JobView, Listener, Member, NodeView, Stall, Target
@@ -16,6 +17,7 @@ from netdiag.protocols.tcpstore import nodes_in
 
 WORKER = Member(7, "python", "worker", "idle", 30.0, rank=1, waits_in="futex_wait")
 AGENT = Member(5, "torchrun", "launcher", "idle", 30.0)
+STOPPED, IN_THE_KERNEL = (WORKER._replace(activity=one) for one in ("stopped", "uninterruptible"))
 ON_LOOPBACK = (Listener("127.0.1.1", 4000, "a loopback address"),)
 
 
@@ -71,6 +73,48 @@ CASES = {
         "error",
     ),
     "frozen": ([node("n1", WORKER._replace(activity="frozen"))], "process-stopped", "error"),
+    "a stopped rank, while another spins": (
+        [node("n1", STOPPED, WORKER._replace(activity="busy"))],
+        "process-stopped",
+        "error",
+    ),
+    "a stopped rank, while another writes": (
+        [node("n1", STOPPED, WORKER, is_progressing=True)],
+        "none",
+        "info",
+    ),
+    "a stopped helper": (
+        [node("n1", WORKER, STOPPED._replace(role="other", is_needed=False))],
+        "none",
+        "info",
+    ),
+    "a stopped launcher, whose workers compute": (
+        [node("n1", AGENT._replace(activity="stopped"), WORKER._replace(activity="busy"))],
+        "none",
+        "info",
+    ),
+    "a slow fsync": ([node("n1", IN_THE_KERNEL._replace(waited=299))], "none", "info"),
+    "a dead disk": ([node("n1", IN_THE_KERNEL._replace(waited=300))], "process-stopped", "warning"),
+    "an old launcher that has only just begun to wait": (
+        [node(gathering=Gathering(AGENT._replace(age=9999, waited=5), 3, 2))],
+        "peer-missing",
+        "info",
+    ),
+    "a node that is late because it loads its data": (
+        [node(gathering=waiting(999)), node("n2", is_progressing=True)],
+        "peer-missing",
+        "info",
+    ),
+    "a follower whose leader loads a model": (
+        [node(targets=(Target(AGENT._replace(waited=999), "n9", 1, "closed", has_tried=False),))],
+        "peer-unreachable",
+        "info",
+    ),
+    "a dial that may be to a rank": (
+        [node(stalls=(Stall(WORKER, True, "10.9.0.2", 40000, 60, 6, is_doubtful=True),))],
+        "peer-unreachable",
+        "warning",
+    ),
     "telemetry gets no answer": (
         [
             node(
@@ -158,6 +202,7 @@ def test_the_freezers_of_both_cgroup_versions():
         ("lllllllww", 1, ["late"]),
         ("sssss", 20, ["stuck", "terminating"]),
         ("ssswsss", 20, ["stuck"]),
+        ("ggggggg", 1, ["stuck"]),
     ],
 )
 def test_what_the_watcher_says(looks, terminate, said):
@@ -165,9 +210,42 @@ def test_what_the_watcher_says(looks, terminate, said):
         return HangVerdict("", CheckResults((Finding("x", severity, "", (), ""),)), "peer-missing")
 
     verdicts = {"w": HangVerdict("", CheckResults()), "l": verdict("info"), "s": verdict("error")}
+    verdicts["g"] = verdict("warning")._replace(is_a_guess=True)
     state = WatchState(terminate)
     notices = [state.saw(verdicts[look], 5 * position) for position, look in enumerate(looks)]
     assert [notice.kind for notice in notices if notice] == said
+
+
+@pytest.mark.parametrize(
+    ("facts", "need"),
+    [
+        ("is_to_meeting_point is_job_starting is_job_active", "yes"),
+        ("is_to_meeting_point is_job_active", "no"),
+        ("has_port_of_a_rank is_to_known_node is_job_active", "yes"),
+        ("has_port_of_a_rank is_to_known_node do_ranks_exchange_data", "perhaps"),
+        ("has_port_of_a_rank is_new may_job_dial_more is_job_starting", "yes"),
+        ("has_port_of_a_rank is_new may_job_dial_more is_job_active", "perhaps"),
+        ("has_port_of_a_rank is_new is_to_known_node", "yes"),
+        ("has_port_of_a_rank is_new is_to_known_node has_process_run", "no"),
+        ("has_port_of_a_rank is_new is_to_known_node is_job_active", "no"),
+        ("has_port_of_a_rank is_new", "no"),
+        ("is_to_known_node is_job_starting may_job_dial_more", "no"),
+        ("blocks_needed_process", "yes"),
+        ("blocks_needed_process is_job_active", "no"),
+    ],
+)
+def test_which_stuck_connection_a_job_needs_and_none_while_it_progresses(facts, need):
+    stall = StallFacts(**dict.fromkeys(facts.split(), True))
+    assert need_of(stall) == need
+    assert need_of(stall._replace(is_job_progressing=True)) == "no"
+
+
+def test_the_watcher_times_a_wait_itself_and_progress_restarts_its_clock():
+    late, history = node(gathering=waiting(9999)), History()
+    working = node(gathering=waiting(9999), is_progressing=True)
+    looks = [(1000, late), (1299, late), (1300, late), (1305, working), (1310, late)]
+    severities = [history.judged(view, now).results.findings[0].severity for now, view in looks]
+    assert severities == ["info", "info", "warning", "info", "info"]
 
 
 class Explosive:

@@ -9,7 +9,7 @@ import sys
 import psutil
 import pytest
 
-from tests.hangs.looking import assert_healthy, says, why_until
+from tests.hangs.looking import assert_healthy, saves_in, says, why_until
 from tests.lab.needs import need_program, need_root
 from tests.lab.network import NETDIAG, ROOT, UNPRIVILEGED, until
 from tests.lab.routed import firewall, listen
@@ -69,9 +69,24 @@ def test_a_process_that_waits_inside_the_kernel(lab):
     node.sh(f"{need_program('gcc')} -o wait wait.c")
 
     report = why_until(
-        node, says("stuck inside the kernel"), node.start(*UNPRIVILEGED, "./wait").pid
+        node, says("waits inside the kernel"), node.start(*UNPRIVILEGED, "./wait").pid
     )
-    assert report.alarms == {"process-stopped": "warning"}
+    assert report.severities == {"process-stopped": "info"}
+
+
+@pytest.mark.parametrize(
+    ("script", "alarms"),
+    [
+        ("sh -c 'echo ready; kill -STOP $$'; true", {"process-stopped": "error"}),
+        ("sh -c 'echo ready; kill -STOP $$' & sleep 60; true", {}),
+    ],
+    ids=["awaited", "in the background"],
+)
+@pytest.mark.full
+def test_a_stopped_child_is_blamed_only_if_its_parent_waits_for_it(lab, script, alarms):
+    (node,) = lab.nodes(1)
+    job = node.start(*UNPRIVILEGED, "sh", "-c", script).wait_for("ready")
+    assert why_until(node, says("is stopped"), job.pid).alarms == alarms
 
 
 def test_whoami_takes_the_variables_of_a_process(lab):
@@ -136,6 +151,21 @@ def test_the_watchers_death_harms_nothing(lab):
     os.kill(watcher.pid, signal.SIGKILL)
     job.communicate(b"done\n")
     assert (job.returncode, job.out) == (0, "ready\ndone\n")
+
+
+@pytest.mark.full
+def test_terminate_under_job_control_lets_a_stopped_worker_save(lab):
+    """The kernel hangs up on a group that loses its shell while one of its processes is stopped."""
+    (node,) = lab.nodes(1)
+    # The helpers give the shell time to die before the last signal, and each job is one more try.
+    worker = f"for n in $(seq 50); do sleep 200 & done; {saves_in(1)}"
+    watch = [*NETDIAG, "watch", "--terminate=1", "--", "sh", "-c", 'sh -c "$0"; true', worker]
+    command = ["bash", "-c", 'set -m; "$@"; exit $?', "bash", *watch]
+    shells = [node.start(*command, start_new_session=True) for _ in range(4)]
+
+    assert {shell.finished(90).returncode for shell in shells} == {128 + signal.SIGTERM}
+    until(lambda: not node.processes())
+    assert [shell.out for shell in shells] == ["ready\nsaved\n"] * 4
 
 
 @pytest.mark.full

@@ -128,6 +128,7 @@ def test_a_firewall_drops_gloos_port_and_why_gathers_the_views(lab):
 
 def test_the_jobs_port_is_rejected(lab):
     nodes = n1, n2 = lab.nodes(2)
+    n1.sysctl({"net.ipv4.icmp_ratelimit": 0})  # Or the job's own attempts use up the answers.
     firewall(n1, "input", "tcp dport 29500 iifname eth0 reject with icmpx admin-prohibited")
     start_torch(nodes)
 

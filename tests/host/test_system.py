@@ -1,5 +1,6 @@
 import json
 import os
+import socket
 import threading
 
 import pytest
@@ -7,8 +8,10 @@ import pytest
 from netdiag import BadInput
 from netdiag.core.deadline import Deadline
 from netdiag.core.limits import MAX_FILE_BYTES
+from netdiag.host import tcp_info
 from netdiag.host.answers import FileText, Unknown
 from netdiag.host.live import LiveSystem, read_file
+from netdiag.host.netlink import dump
 from netdiag.host.replay import ReplayedSystem, record_of
 from netdiag.host.threads import DaemonPool
 
@@ -97,3 +100,11 @@ def test_netlink_and_psutil_list_the_same_interfaces(lab):
 
     assert by_netlink == by_psutil
     assert "eth0:1" in by_netlink
+
+
+def test_a_dump_that_the_kernel_cannot_give_is_an_error_and_not_empty():
+    no_such_protocol = 200
+    request = tcp_info.REQUEST.pack(socket.AF_INET, no_such_protocol, 0, 0xFFF)
+    kernel = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, tcp_info.NETLINK_SOCK_DIAG)
+    with kernel, pytest.raises(FileNotFoundError):
+        list(dump(kernel, tcp_info.SOCK_DIAG_BY_FAMILY, request))

@@ -192,6 +192,19 @@ def test_the_first_seed_hangs_on_a_name_that_was_looked_up_too_early(ns):
     assert f"on {pods[0]} did not recognise" in report.finding("server-not-started")["summary"]
 
 
+def test_preflight_does_not_make_dns_remember_a_name_as_missing(ns):
+    pods = start_pods(ns)
+    flags = ["--nodes=2", "--endpoint=bert-0.bert:29400"]
+    waiting = [ns.start_in(pod, "netdiag", "preflight", *flags) for pod in pods]
+    waiting[1].wait_for("waiting for")
+    ns.apply(service())
+    until(lambda: ns.kubectl("get", "endpointslices").count("10.244.") == 2)
+
+    assert ns.report_in(pods[1], "check-endpoint", "bert-0.bert").alarms == {}
+    for process in waiting:
+        assert process.succeeded().out.startswith("preflight passed: 2 nodes met")
+
+
 def test_why_from_a_debug_container(ns):
     ns.apply(service())
     pod, _ = start_pods(ns)
@@ -230,6 +243,11 @@ def test_a_healthy_fleet_then_a_policy_and_a_firewall_and_too_few_rights(ns, tmp
     assert report.alarms == {"network-policy-blocks-pods": "warning"}
     apply_commands(ns, report["findings"][0])
     assert ns.report("fleet").alarms == {}
+    ns.kubectl("patch", "networkpolicy", "deny", "-p", '{"spec":{"policyTypes":["Egress"]}}')
+    report = ns.report("fleet")
+    for id_ in ("network-policy-blocks-pods", "network-policy-blocks-dns"):
+        apply_commands(ns, report.finding(id_))
+    assert ns.report("fleet", "--for=torchrun").alarms == {}
 
     ns.kubectl("create", "role", "run", "--verb=get,list,create", "--resource=pods,pods/exec")
     ns.kubectl("create", "rolebinding", "run", "--role=run", "--user=someone")
@@ -267,6 +285,28 @@ def test_three_pods_with_the_first_behind_a_firewall(ns):
     ns.start(kubernetes.HOME / "node", "sh", "-ec", script).succeeded()
 
     assert [node["verdict"] for node in ns.report("fleet")["nodes"]] == ["bad", "good", "good"]
+
+
+def test_terminate_ends_a_pod_in_which_netdiag_is_process_one(ns):
+    reaps = "import os\nos.fork() or exit()\ntry:\n while 1: os.wait()\nexcept OSError: exit(7)"
+    stuck = [
+        "torchrun",
+        "--nnodes=2",
+        "--rdzv-backend=c10d",
+        "--rdzv-endpoint=none.invalid.",
+        "t.py",
+    ]
+    for name, job in {"stuck": stuck, "reaps": ["python3", "-c", reaps]}.items():
+        main = {"name": "main", "command": ["netdiag", "watch", "--terminate=1", "--", *job]}
+        spec = kubernetes.with_lab_image({"containers": [main], "restartPolicy": "Never"})
+        ns.apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})
+
+    def exit_code(pod):
+        path = "jsonpath={.status.containerStatuses[0].state.terminated.exitCode}"
+        return until(lambda: ns.kubectl("get", "pod", pod, "-o", path), 180)
+
+    assert (exit_code("reaps"), exit_code("stuck")) == ("7", "143")
+    assert "--terminate ends it now" in ns.kubectl("logs", "stuck")
 
 
 MANIFESTS = [

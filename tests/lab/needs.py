@@ -12,6 +12,7 @@ import pytest
 
 # An ordinary user's PATH lacks `ip`.
 PATH = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"], "/usr/sbin", "/sbin"])
+OLD_PYTHONS = ["2.7", "3.6", "3.8", "3.9"]  # .ci/install-tools provides them.
 
 
 def need_program(name):

@@ -19,13 +19,13 @@ def start_sshd(host, *more_settings, variables=""):
             [need_program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", key], check=True
         )
     settings = [
+        "MaxStartups=100",  # Of this setting, sshd takes the last value.
         *more_settings,
         f"SetEnv=HOME={host.folder} {variables}",  # or each login would run this machine's .bashrc
         f"AuthorizedKeysFile={key}.pub",
         "StrictModes=no",
         "PidFile=none",
         "PermitRootLogin=yes",
-        "MaxStartups=100",
     ]
     host.sh("mkdir -p /run/sshd")
     options = [f"-o{setting}" for setting in settings]

@@ -73,8 +73,8 @@ def test_no_process_outlives_the_launcher(node, number):
 @pytest.mark.full
 def test_an_endless_line_costs_bounded_memory(node):
     worker = "head -c 400000000 /dev/zero"
-    script = f"ulimit -d 250000; {sys.executable} -m netdiag launch -- {worker} | wc -cL"
-    size, _ = map(int, node.sh(script).split())
+    script = f"ulimit -d 250000; {sys.executable} -m netdiag launch -- {worker} | wc -c"
+    size = int(node.sh(script))
     assert 400_000_000 < size < 400_000_000 + 6 * (400_000_000 // MAX_LINE_BYTES + 1)
 
 

@@ -125,6 +125,11 @@ def test_jobs(variables, command, frameworks, endpoint, size, rank):
         ("python -m sglang.launch_server --nnodes 2", "no --dist-init-addr"),
         ("deepspeed -H hosts --no_ssh --node_rank 1 t.py", "no --master_addr"),
         ("ray start --address", "has no value"),
+        (
+            "accelerate launch --use_deepspeed --num_machines 2 --deepspeed_multinode_launcher "
+            "nossh t.py",
+            "no main_process_ip",
+        ),
     ],
 )
 def test_a_line_that_cannot_be_read_says_why(command, reason):

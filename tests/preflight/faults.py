@@ -177,6 +177,18 @@ def one_node_expects_four(cluster):
     cluster.flags[cluster.n1] = cluster.flags[cluster.n1].replace("nnodes 3", "nnodes 4")
 
 
+def the_last_node_expects_four(cluster):
+    cluster.static(0, 1, 2)
+    cluster.flags[cluster.n3] = cluster.flags[cluster.n3].replace("nnodes 3", "nnodes 4")
+
+
+@row("job-size-differs", "it is 4 on n3")
+def the_last_node_expects_four_and_does_not_ask_rank_0(cluster):
+    the_last_node_expects_four(cluster)
+    for node in cluster.nodes:
+        node.env["TORCH_ELASTIC_WORKER_IDENTICAL"] = "1"
+
+
 @row("port-in-use", "port 29400 is held by")
 def the_port_is_taken(cluster):
     cluster.static(0, 1, 2)

@@ -27,6 +27,10 @@ class World:
     firewalled: int | None = None  # accepts no connection from its peers
     without_preflight: int | None = None
     deaths: dict = field(default_factory=dict)  # by node number: when, and when it restarts or None
+    terms: Terms | None = None  # where a plan has given them
+    timeout: float = TIMEOUT
+    has_leader: bool = True
+    slow_lookups: dict = field(default_factory=dict)  # by node number: how long they take
     loss: float = 0.0  # of messages
     delay: float = 0.001  # the longest; each message draws its own, so they overtake each other
     resets: float = 0.0  # the chance that a message ends its connection
@@ -48,8 +52,9 @@ class Process:
             source=address,
             seen_as=address,
             leader_at="10.0.0.1",
+            assumptions=network.terms.assumptions,
         )
-        self.state = MemberState(network.terms, now, now + TIMEOUT)
+        self.state = MemberState(network.terms, now, now + network.world.timeout)
         self.look()
 
     def look(self):
@@ -60,7 +65,7 @@ class Process:
             self.link = next(network.links)
             network.processes[self.link] = self
             join = messages.Join(self.node, self.state.deadline - network.now)
-            network.carry(self.link, network.to_leader, "joined", self.link, join)
+            network.carry(self.link, network.admit, self.link, join)
             self.state.joined(network.now)
             self.watch(self.link)
         elif ending := self.state.obstructed(network.on_the_port(), False, network.now):
@@ -111,7 +116,7 @@ class Process:
         if isinstance(self.ending, Verdict):
             return self.ending.results.status()
         is_blocked = isinstance(self.ending, Blocked)
-        if is_blocked and self.state.is_evidence(cannot_bind=False, is_host_gone=False):
+        if is_blocked and not self.state.assumptions(cannot_bind=False, is_host_gone=False):
             return "failed"
         return "inconclusive"
 
@@ -119,11 +124,12 @@ class Process:
 class Network:
     def __init__(self, world, seed=0):
         self.world, self.random, self.now = world, random.Random(seed), 0.0
-        self.terms = Terms(
+        self.terms = world.terms or Terms(
             "n1:1", world.min_nodes, world.max_nodes, is_jobs_port=world.is_jobs_port
         )
-        self.leader = LeaderState(self.terms, "", messages.CommandId(), 0, TIMEOUT)
-        self.is_listening, self.is_leader_alive, self.has_store = True, True, False
+        self.leader = LeaderState(self.terms, "", messages.CommandId(), 0, world.timeout)
+        self.is_listening = self.is_leader_alive = world.has_leader
+        self.has_store, self.last_wait = False, 0.0
         self.links, self.processes, self.started, self.closed = itertools.count(), {}, [], set()
         self._events, self._order = [], itertools.count()
 
@@ -152,6 +158,13 @@ class Network:
         elif self.random.random() >= self.world.loss:
             self.after(self.latency(), deliver, *arguments)
 
+    def admit(self, link, join):
+        """TCP keeps a connection's order, so the description comes after the join."""
+        self.to_leader("joined", link, join)
+        slowness = self.world.slow_lookups.get(self.processes[link].number, 0)
+        described = messages.Described(join.node)
+        self.after(slowness, self.carry, link, self.to_leader, "received", link, described)
+
     def hang_up(self, link):
         self.to_leader("left", link)
         self.closed.add(link)
@@ -160,6 +173,8 @@ class Network:
     def to_leader(self, event, *arguments):
         if not self.is_leader_alive or (arguments and arguments[0] in self.closed):
             return
+        if self.leader.phase in (Phase.GATHERING, Phase.CLOSING):
+            self.last_wait = self.now
         getattr(self.leader, event)(*arguments, self.now)
         actions, self.leader.actions = self.leader.actions, []
         for action in actions:

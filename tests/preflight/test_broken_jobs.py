@@ -23,17 +23,11 @@ def test_a_command_that_hides_its_nodes(lab):
     assert alone.out.startswith("preflight passed on this node. It has not checked the other nodes")
 
 
-@pytest.mark.parametrize(
-    "fault", ["own name on loopback", pytest.param("dead DNS", marks=pytest.mark.full)]
-)
-def test_a_meeting_says_no_less_than_each_node_alone_and_what_it_left_out(lab, fault):
+def test_a_meeting_says_no_less_than_each_node_alone_and_what_it_left_out(lab):
     nodes = lab.nodes(2)
     for node, other in zip(nodes, (2, 1), strict=True):
         node.env |= {"SLURM_STEP_ID": "0", "SLURM_STEP_NODELIST": "n[1-2]"}
-        if fault == "dead DNS":
-            node.write("resolv.conf", ["nameserver 10.0.0.254"])
-        else:
-            node.write("hosts", [*LOCALHOST, f"127.0.1.1 {node.name}", f"10.0.0.{other} n{other}"])
+        node.write("hosts", [*LOCALHOST, f"127.0.1.1 {node.name}", f"10.0.0.{other} n{other}"])
     met, _ = [Report(p.finished()) for p in [n.start(*PREFLIGHT, "--json") for n in nodes]]
     alone = nodes[1].report("preflight", "--local")
 

@@ -1,15 +1,17 @@
 """The fault table, with real torchrun as the judge."""
 
 import shlex
+import signal
 import time
 
 import pytest
 
 from tests.jobs import JOBS
+from tests.jobs.kinds import outcome_of
 from tests.lab.needs import need_module
 from tests.lab.network import NETDIAG, UNPRIVILEGED
 from tests.lab.worlds import world
-from tests.preflight.faults import ROWS, Cluster
+from tests.preflight.faults import ROWS, Cluster, the_last_node_expects_four
 
 QUICK = [
     "healthy_with_docker0_and_an_unused_second_nic",
@@ -21,7 +23,7 @@ QUICK = [
 SECONDS_FOR_A_JOB = 75
 
 
-def start(cluster, *flags, torchrun="torchrun", env=None):
+def start(cluster, *flags, torchrun="torchrun", env=None, arguments=()):
     processes = []
     for node, own in cluster.flags.items():
         command = [
@@ -33,6 +35,7 @@ def start(cluster, *flags, torchrun="torchrun", env=None):
             torchrun,
             *own.split(),
             JOBS / "torch_worker.py",
+            *arguments,
         ]
         script = f"sleep {cluster.delays.get(node, 0)}; exec {shlex.join(map(str, command))}"
         processes.append(
@@ -63,8 +66,7 @@ def check_verdict(name, processes):
     row = ROWS[name]
     texts = [process.finished(SECONDS_FOR_A_JOB).err for process in processes]
     shown = "\n---\n".join(texts)
-    # Where nobody could hold a meeting, each node explains on its own.
-    for text in texts[:1] if name == "the_port_is_taken" else texts:
+    for text in texts:
         lines = [line for line in text.split("\n") if line.startswith(("error: ", "warning: "))]
         assert {
             line.rpartition("[")[2][:-1]: line.partition(":")[0] for line in lines
@@ -113,7 +115,33 @@ def test_torchrun_agrees(lab, name):
         fixed = start(cluster, "--fix")
         assert job_succeeds(fixed), [process.err for process in fixed]
         assert any("--fix set" in process.err for process in fixed)
-    assert not job_succeeds(start(cluster, env={"NETDIAG_SKIP": "1"}))
+    assert outcome_of(start(cluster, env={"NETDIAG_SKIP": "1"})) != "ran"
+
+
+@pytest.mark.full
+def test_static_torchrun_goes_by_the_size_on_rank_0_until_its_exit_barrier(lab, tmp_path):
+    """The last node to finish opens that barrier, but only if the count equals its own size."""
+    need_module("torch")
+    the_last_node_expects_four(cluster := Cluster(lab))
+    gate = tmp_path / "gate"
+    processes = start(cluster, "--timeout=60", env={"LOGLEVEL": "INFO"}, arguments=[gate])
+    for process in processes:
+        process.wait_for("running 3", SECONDS_FOR_A_JOB)
+        assert process.err.startswith("preflight passed with 1 warning"), process.err
+        assert "[job-size-differs]" in process.err
+        assert "may wait five minutes" in process.err
+
+    *others, last = processes
+    last.send_signal(signal.SIGSTOP)
+    gate.touch()
+    for process in others:
+        process.wait_for("Waiting 300 seconds for other agents")
+    time.sleep(2)  # torchrun writes that line just before it enters the barrier.
+    last.send_signal(signal.SIGCONT)
+
+    for process in processes:
+        process.wait_for("result 3")
+    assert outcome_of(processes) == "hung"
 
 
 @pytest.mark.full

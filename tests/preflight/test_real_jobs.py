@@ -109,7 +109,17 @@ def test_under_srun(lab, tasks):
     nodes = lab.nodes(2)
     start_slurm(nodes)
     job = f"RANK=$SLURM_PROCID WORLD_SIZE=$SLURM_NTASKS exec {sys.executable} {WORKER}"
-    srun = ["srun", "-N2", f"--ntasks-per-node={tasks}", *PREFLIGHT, "--", "sh", "-c", job]
+    srun = [
+        "srun",
+        "-N2",
+        f"--ntasks-per-node={tasks}",
+        *PREFLIGHT,
+        "--for=gloo",
+        "--",
+        "sh",
+        "-c",
+        job,
+    ]
     env = {"MASTER_ADDR": "n1", "MASTER_PORT": "29500"}
     done = nodes[0].run(*srun, env=env, seconds=150).succeeded()
     assert (

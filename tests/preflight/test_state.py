@@ -83,6 +83,7 @@ def test_lost_late_and_reordered_messages_and_deaths_break_neither_rule(first_se
         (World(2, 3, together(3), outage=(0, 2), deaths={3: (0.5, None)}), "ok", 10),
         (World(3, 3, together(3), outage=(0, 2), deaths={3: (0.5, 40)}), "ok", 45),
         (World(3, 3, together(3), outage=(0, 2), deaths={1: (0.5, None)}), "inconclusive", 7),
+        (World(3, 3, together(3), timeout=10, slow_lookups={3: 20}), "ok", 21),
     ],
     ids=[
         "healthy",
@@ -95,6 +96,7 @@ def test_lost_late_and_reordered_messages_and_deaths_break_neither_rule(first_se
         "a spare node dies during the dials",
         "a needed node is restarted during the dials",
         "the leader dies",
+        "a node whose own lookups outlast the timeout",
     ],
 )
 def test_on_a_reliable_network_every_node_gets_the_exact_verdict(world, status, within):

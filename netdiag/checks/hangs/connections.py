@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 
 from netdiag.checks.hangs import kinds
-from netdiag.checks.hangs.hung_job import Explanation, HungJob, Part, lateness, span
+from netdiag.checks.hangs.hung_job import Explanation, HungJob, Part, lateness, span, waiting
 from netdiag.checks.job.frameworks import UNUSABLE
 from netdiag.checks.names.missing_names import UNRESOLVED
 from netdiag.core import causes, fixes
+from netdiag.core.evidence import Assumption
 from netdiag.core.text import counted, listed
 from netdiag.host.addresses import is_ipv6, is_loopback_literal, with_port
 from netdiag.job.views import Stall, Target
@@ -17,10 +18,15 @@ OPEN_THE_FIREWALL = (
     "Allow all TCP ports between the job's nodes, both ways, in the firewall or security group."
 )
 SECONDS_TO_START_A_SERVER = 3.0
+IS_BETWEEN_RANKS = Assumption("this connection is between two ranks", "only its port suggests that")
 
 
 def _targets(job: HungJob, *states: str) -> list[tuple[Part, Target]]:
     return [(part, one) for part in job.parts for one in part.job.targets if one.state in states]
+
+
+def _has_tried(target: Target) -> bool:
+    return target.has_tried and target.member.role == "launcher"
 
 
 def check_server(job: HungJob) -> Iterator[Explanation]:
@@ -28,15 +34,16 @@ def check_server(job: HungJob) -> Iterator[Explanation]:
     for part, target in _targets(job, "closed", "unresolved"):
         member, here = target.member, part.node.hostname
         listens = any(one.port == target.port for one in part.job.listeners)
-        is_due = member.role == "launcher" and member.age > SECONDS_TO_START_A_SERVER
-        if target.is_meant_for_this_host and is_due and not listens:
+        is_due = _has_tried(target) and member.age > SECONDS_TO_START_A_SERVER
+        goes_by_name = target.is_meant_for_this_host and not target.is_server_named
+        if goes_by_name and is_due and not listens:
             is_unresolved = target.state == "unresolved"
             yield Explanation(
                 kinds.NO_SERVER.found(
                     "error",
                     f"nobody has started the job's store: {member.name} on {here} did not "
-                    f"recognise that {target.host} is its own host, and has waited "
-                    f"{span(member.age)} for it",
+                    f"recognise that {target.host} is its own host, and "
+                    f"{waiting(member)} for it",
                     [
                         f"nothing on {here} listens on port {target.port}",
                         f"{target.host} does not resolve"
@@ -79,8 +86,9 @@ def check_stalls(job: HungJob) -> Iterator[Explanation]:
         if alike := [pair for pair in needed if pair[1].is_connecting == is_connecting]:
             # The address that most connections are stuck on is the likeliest cause.
             witnesses = Counter(stall.address for _, stall in alike)
-            alike.sort(key=lambda pair: (-witnesses[pair[1].address], -pair[1].seconds))
-            yield explain(job, alike)
+            alike.sort(key=lambda p: (p[1].is_doubtful, -witnesses[p[1].address], -p[1].seconds))
+            explanation, stall = explain(job, alike), alike[0][1]
+            yield explanation.assuming([IS_BETWEEN_RANKS]) if stall.is_doubtful else explanation
 
 
 def _peer(job: HungJob, stall: Stall) -> str:
@@ -158,7 +166,7 @@ def check_blocked_targets(job: HungJob) -> Iterator[Explanation]:
     advice = "Check that the host is up, and that its name has the right address."
     finding = kinds.UNANSWERED.found(
         "error",
-        f"{job.who(part, target.member)} has waited {span(target.member.age)} to connect to "
+        f"{job.who(part, target.member)} {waiting(target.member)} to connect to "
         f"{where}, and {outcome.get(target.state, 'cannot reach that host')}",
         [f"from {p.node.hostname}, the port is {t.state}: {t.detail}" for p, t in found],
         fixes.step(
@@ -176,12 +184,12 @@ def check_announced(job: HungJob) -> Iterator[Explanation]:
     offers = [(part, one) for part in job.parts for one in part.job.listeners if one.drawback]
     nodes = tuple(dict.fromkeys(part.node.hostname for part, _ in offers))
     for part, listener in offers:
-        waiting = [m for m in part.job.members if m.role == "worker" and m.activity == "idle"]
+        idle = [m for m in part.job.members if m.role == "worker" and m.activity == "idle"]
         is_endpoint = part.job.endpoint.endswith(f":{listener.port}") and part.job.gathering
         # A worker that holds the store connects only once all have come, though some may have left.
         all_have_come = not part.job.gathering or part.job.gathering.member.is_connecting
-        is_stuck = all_have_come and any(member.is_connecting for member in waiting)
-        if is_endpoint or is_stuck or (len(nodes) > 1 and waiting):
+        is_stuck = all_have_come and any(member.is_connecting for member in idle)
+        if is_endpoint or is_stuck or (len(nodes) > 1 and idle):
             finding = UNUSABLE.found(
                 "error" if is_endpoint or len(nodes) > 1 else "warning",
                 f"the job on {named(nodes)} waits for its peers at {listener.address}, "
@@ -227,15 +235,15 @@ def check_closed_targets(job: HungJob) -> Iterator[Explanation]:
     """The master may just be late, and a worker may not even have tried yet."""
     for part, target in _targets(job, "closed"):
         member, peer = target.member, job.node_at(target.address)
-        if target.is_meant_for_this_host and member.role != "launcher":
+        if target.is_meant_for_this_host and not _has_tried(target):
             continue
         evidence = [f"{target.address} is up, and refuses connections to port {target.port}"]
         evidence += (
             [f"no part of the job runs on {peer.hostname}"] if peer and not peer.jobs else []
         )
         finding = kinds.NO_SERVER.found(
-            lateness(part.job, member.age) if member.role == "launcher" else "info",
-            f"{job.who(part, member)} has waited {span(member.age)} for {target.host} to open port "
+            lateness(part.job, member.seconds_waiting) if _has_tried(target) else "info",
+            f"{job.who(part, member)} {waiting(member)} for {target.host} to open port "
             f"{target.port}, and its connections are refused",
             evidence,
             fixes.alternative(

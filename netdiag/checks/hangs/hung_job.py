@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from netdiag.core.evidence import Assumption, doubt_of, weighed
 from netdiag.core.findings import Finding, Severity
 from netdiag.host.addresses import with_port
 from netdiag.job.views import JobView, Member, NodeView
@@ -17,6 +18,12 @@ class Explanation(NamedTuple):
     hosts: tuple[str, ...] = ()
     ports: tuple[int, ...] = ()
     nodes_to_check: tuple[str, ...] = ()  # whose own findings may show the reason
+    is_a_guess: bool = False
+
+    def assuming(self, assumptions: Sequence[Assumption]) -> "Explanation":
+        if doubt_of(self.finding, assumptions) is None:
+            return self
+        return self._replace(finding=weighed(self.finding, assumptions), is_a_guess=True)
 
 
 class Part(NamedTuple):
@@ -34,7 +41,7 @@ class HungJob(NamedTuple):
         return member.label + f" on {part.node.hostname}" * (len(self.nodes) > 1)
 
     def node_at(self, address: str) -> NodeView | None:
-        if drawback_of(address, None):
+        if not address or drawback_of(address, None):
             return None
         holders = [node for node in self.nodes if address in node.addresses]
         return holders[0] if len(holders) == 1 else None
@@ -51,6 +58,12 @@ class HungJob(NamedTuple):
 def lateness(job: JobView, seconds: float) -> Severity:
     limit = min(SECONDS_UNTIL_OVERDUE, (job.patience or 2 * SECONDS_UNTIL_OVERDUE) / 2)
     return "warning" if seconds >= limit else "info"
+
+
+def waiting(member: Member) -> str:
+    """To go before "for", as in "has waited 40 s for n2"."""
+    seconds = member.seconds_waiting
+    return f"has waited {span(seconds)}" if seconds >= 1 else "is waiting"
 
 
 def span(seconds: float) -> str:

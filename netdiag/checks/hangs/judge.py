@@ -35,6 +35,7 @@ class HangVerdict(NamedTuple):
     hosts: tuple[str, ...] = ()
     ports: tuple[int, ...] = ()
     views: Sequence[NodeView] = ()
+    is_a_guess: bool = False  # so it is no reason to end the job
 
 
 def judge(views: Sequence[NodeView], gaps: Sequence[NotRun] = ()) -> HangVerdict:
@@ -53,6 +54,11 @@ def judge(views: Sequence[NodeView], gaps: Sequence[NotRun] = ()) -> HangVerdict
         )
         gap = NotRun("the search for a cause", reason, needed=True)
         answer = f"No distributed job, and no process with a stuck connection, was found {where}."
+        if not_run:
+            answer = (
+                f"netdiag could not look everywhere for a job: {not_run[0].check} did not run "
+                f"({not_run[0].reason})."
+            )
         return HangVerdict(answer, CheckResults((), (*not_run, gap)), views=views)
     explained = [(job, found) for job in jobs if (found := _best_explanation(job))]
     explained.sort(key=lambda pair: _gravity(pair[1]))
@@ -64,7 +70,9 @@ def judge(views: Sequence[NodeView], gaps: Sequence[NotRun] = ()) -> HangVerdict
     answer = (
         answer.capitalize()[0] + answer[1:] if answer.startswith(("the ", "nobody ")) else answer
     )
-    return HangVerdict(answer, results, first.kind, first.hosts, first.ports, views)
+    return HangVerdict(
+        answer, results, first.kind, first.hosts, first.ports, views, first.is_a_guess
+    )
 
 
 def _jobs_in(views: Sequence[NodeView]) -> list[HungJob]:
@@ -83,9 +91,9 @@ def _gravity(explanation: Explanation) -> tuple[int, bool]:
 
 
 def _best_explanation(job: HungJob) -> Explanation | None:
-    return min(
-        (found for check in CAUSES_FIRST for found in check(job)), key=_gravity, default=None
-    )
+    assumptions = [one for part in job.parts for one in part.job.assumptions]
+    found = (one.assuming(assumptions) for check in CAUSES_FIRST for one in check(job))
+    return min(found, key=_gravity, default=None)
 
 
 def _with_reasons(job: HungJob, explanation: Explanation) -> Iterator[Finding]:
@@ -111,12 +119,21 @@ def _without_a_cause(job: HungJob, results: CheckResults) -> str:
     )
     if any(view.is_moving_data for view in views):
         return f"{subject} is not hung: data is moving between its nodes."
+    if any(view.is_progressing for view in views):
+        return f"{subject} is not hung: it is reading or writing data."
     is_busy = any(member.activity == "busy" for view in views for member in view.members)
     if full := [job.name_at(address, address) for view in views for address in view.full_peers]:
         return (
             f"{subject} is connected, but {listed(full)} has stopped reading, so look at that node."
         )
-    if not is_busy and any(view.nodes > 1 and not view.peers for view in views):
+    if not is_busy and (halted := members.halted_members(job)):
+        part, member = halted[0]
+        claim = f"{job.who(part, member)} {members.HALTED[member.activity]}"
+        return f"{subject} is idle, and {claim}. If that lasts, look there first."
+    if any(view.stalls for view in views):
+        state = "is computing" if is_busy else "is idle"
+        return f"{subject} {state}, and does not seem to wait for its stuck connection."
+    if not is_busy and any(one.nodes > 1 and not (one.peers or one.has_met) for one in views):
         # A node that was refused a connection, and has given up, leaves no trace in the kernel.
         return (
             f"{subject} is idle, and its workers are not all connected. No connection is stuck, "

@@ -5,10 +5,12 @@ from netdiag.core.findings import FindingKind
 STOPPED = FindingKind(
     "process-stopped",
     "one of the job's processes cannot run",
-    "The process was stopped by a signal or a debugger, is frozen with its container, or has "
-    "waited for seconds inside the kernel, usually for a disk or a network file system. Its host "
-    "still acknowledges all data, so the other nodes see nothing wrong and wait for it.",
+    "The process was stopped by a signal or a debugger, is frozen with its container, or is "
+    "waiting inside the kernel, usually for a disk or a network file system. Its host still "
+    "acknowledges all data, so the other nodes see nothing wrong and wait for it. It is only noted "
+    "if the job goes on without it, or if the wait in the kernel may just be a slow write.",
     "Let the process continue, or repair the storage that it waits for.",
+    rests_on=(),
 )
 UNANSWERED = FindingKind(
     "connection-unanswered",
@@ -17,6 +19,7 @@ UNANSWERED = FindingKind(
     "firewall drops it, the host is down, or the peer has announced an address on a network that "
     "this node is not on.",
     "Allow all TCP ports between the job's nodes, or name the interface that they share.",
+    rests_on=(),
 )
 UNACKNOWLEDGED = FindingKind(
     "data-unacknowledged",
@@ -24,6 +27,7 @@ UNACKNOWLEDGED = FindingKind(
     "The connection was made, but its data no longer arrives. Either the peer's host or link has "
     "gone down, or the path drops large packets because its MTU is smaller than the hosts think.",
     "See whether the host is up. If it is, measure the path's MTU with `netdiag probe --path`.",
+    rests_on=(),
 )
 NO_SERVER = FindingKind(
     "server-not-started",

@@ -4,26 +4,51 @@ from collections import Counter
 from collections.abc import Iterator
 
 from netdiag.checks.hangs import kinds
-from netdiag.checks.hangs.hung_job import Explanation, HungJob, lateness, span
+from netdiag.checks.hangs.hung_job import (
+    SECONDS_UNTIL_OVERDUE,
+    Explanation,
+    HungJob,
+    Part,
+    lateness,
+    span,
+    waiting,
+)
 from netdiag.checks.nodes.roster import TWO_LEADERS
 from netdiag.core import causes, fixes
+from netdiag.core.findings import Severity
 from netdiag.core.text import counted, listed
-from netdiag.job.views import Member
+from netdiag.job.views import JobView, Member
 from netdiag.resolution.ranges import named
 
 HALTED = {
     "stopped": "is stopped by a signal or a debugger",
     "frozen": "is frozen with its container or cgroup",
-    "uninterruptible": "is stuck inside the kernel, most likely on a disk or a file server",
+    "uninterruptible": "waits inside the kernel, most likely on a disk or a file server",
 }
 SHORTEST_SILENCE = 3.0
 
 
-def check_halted(job: HungJob) -> Iterator[Explanation]:
+def halted_members(job: HungJob) -> list[tuple[Part, Member]]:
+    """Those that hold the job up come first, and among them the workers."""
     halted = [(p, m) for p in job.parts for m in p.job.members if m.activity in HALTED]
-    if not halted:
+    return sorted(
+        halted, key=lambda one: (not _holds_up(one[0].job, one[1]), one[1].role != "worker")
+    )
+
+
+def _holds_up(job: JobView, member: Member) -> bool:
+    if job.is_progressing or not member.is_needed:
+        return False
+    if member.activity == "uninterruptible":  # A slow fsync looks the same, until it is overdue.
+        return member.waited is None or member.waited >= SECONDS_UNTIL_OVERDUE
+    # The other ranks may spin while they wait for a worker, but not for a launcher or a child.
+    return member.role == "worker" or not job.is_active
+
+
+def check_halted(job: HungJob) -> Iterator[Explanation]:
+    if not (halted := halted_members(job)):
         return
-    part, member = min(halted, key=lambda pair: pair[1].role != "worker")
+    part, member = halted[0]
     evidence = [
         f"on {p.node.hostname}, process {m.pid} is {m.activity}"
         + f" in {m.waits_in}" * bool(m.waits_in and m.activity == "uninterruptible")
@@ -34,32 +59,49 @@ def check_halted(job: HungJob) -> Iterator[Explanation]:
     repairs = {
         "stopped": fixes.step(f"{where} let it continue:", f"kill -CONT {member.pid}"),
         "frozen": fixes.step("Resume it, for example with `docker unpause` or `scontrol resume`."),
+        "uninterruptible": fixes.step(
+            f"{where} see which files it has open:", f"ls -l /proc/{member.pid}/fd"
+        ),
     }
+    claim, repair = f"{job.who(part, member)} {HALTED[member.activity]}", repairs[member.activity]
+    if not _holds_up(part.job, member):
+        summary = f"{claim}, but nothing shows that the job is stuck on it"
+        yield Explanation(kinds.STOPPED.found("info", summary, evidence, repair), causes.NONE)
+        return
     finding = kinds.STOPPED.found(
-        "error" if member.activity in repairs else "warning",
-        f"{job.who(part, member)} {HALTED[member.activity]}, so the job waits for it",
+        "warning" if member.activity == "uninterruptible" else "error",
+        f"{claim}, so the job waits for it",
         evidence,
-        repairs.get(member.activity)
-        or fixes.step(f"{where} see which files it has open:", f"ls -l /proc/{member.pid}/fd"),
+        repair,
     )
-    yield Explanation(finding, causes.STOPPED, tuple({p.node.hostname: 0 for p, _ in halted}))
+    hosts = (p.node.hostname for p, m in halted if _holds_up(p.job, m))
+    yield Explanation(finding, causes.STOPPED, tuple(dict.fromkeys(hosts)))
+
+
+def _lateness(job: HungJob, part: Part, member: Member) -> Severity:
+    """A rank that is still at work is late for a good reason."""
+    if any(one.job.is_progressing for one in job.parts):
+        return "info"
+    if any(one.role == "worker" and one.activity == "busy" for one in part.job.members):
+        return "info"
+    return lateness(part.job, member.seconds_waiting)
 
 
 def check_gathering(job: HungJob) -> Iterator[Explanation]:
-    waiting = [(part, part.job.gathering) for part in job.parts if part.job.gathering]
-    if not waiting:
+    gatherings = [(part, part.job.gathering) for part in job.parts if part.job.gathering]
+    if not gatherings:
         return
-    servers = tuple(part.node.hostname for part, found in waiting if found.is_server)
+    servers = tuple(part.node.hostname for part, found in gatherings if found.is_server)
     if len(set(servers)) > 1:
         finding = TWO_LEADERS.found(
             "error",
             f"{named(servers)} have each started a server, and each waits there for the others",
-            [f"each takes {waiting[0][0].job.endpoint} for itself"],
+            [f"each takes {gatherings[0][0].job.endpoint} for itself"],
             fixes.step("Give every node the same endpoint, and one that names a single host."),
         )
         yield Explanation(finding, causes.MISMATCH, servers)
         return
-    part, found = max(waiting, key=lambda pair: (pair[1].is_server, pair[1].arrived or 0))
+    part, found = max(gatherings, key=lambda pair: (pair[1].is_server, pair[1].arrived or 0))
     missing = found.missing or tuple(node.hostname for node in job.nodes if not node.jobs)
     evidence = [f"the nodes meet at {part.job.endpoint}"]
     if found.arrived is None:
@@ -70,8 +112,8 @@ def check_gathering(job: HungJob) -> Iterator[Explanation]:
         count = f": {found.arrived} of {found.expected} nodes have joined"
         evidence.append(f"these have joined: {named(found.names, 8)}")
     finding = kinds.WAITING.found(
-        lateness(part.job, found.member.age),
-        f"the job has waited {span(found.member.age)} for {whom}{count}",
+        _lateness(job, part, found.member),
+        f"the job {waiting(found.member)} for {whom}{count}",
         evidence,
         fixes.alternative(
             "This node cannot see why the others are missing. If they have been started, run "
@@ -84,16 +126,16 @@ def check_gathering(job: HungJob) -> Iterator[Explanation]:
 
 def check_connecting(job: HungJob) -> Iterator[Explanation]:
     workers = [(p, m) for p in job.parts for m in p.job.members if m.role == "worker"]
-    waiting = [(p, m) for p, m in workers if m.is_connecting and m.activity == "idle"]
-    if not waiting:
+    connecting = [(p, m) for p, m in workers if m.is_connecting and m.activity == "idle"]
+    if not connecting:
         return
-    part, member = waiting[0]
+    part, member = connecting[0]
     # Once one worker has all its connections, every worker has begun to connect.
     late = [(p, m) for p, m in workers if not m.is_connecting and not p.job.peers]
     whom = listed(job.who(p, m) for p, m in late) or "its peers"
     finding = kinds.WAITING.found(
-        lateness(part.job, member.age),
-        f"{job.who(part, member)} has waited up to {span(member.age)} for {whom} to connect",
+        _lateness(job, part, member),
+        f"{job.who(part, member)} {waiting(member)} for {whom} to connect",
         [f"it is still setting up, and is connected to {counted(part.job.peers, 'other node')}"],
         fixes.alternative(
             "A peer is late, or cannot get through. To see all nodes' sides:",
@@ -123,7 +165,7 @@ def check_outsiders(job: HungJob) -> Iterator[Explanation]:
     odd = [(p, m) for p, m in workers if _way_of_waiting(m) != usual]
     part, member = odd[0]
     finding = kinds.OUTSIDE.found(
-        lateness(part.job._replace(patience=None), silence),
+        "info" if part.job.is_progressing else lateness(part.job._replace(patience=None), silence),
         f"the other ranks seem to wait for {listed(job.who(p, m) for p, m in odd)}, which is not "
         "in the collective, so the network is probably not the cause",
         [

@@ -1,12 +1,14 @@
 """A framework would fail here, or announce what peers cannot use; and its own setting for that."""
 
 from netdiag.checks.evidence import on_interface
-from netdiag.core import fixes
+from netdiag.core import fixes, values
 from netdiag.core.findings import Finding, FindingKind, Severity
 from netdiag.core.text import listed
 from netdiag.frameworks.catalog import framework
 from netdiag.job.prediction import WORKER_RULE, Prediction, SettingOrigin
 from netdiag.resolution.announce import Announcement
+
+IF_IT_IS_USED = "The job fails only if it has to use that address."
 
 FAILS = FindingKind(
     "framework-finds-no-address",
@@ -14,6 +16,8 @@ FAILS = FindingKind(
     "The framework's own rule for choosing its address gives nothing here, so it stops at start. "
     "Each framework has a rule of its own, which is why a healthy host can fail just one.",
     "Give the framework its address or interface, by the flag or variable in the fix.",
+    why_the_job_runs=IF_IT_IS_USED,
+    rests_on=values.OF_THE_ADDRESSES,
 )
 UNUSABLE = FindingKind(
     "framework-address-unusable",
@@ -23,6 +27,8 @@ UNUSABLE = FindingKind(
     " out. NCCL and Open MPI can use every interface that matches, so one bad "
     "interface among them can be enough.",
     "Give the framework its address or interface, by the flag or variable in the fix.",
+    why_the_job_runs=IF_IT_IS_USED,
+    rests_on=values.OF_THE_ADDRESSES,
 )
 BAD_SETTING = FindingKind(
     "interface-setting-wrong",
@@ -31,6 +37,8 @@ BAD_SETTING = FindingKind(
     "them and also drops NCCL's own exclusion of `lo` and `docker0`. GLOO_SOCKET_IFNAME takes "
     "exact names only. A value copied from another cluster is the usual cause.",
     "Name an interface that `netdiag whoami` lists.",
+    why_the_job_runs=IF_IT_IS_USED,
+    rests_on=values.OF_THE_ADDRESSES,
 )
 
 

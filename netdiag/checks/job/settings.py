@@ -17,6 +17,7 @@ MASTER_MALFORMED = FindingKind(
     "scheme, a list or a stray space make it a name that does not exist, and the job retries until "
     "its timeout. MASTER_PORT must be a number up to 65535.",
     "Put one bare host in MASTER_ADDR, and the port in MASTER_PORT.",
+    why_the_job_runs="The job fails only if it reads that variable as it is.",
 )
 EPHEMERAL_PORT = FindingKind(
     "port-is-ephemeral",
@@ -35,6 +36,7 @@ PROXY = FindingKind(
     "networks such as 10.0.0.0/8 in `no_proxy`. gRPC reads only lower-case variables, prefers "
     "`no_grpc_proxy`, and does not take `*` to mean every host.",
     "Add the job's hosts to `no_proxy`.",
+    why_the_job_runs="The job fails only if the proxy cannot reach its nodes.",
 )
 
 

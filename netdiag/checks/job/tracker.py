@@ -32,6 +32,7 @@ TOO_FEW_FILES = FindingKind(
     "The server holds one connection for each peer that waits. netdiag raises its own soft limit, "
     "but the hard limit is below the job's size, so the last peers could never join.",
     "Raise the hard limit for the shell, the service or the container.",
+    why_the_job_runs="The job fails only if its own server needs as many files.",
 )
 WORKER_UNUSABLE = FindingKind(
     "worker-address-unusable",

@@ -1,7 +1,10 @@
 """The findings about Kubernetes, and the fixes that the checks in a pod and outside it share."""
 
 import json
+import re
+from collections.abc import Sequence
 
+from netdiag.cluster.kubernetes import Pod
 from netdiag.core import fixes
 from netdiag.core.findings import FindingKind
 
@@ -51,6 +54,22 @@ POLICY = FindingKind(
     "enforce policies, so this is an error only if the connections between the pods fail too.",
     "Add a policy that allows all traffic among the job's pods.",
 )
+POLICY_WITHOUT_DNS = FindingKind(
+    "network-policy-blocks-dns",
+    "a NetworkPolicy keeps the pods from DNS",
+    "A pod that any Egress policy selects may send only what some rule allows, and no rule lets "
+    "these pods reach port 53 outside their namespace. Every name then fails after a long wait. "
+    "Only some network plugins enforce policies, so this is an error only if DNS is silent too.",
+    "Add a policy that allows the pods' traffic to port 53.",
+)
+# Labels that differ between two runs of one manifest, so that no selector should hold them.
+PASSING_LABEL = re.compile(r".*(controller-uid|-hash)")
+
+
+def shared_labels(pods: Sequence[Pod]) -> dict[str, str]:
+    shared = set.intersection(*(set(pod.labels.items()) for pod in pods))
+    labels = {key: value for key, value in sorted(shared) if not PASSING_LABEL.fullmatch(key)}
+    return {"job-name": labels["job-name"]} if "job-name" in labels else labels
 
 
 def kubectl(namespace: str, *words: object) -> str:

@@ -1,32 +1,57 @@
-"""Check the Pods, Services, EndpointSlices and NetworkPolicies that kubectl has read."""
+"""Check the Pods, Services and EndpointSlices that kubectl has read."""
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from netdiag.checks.kubernetes import kinds
-from netdiag.cluster.kubernetes import Objects, Pod, Policy, Service
+from netdiag.checks.kubernetes.policies import check_policies
+from netdiag.cluster.kubernetes import Objects, Pod, Service
 from netdiag.core import fixes
-from netdiag.core.findings import Blame, Finding, NotRun, Severity
-from netdiag.core.text import listed
+from netdiag.core.evidence import Assumption, weighed
+from netdiag.core.findings import Blame, Finding, NotRun
 from netdiag.host.answers import Unknown
-from netdiag.host.system import known
 from netdiag.resolution.ranges import named
 
-# Labels that differ between two runs of one manifest, so that no selector should hold them.
-PASSING_LABEL = re.compile(r".*(controller-uid|-hash)")
+NAMES_ARE_USED = Assumption(
+    "the job uses the pods' names, though no command or variable has one",
+    "--for torchrun tests them",
+)
 
 
-def check_objects(objects: Objects, *, have_dials_failed: bool) -> Iterator[Blame]:
+class Observed(NamedTuple):
+    """What the tests inside the pods have shown."""
+
+    have_dials_failed: bool = False
+    have_names_failed: bool = False  # those that the framework would hand out
+    is_dns_silent: bool = False
+
+
+def check_objects(objects: Objects, observed: Observed) -> Iterator[Blame]:
+    objects = objects._replace(pods=tuple(one for one in objects.pods if not one.is_being_deleted))
     groups: dict[tuple[object, ...], list[Pod]] = {}
     for pod in objects.pods:
         owner = "" if pod.owner.startswith("pod/") else pod.owner
         key = owner, pod.subdomain, bool(pod.hostname), pod.uses_host_network, pod.dns_policy
         groups.setdefault(key, []).append(pod)
+    words = " ".join({pod.words for pod in objects.pods})
     for pods in groups.values():
-        yield from _check_dns_policy(pods)
+        blames = list(_check_dns_policy(pods))
         if not isinstance(objects.services, Unknown):
-            yield from _check_names(pods, objects, {one.name: one for one in objects.services})
-    yield from _check_policies(objects, "error" if have_dials_failed else "warning")
+            blames += _check_names(pods, objects, {one.name: one for one in objects.services})
+        is_used = observed.have_names_failed or _are_named(pods[0], words)
+        for finding, names in blames:
+            yield Blame(weighed(finding, [] if is_used else [NAMES_ARE_USED]), names)
+    yield from check_policies(objects, observed.have_dials_failed, observed.is_dns_silent)
+
+
+def _are_named(pod: Pod, words: str) -> bool:
+    """Without a subdomain, the checks look for the names themselves."""
+    if not pod.subdomain or (pod.uses_host_network and ".svc" in pod.words):
+        return True
+    # A variable may stand for the pod's own part of the name, or for the Service's.
+    service = re.escape(pod.subdomain)
+    return bool(re.search(rf"[\w)}}]\.{service}(?![\w-])|-[0-9]+\.\$", words))
 
 
 def gaps_in(objects: Objects) -> Iterator[NotRun]:
@@ -46,12 +71,6 @@ def _names(pods: Sequence[Pod]) -> str:
 
 def _blame(finding: Finding, pods: Sequence[Pod]) -> Blame:
     return Blame(finding, tuple(pod.name for pod in pods))
-
-
-def _shared_labels(pods: Sequence[Pod]) -> dict[str, str]:
-    shared = set.intersection(*(set(pod.labels.items()) for pod in pods))
-    labels = {key: value for key, value in sorted(shared) if not PASSING_LABEL.fullmatch(key)}
-    return {"job-name": labels["job-name"]} if "job-name" in labels else labels
 
 
 def _check_dns_policy(pods: list[Pod]) -> Iterator[Blame]:
@@ -98,7 +117,7 @@ def _check_names(
 
 def _check_service(pods: list[Pod], objects: Objects, service: Service | None) -> Iterator[Blame]:
     name, namespace = pods[0].subdomain, pods[0].namespace
-    labels = _shared_labels([pod for pod in objects.pods if pod.subdomain == name])
+    labels = kinds.shared_labels([pod for pod in objects.pods if pod.subdomain == name])
     create = kinds.apply(namespace, kinds.headless_service(name, labels))
 
     def unpublished(group: list[Pod], reason: str, evidence: str, repair: str) -> Blame:
@@ -156,54 +175,3 @@ def _check_service(pods: list[Pod], objects: Objects, service: Service | None) -
                 f"service/{name}: spec.selector is empty",
                 fixes.step("Give it a selector:", create),
             )
-
-
-def _admits(policies: list[Policy], direction: str, peer: Pod) -> bool:
-    return any(
-        rule.has_all_ports
-        and (rule.peers is None or any(s.selects(peer.labels) for s in rule.peers))
-        for policy in policies
-        for rule in policy.rules[direction]
-    )
-
-
-def _check_policies(objects: Objects, severity: Severity) -> Iterator[Blame]:
-    pods = [pod for pod in objects.pods if not pod.uses_host_network]  # which no policy governs
-    isolated: dict[str, Pod] = {}
-    evidence, names, directions = [], [], dict[str, None]()
-    for position, pod in enumerate(pods if len(pods) > 1 else ()):
-        peers = pods[position - 1], pods[(position + 1) % len(pods)]
-        for direction in ("Ingress", "Egress"):
-            own = [
-                p
-                for p in known(objects.policies)
-                if direction in p.rules and p.pods.selects(pod.labels)
-            ]
-            if own and not all(_admits(own, direction, peer) for peer in peers):
-                isolated[pod.name], directions[direction] = pod, None
-                names += [f"networkpolicy/{policy.name}" for policy in own]
-                evidence += [
-                    f"networkpolicy/{policy.name}: spec.{direction.lower()} has no rule for all "
-                    "ports of the other pods"
-                    for policy in own
-                ]
-    if not isolated:
-        return
-    selector = {"matchLabels": _shared_labels(pods)}
-    spec: dict[str, object] = {"podSelector": selector, "policyTypes": list(directions)}
-    for direction in directions:
-        spec[direction.lower()] = [
-            {"from" if direction == "Ingress" else "to": [{"podSelector": selector}]}
-        ]
-    metadata = {"name": f"allow-{pods[0].owner.partition('/')[2]}"}
-    policy = {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata}
-    finding = kinds.POLICY.found(
-        severity,
-        f"{listed(names)} does not allow all traffic between {named(isolated)} and the other pods",
-        evidence,
-        fixes.step(
-            "Allow the pods to reach each other:",
-            kinds.apply(pods[0].namespace, {**policy, "spec": spec}),
-        ),
-    )
-    yield Blame(finding, tuple(isolated))

@@ -22,6 +22,8 @@ from netdiag.resolution.own_names import first_label, is_localhost
 
 Expectation = Literal["local", "remote"]
 
+IF_PEERS_USE_IT = "The job fails only if other nodes connect to that endpoint."
+
 MIXED = FindingKind(
     "endpoint-mixed",
     "the endpoint is this host and others too",
@@ -29,6 +31,7 @@ MIXED = FindingKind(
     "all its pods. Every one of those nodes can take itself for the master, and each connection "
     "may reach a different one.",
     "Give the job a name that belongs to one node.",
+    why_the_job_runs=IF_PEERS_USE_IT,
 )
 LOOPBACK = FindingKind(
     "endpoint-is-loopback",
@@ -37,6 +40,7 @@ LOOPBACK = FindingKind(
     "name cannot be reached from other nodes, and every node with the same hosts line takes "
     "itself for the endpoint.",
     "Use the host's real address, or correct the hosts line.",
+    why_the_job_runs=IF_PEERS_USE_IT,
 )
 UNUSABLE = FindingKind(
     "endpoint-address-unusable",
@@ -45,6 +49,7 @@ UNUSABLE = FindingKind(
     "node, such as `docker0` or IPVS's `kube-ipvs0`. Peers cannot reach this host there, and each "
     "may take the endpoint for itself.",
     "Use the address that `netdiag whoami --address` prints on the master.",
+    why_the_job_runs=IF_PEERS_USE_IT,
 )
 SHARED = FindingKind(
     "nodes-share-address",
@@ -53,6 +58,7 @@ SHARED = FindingKind(
     "is stale, as when a new pod inherits the address of a deleted one. That host takes itself for "
     "both nodes, and the other is never reached.",
     "Correct the stale line or record. In Kubernetes it expires within about 30 s.",
+    why_the_job_runs=IF_PEERS_USE_IT,
 )
 ODD_SPELLING = FindingKind(
     "address-misread",
@@ -60,6 +66,7 @@ ODD_SPELLING = FindingKind(
     "The C library reads a leading zero as octal, so 010.0.0.1 is 8.0.0.1, and takes a bare "
     "number for an address, so a port without its host becomes one. The job dials that address.",
     "Write four decimal numbers without leading zeros, and check for an unset variable.",
+    why_the_job_runs=IF_PEERS_USE_IT,
 )
 NEEDS_SUFFIX = FindingKind(
     "own-name-needs-search-suffix",

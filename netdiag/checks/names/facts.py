@@ -19,6 +19,7 @@ class NameFacts(NamedTuple):
     explained_names: list[ExplainedName]
     announcement: Announcement | None  # for fixes that need this host's address
     about_the_host: bool = False  # the question is the host's health, not one endpoint
+    is_for_any_job: bool = False  # which may look up names that are not among these
 
     def is_hostname(self, explained: ExplainedName) -> bool:
         return plain_name(explained.name) == plain_name(self.config.hostname)

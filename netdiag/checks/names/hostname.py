@@ -25,12 +25,15 @@ from netdiag.resolution.own_names import first_label, is_localhost
 # Kubernetes cuts at 63 and then drops a final dash or dot; the kernel holds 64.
 CUT_LENGTHS = (62, 63, 64)
 
+IF_IT_IS_USED = "The job fails only if its framework takes its address from the hostname."
+
 UNRESOLVED = FindingKind(
     "hostname-unresolved",
     "the hostname does not resolve",
     "Neither the hosts file nor DNS knows this host's own name. torchrun's c10d backend stops "
     "with a `gaierror`, and Gloo falls back on 127.0.0.1, where no other node can reach it.",
     "Add the name and the host's real address to the hosts file, or to DNS.",
+    why_the_job_runs=IF_IT_IS_USED,
 )
 LOOPBACK = FindingKind(
     "hostname-is-loopback",
@@ -40,6 +43,7 @@ LOOPBACK = FindingKind(
     "it to its peers, which then connect to themselves. torchrun also takes the "
     "host's real address for another machine's.",
     "Name the interface for the framework, or map the hostname to the host's real address.",
+    why_the_job_runs=IF_IT_IS_USED,
 )
 NOT_LOCAL = FindingKind(
     "hostname-not-local",
@@ -48,6 +52,7 @@ NOT_LOCAL = FindingKind(
     "address that the kernel does not deliver here. A server cannot bind to it, and a framework "
     "that compares addresses concludes that this host is some other node.",
     "Correct the line or the record that the evidence cites.",
+    why_the_job_runs=IF_IT_IS_USED,
 )
 UNUSABLE = FindingKind(
     "hostname-address-unusable",
@@ -56,6 +61,7 @@ UNUSABLE = FindingKind(
     "on an interface that is down. Gloo listens there and tells it to peers, which cannot connect.",
     "Name the interface for the framework, or map the hostname to the host's real address.",
     caused_by=("no-usable-address",),
+    why_the_job_runs=IF_IT_IS_USED,
 )
 TRUNCATED = FindingKind(
     "hostname-truncated",
@@ -64,6 +70,7 @@ TRUNCATED = FindingKind(
     "nothing, never equals the name that the scheduler hands out, and can be the same on several "
     "pods.",
     "Shorten the job's name.",
+    why_the_job_runs=IF_IT_IS_USED,
 )
 FQDN_UNUSABLE = FindingKind(
     "fqdn-unusable",
@@ -74,6 +81,7 @@ FQDN_UNUSABLE = FindingKind(
     "reverse (PTR) record in DNS can cause that.",
     "In /etc/hosts, put the host's real name first on the line with its address, or"
     " correct the PTR record.",
+    why_the_job_runs=IF_IT_IS_USED,
 )
 
 

@@ -36,6 +36,7 @@ OWN_NAME_MISSING = FindingKind(
     "after its command starts.",
     "Wait for the record before the job starts, or publish it earlier. Using the "
     "long name from the hosts file helps only on this host.",
+    why_the_job_runs="The job can begin once the record is published.",
 )
 UNRESOLVED = FindingKind(
     "name-unresolved",

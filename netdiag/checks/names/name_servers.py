@@ -27,6 +27,7 @@ DEAD = FindingKind(
     "Remove the server from resolv.conf, or repair the way to it. In Kubernetes, look at the "
     "cluster's DNS pods and at network policies that block port 53.",
     caused_by=("no-usable-address",),
+    why_the_job_runs="The job starts more slowly, and fails if it needs a name from there.",
 )
 REFUSING = FindingKind(
     "name-server-refuses",
@@ -44,6 +45,7 @@ SLOW = FindingKind(
     "delays add up to a rendezvous timeout.",
     "Use a closer or less loaded server. Where AAAA queries vanish, set the resolver's `no-aaaa` "
     "option (glibc 2.36 and later).",
+    why_the_job_runs="The job starts more slowly.",
 )
 DISAGREEING = FindingKind(
     "name-servers-disagree",
@@ -160,7 +162,7 @@ def _failing_servers(
     elif any(reply.status == SILENT and reply in bad for reply in _awaited(facts)):
         severity = "warning"
         effect = f", so each query there stalls for {config.resolv_conf.timeout} s"
-    elif kind is DEAD and facts.about_the_host and not working:
+    elif kind is DEAD and facts.is_for_any_job and not working:
         severity, effect = "warning", ", so only peers in the hosts file can be found by name"
 
     evidence = []

@@ -8,7 +8,7 @@ from netdiag.checks.job.frameworks import kind_of_trouble, prediction_lines, rem
 from netdiag.checks.network.paths import DUPLICATE
 from netdiag.checks.nodes.failed_dials import Failures
 from netdiag.checks.nodes.roster import duplicate_hostnames, namesakes
-from netdiag.core import fixes
+from netdiag.core import fixes, values
 from netdiag.core.findings import Finding, FindingKind
 from netdiag.frameworks.catalog import framework
 from netdiag.host.addresses import is_ipv6, is_loopback
@@ -30,6 +30,7 @@ FAMILIES = FindingKind(
     "stops with a mismatch of address families. Usually one node's hostname has an IPv6 address "
     "first.",
     "Name the interface, which makes Gloo and NCCL take its IPv4 address.",
+    rests_on=values.OF_THE_ADDRESSES,
 )
 
 

@@ -15,8 +15,16 @@ from netdiag.checks.nodes.differences import check_differences
 from netdiag.checks.nodes.failed_dials import Failures
 from netdiag.checks.nodes.links import check_links
 from netdiag.checks.nodes.peer_names import check_peer_names
-from netdiag.checks.nodes.roster import LOST, MISSING, absent, check_roster, unpublished_leader
+from netdiag.checks.nodes.roster import (
+    LEADER_CANNOT_FIND_ITSELF,
+    LOST,
+    MISSING,
+    absent,
+    check_roster,
+    unpublished_leader,
+)
 from netdiag.checks.nodes.speed import check_speed, speed_gaps
+from netdiag.core.evidence import Assumption, weigh
 from netdiag.core.findings import KINDS, Blame, CheckResults, Finding, NotRun, without_symptoms
 from netdiag.job.node_facts import (
     BANDWIDTH,
@@ -24,6 +32,7 @@ from netdiag.job.node_facts import (
     MeetingRecord,
     NodeFacts,
     Outcome,
+    assumptions_in,
     names,
 )
 from netdiag.resolution.ranges import named
@@ -33,6 +42,9 @@ ABOUT_OWN_ADDRESSES = (
     *(frameworks.FAILS.id, frameworks.UNUSABLE.id, frameworks.BAD_SETTING.id),
     *(hostname.LOOPBACK.id, hostname.UNUSABLE.id, hostname.FQDN_UNUSABLE.id),
 )
+# These harm only a framework that takes its address from the hostname.
+ABOUT_THE_HOSTNAME = (hostname.UNRESOLVED.id, hostname.NOT_LOCAL.id, hostname.TRUNCATED.id)
+FAULT_LASTS = Assumption("this fault lasts", "the checks ended before they could confirm it")
 CAUSES_FIRST = (
     check_announced,
     check_duplicates,
@@ -47,8 +59,15 @@ CAUSES_FIRST = (
 
 def compare(record: MeetingRecord) -> CheckResults:
     blames, not_run = compare_with_blame(record)
-    results = CheckResults(tuple(blame.finding for blame in blames), not_run)
-    return results.softened() if record.abandoned else results
+    assumptions = assumptions_in(record.nodes)
+    if record.abandoned:
+        assumptions.append(FAULT_LASTS)
+    return weigh(CheckResults(tuple(blame.finding for blame in blames), not_run), assumptions)
+
+
+def has_fault(record: MeetingRecord) -> bool:
+    """Even one that rests on an assumption, since --fix does no harm by mending it."""
+    return any(blame.finding.severity == "error" for blame in compare_with_blame(record)[0])
 
 
 def compare_with_blame(record: MeetingRecord) -> tuple[list[Blame], tuple[NotRun, ...]]:
@@ -61,11 +80,13 @@ def compare_with_blame(record: MeetingRecord) -> tuple[list[Blame], tuple[NotRun
         not_run.insert(0, NotRun(f"the checks of {absent(record)}", reason, True))
     failures = Failures(record)
     failures.blamed.update(local)
-    findings = [*check_roster(record), *(blame.finding for blame in local)]
+    findings = [*record.findings, *check_roster(record), *(blame.finding for blame in local)]
     findings += (found for check in CAUSES_FIRST for found in check(failures))
     findings = without_symptoms(findings, (MISSING.id, LOST.id) if record.abandoned else ())
     blames = [Blame(finding, failures.blamed.get(finding, ())) for finding in findings]
-    gaps = dict.fromkeys([*not_run, *_untested(record), *speed_gaps(record)])
+    gaps = dict.fromkeys(
+        [*not_run, *_untested(record), *(gap.not_run for gap in speed_gaps(record))]
+    )
     return [*blames, *_host_warnings(record, findings)], tuple(gaps)
 
 
@@ -93,10 +114,16 @@ def _host_warnings(record: MeetingRecord, found: list[Finding]) -> list[Blame]:
     said = {finding.id for finding in found}
     if MISSING.id in said and (cause := unpublished_leader(record)):
         said.add(cause.id)
+    if len(record.nodes) > 1 and not record.is_for_any_job:  # So the names that it needs do work.
+        said.update(LEADER_CANNOT_FIND_ITSELF)
 
     def remaining(node: NodeFacts) -> list[Finding]:
         settled = {*said, *(ABOUT_OWN_ADDRESSES if node.id in dialled else ())}
-        return without_symptoms(node.host_findings, settled)
+        is_tested = node.id in dialled and not record.is_for_any_job
+        return [
+            one._replace(severity="info") if is_tested and one.id in ABOUT_THE_HOSTNAME else one
+            for one in without_symptoms(node.host_findings, settled)
+        ]
 
     def as_a_note_if_normal(blame: Blame) -> Blame:
         kind = KINDS.get(blame.finding.id) or all_kinds().get(blame.finding.id)

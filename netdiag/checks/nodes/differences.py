@@ -5,9 +5,11 @@ from collections.abc import Iterator, Sequence
 from netdiag.checks.nodes.failed_dials import Failures
 from netdiag.core import fixes
 from netdiag.core.findings import Finding, FindingKind, Severity
+from netdiag.frameworks.catalog import is_harmless_variable
 from netdiag.host.answers import RdmaCounter
-from netdiag.job.node_facts import LAYOUT, RDMA, NodeFacts, grouped, names
+from netdiag.job.node_facts import LAYOUT, RDMA, VARIABLES, NodeFacts, grouped, names
 
+NOT_SET = "not set"
 DIFFERS = FindingKind(
     "node-differs",
     "a node is set up differently from the rest",
@@ -23,6 +25,7 @@ RDMA_DIFFERS = FindingKind(
     "Each NCCL process chooses its transport alone. A node that falls back on sockets cannot talk "
     "to nodes that use RDMA, and one with fewer or slower ports holds up every collective.",
     "Compare `netdiag whoami --for nccl` on that node and on a good one.",
+    why_the_job_runs="The job may run more slowly, or fail when it opens RDMA.",
 )
 COUNTERS = FindingKind(
     "rdma-errors-growing",
@@ -30,6 +33,7 @@ COUNTERS = FindingKind(
     "The counters grew between two readings a few seconds apart. Symbol and link errors point to a "
     "cable, a transceiver or a switch port. Timeouts and sequence errors show lost packets.",
     "Reseat or replace the cable, and look at the switch's counters for that port.",
+    why_the_job_runs="The job may run more slowly, or fail when that link does.",
 )
 
 
@@ -39,15 +43,18 @@ def check_differences(failures: Failures) -> Iterator[Finding]:
     for group, name in dict.fromkeys(key for own in values.values() for key in own if key[1]):
         # A group's trait without a name says that the node has reported all of that group.
         nodes = [n for n in failures.nodes if {(group, name), (group, "")} & values[n.id].keys()]
-        by_value = grouped(nodes, lambda n, key=(group, name): values[n.id].get(key, "not set"))  # type: ignore[misc]
+        by_value = grouped(nodes, lambda n, key=(group, name): values[n.id].get(key, NOT_SET))  # type: ignore[misc]
         usual, *others = sorted(by_value, key=lambda value, of=by_value: -len(of[value]))  # type: ignore[misc]
         has_majority = 2 * len(by_value[usual]) > len(nodes)
         if not others or not (has_majority or len(others) == 1):
             continue
         is_warning = group == RDMA or (has_majority and group != LAYOUT)
         odd = tuple(node for value in others for node in by_value[value])
+        quoted = [*others[:3], usual]
+        is_private = group == VARIABLES and not is_harmless_variable(name)
+        words = _stand_ins(quoted) if is_private else quoted
         line = f"{name} is " + ", and ".join(
-            f"{v} on {names(by_value[v])}" for v in (*others[:3], usual)
+            f"{word} on {names(by_value[value])}" for word, value in zip(words, quoted, strict=True)
         )
         kind = RDMA_DIFFERS if group == RDMA else DIFFERS
         odd_lines.setdefault((kind, "warning" if is_warning else "info", odd), []).append(
@@ -62,6 +69,17 @@ def check_differences(failures: Failures) -> Iterator[Finding]:
             fixes.step(kind.remedy),
         )
         yield failures.blame(finding, odd)
+
+
+def _stand_ins(values: list[str]) -> Iterator[str]:
+    """A fleet that an earlier release has saved holds the values themselves."""
+    words = "set"
+    for value in values:
+        if value == NOT_SET:
+            yield value
+        else:
+            yield words
+            words = "set to another value"
 
 
 def growing_counters(

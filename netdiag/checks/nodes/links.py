@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from netdiag.checks.job.frameworks import remedy
 from netdiag.checks.network.paths import BLACK_HOLE
 from netdiag.checks.nodes.failed_dials import Failures
-from netdiag.core import fixes
+from netdiag.core import fixes, values
 from netdiag.core.findings import Finding, FindingKind, Severity
 from netdiag.frameworks.catalog import framework
 from netdiag.job.node_facts import (
@@ -15,6 +15,7 @@ from netdiag.job.node_facts import (
     Outcome,
     names,
 )
+from netdiag.job.reachability import groups_in, split_of
 
 UNREACHABLE = FindingKind(
     "node-unreachable",
@@ -25,6 +26,7 @@ UNREACHABLE = FindingKind(
     " a service mesh's proxy stands between them.",
     "Allow all TCP between the job's nodes, or name the interface that they share.",
     why_the_job_runs="The job will run anyway, since the connections that it needs do work.",
+    rests_on=values.OF_THE_ADDRESSES,
 )
 
 
@@ -52,18 +54,25 @@ def check_links(failures: Failures) -> Iterator[Finding]:
 
 def _blamed(failures: Failures, failed: list[Dial]) -> dict[str, list[NodeFacts]]:
     """Blame a node whose dials all failed in one direction, not the neighbours that tried."""
+    nodes = failures.nodes
+    # No firewall stands between two names of one machine.
     passed = [
-        dial for dial in failures.dials if dial.outcome == Outcome.OK and dial.purpose != NAME
+        dial
+        for dial in failures.dials
+        if dial.outcome == Outcome.OK
+        and dial.purpose != NAME
+        and (nodes[dial.source].machine != nodes[dial.target].machine or dial.source == dial.target)
     ]
-    entered, left = (
-        {(dial.target, dial.host) for dial in passed},
-        {dial.source for dial in passed},
-    )
+    entered = {(dial.target, dial.host) for dial in passed}
+    left = {dial.source for dial in passed}
+    # A host is taken out of service only on the word of a partner that has connected elsewhere.
+    needs_a_witness = failures.record.is_for_any_job
     suspects: dict[tuple[str, int], set[Dial]] = {}
     for dial in failed:
-        if (dial.target, dial.host) not in entered:
+        has_entered, has_left = (dial.target, dial.host) in entered, dial.source in left
+        if not has_entered and (has_left or not needs_a_witness):
             suspects.setdefault(("in", dial.target), set()).add(dial)
-        if dial.source not in left:
+        if not has_left and (has_entered or not needs_a_witness):
             suspects.setdefault(("out", dial.source), set()).add(dial)
     blamed: dict[str, list[NodeFacts]] = {}
     unexplained = set(failed)
@@ -73,6 +82,9 @@ def _blamed(failures: Failures, failed: list[Dial]) -> dict[str, list[NodeFacts]
         if dials & unexplained:
             blamed.setdefault(direction, []).append(failures.nodes[position])
             unexplained -= dials
+    apart = split_of(nodes, failures.dials).cut_off
+    if any(apart & {dial.source, dial.target} for dial in unexplained):
+        blamed["apart"] = [nodes[position] for position in sorted(apart)]
     return blamed
 
 
@@ -98,6 +110,8 @@ def _unreachable(
 ) -> Finding:
     parts = [f"peers cannot connect to {names(blamed['in'])}"] if "in" in blamed else []
     parts += [f"{names(blamed['out'])} cannot connect to its peers"] if "out" in blamed else []
+    if "apart" in blamed:
+        parts.append(f"{names(blamed['apart'])} cannot connect to the other nodes")
     parts *= len(failures.nodes) > 2  # with no third node, either end may be at fault
     closed = {node.id for node in blamed.get("in", ())}
     first = next((d for d in failed if failures.nodes[d.target].id in closed), failed[0])
@@ -131,7 +145,7 @@ def _unreachable(
     else:
         summary += " on ephemeral ports"
         if failures.record.is_for_any_job:
-            summary += "" if blamed else ", although both connect to other nodes"
+            summary += "" if blamed else _why_neither_is_blamed(failures, first)
         elif severity == "error":
             summary += ", as the job will after its rendezvous"
         elif failures.are_all_unneeded([first]):
@@ -142,3 +156,11 @@ def _unreachable(
             "security group."
         )
     return UNREACHABLE.found(severity, summary, failures.lines(failed), repair)
+
+
+def _why_neither_is_blamed(failures: Failures, dial: Dial) -> str:
+    if any(
+        {dial.source, dial.target} <= group for group in groups_in(failures.nodes, failures.dials)
+    ):
+        return ", although both connect to other nodes"
+    return ", and nothing shows which side is at fault"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from netdiag.checks.job.frameworks import remedy
 from netdiag.checks.nodes.failed_dials import Failures
-from netdiag.core import fixes
+from netdiag.core import fixes, values
 from netdiag.core.findings import Finding, FindingKind
 from netdiag.core.text import listed
 from netdiag.frameworks.catalog import framework
@@ -25,6 +25,8 @@ MASTER_UNUSABLE = FindingKind(
     "Workers get its full name as MASTER_ADDR. On some of them that name does not resolve, or "
     "leads somewhere else.",
     "Make the name resolve on every node, or have torchrun hand out an address.",
+    why_the_job_runs="The job fails only if that node becomes rank 0.",
+    rests_on=values.OF_THE_ADDRESSES,
 )
 NAME_DIFFERS = FindingKind(
     "name-differs-between-nodes",
@@ -33,6 +35,7 @@ NAME_DIFFERS = FindingKind(
     "hosts file or its name server is out of date, so connections to that name "
     "reach the wrong machine.",
     "Correct the name on the nodes that the finding lists.",
+    why_the_job_runs="The job fails only if it connects to that name.",
 )
 
 
@@ -63,7 +66,9 @@ def check_peer_names(failures: Failures) -> Iterator[Finding]:
         f"on {failures.nodes[d.source].name}, {d.host} is {listed(d.addresses) or 'unknown'}"
         for d in (*master, *astray)
     ]
-    if master:
+    if master and failures.record.is_for_any_job:
+        yield _unusable_for_any_job(failures, master, lines)
+    elif master:
         zero, at = (
             failures.nodes[master[0].target],
             names(failures.nodes[dial.source] for dial in master),
@@ -102,3 +107,30 @@ def check_peer_names(failures: Failures) -> Iterator[Finding]:
             ),
         )
         yield failures.blame(finding, (failures.nodes[dial.source] for dial in astray))
+
+
+def _unusable_for_any_job(failures: Failures, failed: list[Dial], lines: list[str]) -> Finding:
+    """It blames a host only where the same lookup works for, or on, another one."""
+    nodes = failures.nodes
+    passed = [d for d in failures.dials if d.purpose == MASTER and d.outcome is Outcome.OK]
+    found, finding_others = {d.target for d in passed}, {d.source for d in passed}
+    at_fault = {d.source for d in failed if d.target in found and d.source not in finding_others}
+    at_fault |= {d.target for d in failed if d.source in finding_others and d.target not in found}
+    first = failed[0]
+    announcing = (p for p in nodes[first.target].predictions if framework(p.name).announces_name)
+    prediction = next(announcing, Prediction("the launcher", first.host, ""))
+    chosen = framework(prediction.name)
+    finding = MASTER_UNUSABLE.found(
+        "error",
+        f"{chosen.title} may hand out {first.host} as MASTER_ADDR, which on "
+        f"{nodes[first.source].name} does not lead to {nodes[first.target].name}",
+        lines,
+        fixes.fix(
+            fixes.alternative(
+                f"On {nodes[first.source].name}, see why:",
+                fixes.command("netdiag", "resolve", first.host),
+            ),
+            chosen.fix_for_every_node(prediction),
+        ),
+    )
+    return failures.blame(finding, (nodes[position] for position in sorted(at_fault)))

@@ -2,16 +2,25 @@
 
 from collections.abc import Iterable, Iterator
 
-from netdiag.core import fixes
-from netdiag.core.findings import Finding, FindingKind, Severity
+from netdiag.core import fixes, values
+from netdiag.core.evidence import Assumption, weighed
+from netdiag.core.findings import Finding, FindingKind
 from netdiag.core.text import counted, listed
 from netdiag.core.version import VERSION
 from netdiag.host.addresses import is_loopback
-from netdiag.job.node_facts import MeetingRecord, NodeFacts, grouped, names
+from netdiag.job.node_facts import MeetingRecord, NodeFacts, assumptions_in, grouped, names
 from netdiag.resolution.own_names import is_written_as_loopback
 from netdiag.resolution.ranges import named
 
 LEADER_CANNOT_FIND_ITSELF = ("own-name-not-in-dns", "own-name-stale")
+SPANS_ALLOCATIONS = (
+    "Ask the scheduler for as many nodes as the launch line names. If the others come from another "
+    "allocation, give netdiag --nodes, and it waits for them."
+)
+NODE_STAYS_AWAY = Assumption(
+    "the missing node runs preflight too, and that the job would give up on it by now",
+    "--port and --timeout state that",
+)
 MISSING = FindingKind(
     "nodes-missing",
     "not all nodes came",
@@ -44,6 +53,8 @@ SIZES = FindingKind(
     "The nodes were started with different numbers of nodes. Those that expect more wait for ever, "
     "or the ranks do not add up.",
     "Pass the same number on every node.",
+    why_the_job_runs="This launcher goes by the size that rank 0 was given, but it may wait five "
+    "minutes for a missing node when the job ends.",
 )
 RANKS = FindingKind(
     "rank-conflict",
@@ -60,6 +71,8 @@ HOSTNAMES = FindingKind(
     "that group ranks by hostname take the machines for one. Cloned images and cut pod names "
     "cause it.",
     "Give each machine a name of its own.",
+    why_the_job_runs="The job fails only if one of its libraries groups the ranks by hostname.",
+    rests_on=values.OF_THE_ADDRESSES,
 )
 VERSIONS = FindingKind(
     "netdiag-versions-differ",
@@ -98,7 +111,7 @@ def shortfall(record: MeetingRecord) -> str | None:
 
 def check_roster(record: MeetingRecord) -> Iterator[Finding]:
     nodes = record.nodes
-    absence: Severity = "warning" if record.may_run_anyway else "error"
+    doubts = [*assumptions_in(nodes), NODE_STAYS_AWAY] if record.may_run_anyway else []
     leaders = [node for node in nodes if node.leads]
     sizes = grouped(nodes, size_words)
     ranks = grouped((node for node in nodes if node.rank is not None), lambda node: node.rank)
@@ -107,20 +120,13 @@ def check_roster(record: MeetingRecord) -> Iterator[Finding]:
         for r, group in ranks.items()
         if len(group) > 1 or (group[0].rank or 0) >= record.max_nodes
     }
+    goes_by_the_leader = all(node.leader_sets_size for node in nodes) and not is_outvoted(record)
+    if len(sizes) > 1 and goes_by_the_leader:
+        yield _sizes_differ(sizes)._replace(severity="warning")
     if record.lost:
-        yield lost(named(record.lost), "during the checks, and did not come back")._replace(
-            severity=absence
-        )
-    elif len(sizes) > 1:
-        odd = [
-            node for group in sorted(sizes.values(), key=len, reverse=True)[1:] for node in group
-        ]
-        yield SIZES.found(
-            "error",
-            f"the nodes disagree on the job's size: it is {size_words(odd[0])} on {names(odd)}",
-            [f"{size} on {names(group)}" for size, group in sizes.items()],
-            fixes.step("Pass the same number of nodes (torchrun's --nnodes) on all of them."),
-        )
+        yield weighed(lost(named(record.lost), "during the checks, and did not come back"), doubts)
+    elif len(sizes) > 1 and not goes_by_the_leader:
+        yield _sizes_differ(sizes)
     elif wrong:
         rank, group = next(iter(wrong.items()))
         yield RANKS.found(
@@ -148,13 +154,34 @@ def check_roster(record: MeetingRecord) -> Iterator[Finding]:
             fixes.step("Name one host as the endpoint, and set is_host on no other."),
         )
     elif len(nodes) < record.min_nodes:
-        yield _missing(record)._replace(severity=absence)
+        yield weighed(_missing(record), doubts)
     if record.other_version:
         yield versions_differ([f"{VERSION} on the leader", record.other_version])
     elif len(versions := grouped(nodes, lambda node: node.version)) > 1:
         yield versions_differ(
             [f"{version} on {names(group)}" for version, group in versions.items()]
         )
+
+
+def is_outvoted(record: MeetingRecord) -> bool:
+    """The leader's size counts, but by the size on all the others, nobody is missing."""
+    count = len(record.nodes)
+    others = [node for node in record.nodes if not node.leads]
+    return (
+        count < record.min_nodes
+        and bool(others)
+        and all(node.leader_sets_size and node.max_nodes == count for node in others)
+    )
+
+
+def _sizes_differ(sizes: dict[str, list[NodeFacts]]) -> Finding:
+    odd = [node for group in sorted(sizes.values(), key=len, reverse=True)[1:] for node in group]
+    return SIZES.found(
+        "error",
+        f"the nodes disagree on the job's size: it is {size_words(odd[0])} on {names(odd)}",
+        [f"{size} on {names(group)}" for size, group in sizes.items()],
+        fixes.step("Pass the same number of nodes (torchrun's --nnodes) on all of them."),
+    )
 
 
 def unpublished_leader(record: MeetingRecord) -> Finding | None:
@@ -174,7 +201,9 @@ def _missing(record: MeetingRecord) -> Finding:
             "the endpoint resolves to loopback here; any node where it does leads a job of its own"
         )
     advice = "Read the log of a missing node. If it ran, it says why it could not get here."
-    if why := shortfall(record):
+    if record.is_too_large:
+        advice = SPANS_ALLOCATIONS
+    if (why := shortfall(record)) and not record.is_too_large:
         advice = f"Check the launch line's number of nodes, its endpoint and any srun. {advice}"
     fix = fixes.step(advice)
     if cause := unpublished_leader(record):

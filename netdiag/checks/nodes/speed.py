@@ -5,9 +5,17 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from netdiag.checks.nodes.failed_dials import Failures
 from netdiag.core import fixes
-from netdiag.core.findings import Finding, FindingKind, NotRun, Severity
+from netdiag.core.findings import Finding, FindingKind, Gap, NotRun, Severity
 from netdiag.core.rates import rate_words
-from netdiag.job.node_facts import BANDWIDTH, Dial, MeetingRecord, NodeFacts, Outcome, names
+from netdiag.job.node_facts import (
+    BANDWIDTH,
+    THROUGHPUT,
+    Dial,
+    MeetingRecord,
+    NodeFacts,
+    Outcome,
+    names,
+)
 from netdiag.job.speeds import FEWEST_LOST, End, Speeds, ends_of, is_lossy
 
 SLOWER = "The job will run, but more slowly."
@@ -19,6 +27,7 @@ LOSS = FindingKind(
     "times slower. A cable, a transceiver or an overloaded switch port is the usual cause.",
     "Look at the error counters of its interface and its switch port, or leave the node out.",
     why_the_job_runs=SLOWER,
+    rests_on=(),
 )
 SLOW = FindingKind(
     "node-slow",
@@ -28,6 +37,7 @@ SLOW = FindingKind(
     "figure is that of one TCP stream, and says nothing about RDMA.",
     "Compare its link speed and traffic shaping with a good node's, or leave the node out.",
     why_the_job_runs=SLOWER,
+    rests_on=(),
 )
 BAD_LINK = FindingKind(
     "link-slow",
@@ -50,12 +60,12 @@ def _lines(nodes: Sequence[NodeFacts], dials: Iterable[Dial]) -> Iterator[str]:
     for dial in dials:
         quality, again = dial.quality, " again" * ((dial.source, dial.target) in seen)
         seen.add((dial.source, dial.target))
-        rate = f"{rate_words(quality.bits_per_second)}; a separate test "
-        yield (
-            f"{nodes[dial.source].name} to {nodes[dial.target].name}{again}: "
-            f"{rate * (dial.purpose == BANDWIDTH)}lost {quality.lost:,} of "
-            f"{quality.packets:,} packets"
-        )
+        result = f"lost {quality.lost:,} of {quality.packets:,} packets"
+        if quality.unmeasured:
+            result = rate_words(quality.bits_per_second)
+        elif dial.purpose == BANDWIDTH:
+            result = f"{rate_words(quality.bits_per_second)}; a separate test {result}"
+        yield f"{nodes[dial.source].name} to {nodes[dial.target].name}{again}: {result}"
 
 
 def _counters_advice(nodes: Sequence[NodeFacts]) -> str:
@@ -170,17 +180,24 @@ def _check_paths(nodes: Sequence[NodeFacts], speeds: Speeds, blamed: set[int]) -
         )
 
 
-def speed_gaps(record: MeetingRecord) -> Iterator[NotRun]:
+def speed_gaps(record: MeetingRecord) -> Iterator[Gap]:
     speeds, nodes = Speeds(record.dials), record.nodes
+
+    def gap(check: str, positions: set[int], reason: str, *, needed: bool = True) -> Gap:
+        group = [nodes[position] for position in sorted(positions)]
+        not_run = NotRun(f"{check} {names(group)}", reason, needed)
+        return Gap(not_run, tuple(node.name for node in group))
+
     planned = {end.node for d in record.dials if d.purpose == BANDWIDTH for end in ends_of(d)}
-    if missed := [nodes[at] for at in planned - {end.node for end in speeds.best}]:
-        yield NotRun(f"the throughput test of {names(missed)}", "it gave no result", True)
+    if missed := planned - {end.node for end in speeds.best}:
+        yield gap("the throughput test of", missed, "it gave no result")
     floor = record.min_bandwidth or 0
-    if held := [
-        nodes[e.node]
-        for e, q in speeds.best.items()
-        if q.is_cpu_bound and q.bits_per_second < floor
-    ]:
-        yield NotRun(
-            f"--min-bandwidth for {names(held)}", "the CPU was the limit, not the link", True
-        )
+    if held := {
+        e.node for e, q in speeds.best.items() if q.is_cpu_bound and q.bits_per_second < floor
+    }:
+        yield gap("--min-bandwidth for", held, "the CPU was the limit, not the link")
+    measured = [dial for dial in record.dials if dial.purpose == BANDWIDTH]
+    for measure in sorted({dial.quality.unmeasured for dial in measured} - {""}):
+        senders = {dial.source for dial in measured if dial.quality.unmeasured == measure}
+        reason = "its kernel is too old to count that"
+        yield gap(f"measuring {measure} from", senders, reason, needed=measure == THROUGHPUT)

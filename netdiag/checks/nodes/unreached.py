@@ -4,47 +4,88 @@ import re
 from collections.abc import Iterator, Mapping
 
 from netdiag.core import fixes
-from netdiag.core.findings import Blame, FindingKind
+from netdiag.core.findings import Blame, FindingKind, Gap, NotRun
 from netdiag.resolution.ranges import named
 
 UNREACHED = FindingKind(
     "host-unreached",
-    "a host could not be checked",
-    "ssh, srun or kubectl did not get a command to run there, or the host stopped answering. The "
-    "evidence gives their own message. netdiag never answers a question for a password.",
-    "Make a plain command run there without a question, such as `ssh HOST true`.",
+    "a host does not answer on the network",
+    "Connections to it timed out or found no route for several seconds, while other hosts "
+    "answered. The evidence gives the message of ssh or kubectl. A host that answers but does not "
+    "let netdiag in is not unreached, but unchecked.",
+    "Check that the host is up, and that its link is.",
 )
+SILENCE = "(No route to host|(Connection|Operation) timed out|Host is down)"
+# ssh says this as well when the command that leads it through a jump host has ended.
+THROUGH_A_JUMP_HOST = "UNKNOWN port 65535|exchange_identification"
 # By a pattern in the tool's message: what happened, and what to do.
 REASONS = {
     "Permission denied|[Pp]assword|authentication": (
         "the login was refused, or needs a password",
-        "Put your public key on the host, or load it into ssh-agent.",
+        "Put your public key on the host, or load it into ssh-agent",
     ),
     "Host key|HOST IDENTIFICATION": (
         "ssh does not trust the host's key",
-        "Log in once by hand, or pass --ssh 'ssh -o StrictHostKeyChecking=accept-new'.",
+        "Log in once by hand, or pass --ssh 'ssh -o StrictHostKeyChecking=accept-new'",
     ),
-    "resolve": ("the name does not resolve here", "Check the spelling of the host list."),
-    "[Ff]orbidden": ("you may not run commands there", "Ask for the right to create pods/exec."),
-    "refused|No route|unreachable|timed out": (
-        "the host is down, or takes no logins",
-        "Check that it is up, and that sshd runs there.",
+    "cannot be run": ("the command to log in cannot be run", "Check --ssh, or your PATH"),
+    "resolve": ("the name does not resolve here", "Check the spelling of the host list"),
+    "[Ff]orbidden": ("you may not run commands there", "Ask for the right to create pods/exec"),
+    "host assigned|container not found|ContainerCreating|completed pod": (
+        "the pod is not running",
+        "`kubectl describe pod` says why",
     ),
-    "in time": ("the host did not answer in time", "Log in by hand, and see what hangs."),
-    "": ("the command did not run", "Run a plain command there by hand, and read its error."),
+    "refused": ("the connection was refused", "Check that sshd runs there, on that port"),
+    "banner exchange": ("sshd did not greet in time", "Log in by hand, and see what hangs"),
+    "in time|did not come": ("the time ran out", "Raise --timeout, or log in by hand"),
+    "No route|unreachable|timed out": (
+        "no connection could be made from here",
+        "Check this machine's own way to the hosts",
+    ),
+    "exchange_identification|Connection (closed|reset) by": (
+        "the connection was closed",
+        "Log in by hand with `ssh -v`, and read its messages",
+    ),
+    "no Python": ("it has no Python 3.10 or later", "Install one, or put it on the login's PATH"),
+    "": ("the command did not run", "Run a plain command there by hand, and read its error"),
 }
 
 
-def check_unreached(lost: Mapping[str, str]) -> Iterator[Blame]:
+def is_silence(message: str) -> bool:
+    """Whether the host itself did not answer, and not a jump host or an API server."""
+    if re.search(THROUGH_A_JUMP_HOST, message):
+        return bool(re.search(f"open failed: connect failed: {SILENCE}", message))
+    of_ssh = rf"connect to host \S+ port \d+: {SILENCE}"
+    of_kubectl = "error dialing backend: dial tcp .*(no route to host|i/o timeout)"
+    return bool(re.search(f"{of_ssh}|{of_kubectl}", message))
+
+
+def is_turned_away(message: str) -> bool:
+    """Whether sshd closed the connection before authentication, as it does when it is busy."""
+    if re.search("Permission denied|open failed|Connection refused|Host key|timed out", message):
+        return False
+    closed = r"exchange_identification|Connection (closed|reset) by \S+ port"
+    return bool(re.search(closed, message))
+
+
+def check_unreached(silent: Mapping[str, str]) -> Iterator[Blame]:
+    if names := sorted(silent):
+        finding = UNREACHED.found(
+            "error",
+            f"{named(names)} {'does' if len(names) == 1 else 'do'} not answer on the network",
+            (f"{name}: {silent[name]}" for name in names),
+            fixes.step(UNREACHED.remedy),
+        )
+        yield Blame(finding, tuple(names))
+
+
+def login_gaps(lost: Mapping[str, str], check: str = "the checks of") -> Iterator[Gap]:
     groups: dict[str, list[str]] = {}
     for name, message in lost.items():
         groups.setdefault(next(p for p in REASONS if re.search(p, message)), []).append(name)
     for pattern, (reason, advice) in REASONS.items():
         if names := sorted(groups.get(pattern, ())):
-            finding = UNREACHED.found(
-                "error",
-                f"{named(names)} could not be checked: {reason}",
-                (f"{name}: {lost[name]}" for name in names),
-                fixes.step(advice),
-            )
-            yield Blame(finding, tuple(names))
+            message = lost[names[0]].rstrip(".")
+            words = reason if message == reason else f'{reason} ("{message}")'
+            not_run = NotRun(f"{check} {named(names)}", f"{words}. {advice}", needed=True)
+            yield Gap(not_run, tuple(names))

@@ -1,0 +1,43 @@
+"""Preflight as the child of a launcher that waits in the hook. See `preflight/hook/`."""
+
+import json
+import os
+import signal
+import threading
+from typing import NoReturn
+
+from netdiag.preflight.hook import _netdiag_hook as hook
+from netdiag.report.output import write_all
+
+FOLDER_ENDING = os.path.join("netdiag", "preflight", "hook")
+
+
+def leave_the_hook() -> int:
+    """Take on the job's own variables. Returns the id of the launcher that waits, or else 0."""
+    if hook.VARIABLE in os.environ:  # The script has a preflight of its own, and one is enough.
+        entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+        hook.leave_variables(next((e for e in entries if e.endswith(FOLDER_ENDING)), FOLDER_ENDING))
+    if hook.ASKER not in os.environ:
+        return 0
+    asker = json.loads(os.environ.pop(hook.ASKER))
+    for name, value in asker["variables"].items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    threading.Thread(target=_end_with_the_launcher, daemon=True).start()
+    return int(asker["pid"])
+
+
+def _end_with_the_launcher() -> None:
+    os.read(0, 1)  # The launcher writes nothing, so this returns when it has gone.
+    os._exit(1)
+
+
+def answer_launcher(answer: dict[str, object]) -> NoReturn:
+    """Ending at once frees the job's port before the launcher goes on."""
+    try:
+        write_all(1, f"\n{json.dumps(answer)}\n".encode())
+    finally:
+        os._exit(0)

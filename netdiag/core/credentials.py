@@ -1,0 +1,185 @@
+"""Keep credentials out of what netdiag prints and stores.
+
+All text passes `masked` on its way out: through `core.text.shown`, or through `core.codec.to_json`.
+It must leave a host, a port or a fix as it is, so it goes by how a credential is written down. A
+line of a log can hold anything, and `masked_log_line` also hides what merely may be one.
+"""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+MASK = "***"
+
+SECRET_WORD = (
+    r"(?:token|secret|pass(?:word|wd|phrase)|[_-]pass|[_-]pwd|credentials?|authorization|[_-]auth"
+    r"|cookie|signature|webhook(?:[_-]url)?"
+    r"|(?:api|access|account|private|secret|licen[cs]e|subscription|wandb|hf)[_-]?keys?|(?-i:_KEY|\bPASS))"
+)
+# `--tokenizer` and `max_tokens` are no secrets, and `HF_TOKEN_2` is one.
+SECRET_NAME = rf"{SECRET_WORD}(?:[_\d-][\w-]{{0,40}})?"
+SECRET_WORDS = (
+    *("token", "secret", "pass", "pwd", "credential"),
+    *("auth", "cookie", "signature", "webhook", "key"),
+)
+# Python may show a string as `b'...'` or `SecretStr('...')`.
+VALUE = r"""(?:(?:b|\w+\()?(?:\\?"[^"\n]*"?|'[^'\n]*'?)|[^\s'"]+)"""
+# Between two words of a command, as a shell or Python's list shows it.
+NEXT_WORD = r"""(?:\\?['"], ?|[ \t]+)"""
+REST_OF_URL = r"""[^\s'"<>]*"""
+# `n1:8,me@n2` and DeepSpeed's `n1:0@n2:0` are lists of hosts, and `/bin:/home/me@site` of folders.
+BARE_LOGIN = (
+    r"(?<![\w./:@*\]-])[\w.%+-]{0,256}:(?!\d+,|\d\d?@|[\da-f:.]{1,45}\]|/|\s)\S{1,512}@(?!sha256:)"
+)
+KNOWN_PREFIXES = ("hf_", "ghp_", "gho_", "ghs_", "github_pat_", "glpat-", "xoxb-", "wandb_v1_")
+
+
+class Rule(NamedTuple):
+    clues: tuple[str, ...]  # One of them is in any text that matches, in lower case.
+    pattern: str
+    replacement: str | Callable[[re.Match[str]], str] = rf"\g<1>{MASK}"
+
+
+def _unless_path_is_plain(found: re.Match[str]) -> str:
+    """A webhook's path is its password."""
+    is_plain = re.fullmatch(r"(/([a-z_.-]{0,20}\d{0,2}))*[,;:)]*", found[2])
+    return found[0] if is_plain and "hook" not in found[0] else f"{found[1]}/{MASK}"
+
+
+def _unless_port(found: re.Match[str]) -> str:
+    """A host may be called `token`."""
+    return found[0] if re.match(r"\d{1,5}\b", found[2]) else found[1] + MASK
+
+
+RULES = (
+    Rule(("://",), r"(://)\S{1,1024}@", rf"\1{MASK}@"),
+    Rule(("@",), BARE_LOGIN, f"{MASK}@"),
+    Rule(("://",), rf"(://[^\s?#]{{0,1024}}[?#])(?=[\w%]){REST_OF_URL}"),
+    Rule(("?",), rf"(\?)[\w.%-]{{1,64}}={REST_OF_URL}"),
+    Rule(
+        ("://",), r"""((?:https?|wss?)://[^\s/'"]{1,300})(/[^\s'"<>?#]*)""", _unless_path_is_plain
+    ),
+    Rule(
+        ("authorization", "cookie"),
+        r"""(?i)((?:authorization|cookie)\\?['"]?: *b?\\?['"]?)[^'"\n]+""",
+    ),
+    Rule(("bearer",), r"(?i)(\bbearer +)[\w.~+/=-]+"),
+    Rule(SECRET_WORDS, rf"(?i)((?:{SECRET_NAME}|--[\w-]{{0,40}}key) ?= ?){VALUE}"),
+    Rule(
+        SECRET_WORDS, rf"(?i)(--[\w-]{{0,40}}?(?:{SECRET_NAME}|key|auth){NEXT_WORD})(?!--){VALUE}"
+    ),
+    Rule(SECRET_WORDS, rf"""(?i)({SECRET_WORD}\\?['"] ?: ?){VALUE}"""),
+    # Few names count without quotes, since a host or a line of nsswitch.conf may have the others.
+    Rule(
+        SECRET_WORDS,
+        rf"(?i)((?:password|secret|token|api[_-]?key):[ \t]*)(?!//)({VALUE})",
+        _unless_port,
+    ),
+    Rule(KNOWN_PREFIXES, rf"()\b(?:{'|'.join(KNOWN_PREFIXES)})[A-Za-z0-9]{{16}}[\w-]*"),
+    Rule(("akia",), r"()\bAKIA[A-Z0-9]{16}"),
+    Rule(("eyj",), r"()(?<![\w-])eyJ[\w-]{8,}\.[\w.-]{8,}"),  # This is a JSON Web Token.
+)
+
+
+def _unless_a_word(found: re.Match[str]) -> str:
+    """Keys are long, and mix letters and digits. A host such as `x3005c0s13b0n0` is shorter."""
+    for run in re.findall("[A-Za-z0-9]{16,}", found[0]):
+        if len(re.findall("[0-9]+", run)) > 2 or (len(run) >= 32 and re.search("[0-9]", run)):
+            return MASK
+    return found[0]
+
+
+PROGRAM = r"[\w./-]+(?: [a-z]{2,12}(?= ))?"  # It may have a subcommand, as in `wandb login`.
+RULES_FOR_LOGS = (
+    # In the trace of `set -x`, any argument may be a password.
+    Rule(("+ ",), rf"((?:^|[\]:] )\++ (?:(?:export )?\w+=|{PROGRAM} )).+"),
+    Rule(
+        ("login",),
+        rf"(\blogin{NEXT_WORD}(?:--?[\w-]+{NEXT_WORD})*)(?!'?[a-z]{{1,8}}\b)(?!'?-){VALUE}",
+    ),
+    # Programs list their settings in many ways, such as `wandb_api_key ...... VALUE`.
+    Rule(SECRET_WORDS, rf"(?i)((?=\w*_)\b\w{{0,40}}?{SECRET_WORD}[ \t.:=]*[ \t:=]){VALUE}"),
+    Rule(("key",), rf"""(?i)((?:\bkey=|_key['"]? ?[:=] ?)){VALUE}"""),
+    Rule(("curl",), rf"(\bcurl\b.{{0,500}}?[ '](?:-u|--user)(?:=|{NEXT_WORD})?){VALUE}"),
+    # These short flags often take a password or a key, and otherwise a port.
+    Rule(("-p", "-k", "-t"), rf"([ ']-[pkt]{NEXT_WORD})(?!'?(?:\d+\b|-)){VALUE}"),
+    Rule(("mysql", "sshpass"), r"((?:mysql|sshpass).{0,200}?[ ']-p)[^\s']+"),
+    # The libraries `requests` and urllib3 give the host and the path apart.
+    Rule(("url: /",), rf"(\burl: )(/{REST_OF_URL})", _unless_path_is_plain),
+    Rule(
+        ("https",),
+        rf"""((?:https://[^\s/'"]{{1,300}}|HTTPS.{{0,300}}?\burl: )/)(?=\S){REST_OF_URL}""",
+    ),
+    Rule(("",), r"[\w+/-]{16,}={0,2}", _unless_a_word),
+)
+CLUES = {clue for rule in RULES for clue in rule.clues}
+
+
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern)
+
+
+def _applied(rules: tuple[Rule, ...], text: str) -> str:
+    lower = text.lower()
+    for rule in rules:
+        if any(clue in lower for clue in rule.clues):
+            text = _compiled(rule.pattern).sub(rule.replacement, text)
+    return text
+
+
+def may_hold_credentials(text: str) -> bool:
+    lower = text.lower()
+    for clue in CLUES:  # noqa: SIM110 (A generator would take twice as long for each row.)
+        if clue in lower:
+            return True
+    return False
+
+
+def masked(text: str) -> str:
+    return _applied(RULES, text) if may_hold_credentials(text) else text
+
+
+def masked_log_line(line: str) -> str:
+    return _applied(RULES_FOR_LOGS, masked(line))
+
+
+def masked_address(value: str) -> str:
+    """For one whole value, whose password may hold anything. What is left is still no host name."""
+    if "@" not in value:
+        return value
+    scheme = re.match(r"\w+://", value)
+    return f"{scheme[0] if scheme else ''}{MASK}@{value.rpartition('@')[2]}"
+
+
+def without_credentials(text: str) -> str:
+    """Drop each endpoint's user, password and query, before a list is split at their commas."""
+    if "://" not in text:
+        return _compiled(BARE_LOGIN).sub("", text) if "@" in text else text
+    first, *urls = text.split("://")
+    for position, url in enumerate(urls):
+        head = re.split(r"\s", url, maxsplit=1)[0]
+        urls[position] = re.sub(r"\?[^\s,]*", "", head.rpartition("@")[2]) + url[len(head) :]
+    return "://".join([first, *urls])
+
+
+def without_private_settings(conf: str) -> str:
+    """Keep what torch's own rendezvous reads of `key=value,...`. A plug-in's may be a password."""
+    public = r"\s*(\w*timeout|keep_alive_\w+|is_host|store_type|use_libuv|rank)\s*=[\w .]*"
+    return ",".join(item for item in conf.split(",") if re.fullmatch(public, item))
+
+
+def harmless_value(name: str, value: str) -> str:
+    """A variable as netdiag reads it, so that no later step can quote or look up a credential."""
+    if name == "PET_RDZV_CONF":
+        return without_private_settings(value)
+    if name.lower().endswith("_proxy"):
+        value = masked_address(value).replace(f"{MASK}@", "")
+    elif "://" not in value and names_an_address(name):
+        return masked_address(value)
+    return without_credentials(value)
+
+
+def names_an_address(name: str) -> bool:
+    return name.upper().endswith(("ADDR", "ADDRESS", "ENDPOINT", "_URI", "_IP", "_HOST", "COMM_ID"))
