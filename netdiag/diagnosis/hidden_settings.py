@@ -29,7 +29,7 @@ def with_hidden_settings(
             "slots= in that file states that, and so does --nodes",
             (values.SIZE,),
         )
-        job = job._replace(assumptions=(*job.assumptions, assumption))
+        job = job.assuming(assumption)
     names = job.frameworks
     if job.remote:
         names = with_those_they_bring(system, flags.frameworks or job.remote.frameworks)
@@ -69,7 +69,7 @@ def _may_set(text: str, variable: str) -> bool:
 def _assuming_unchanged(job: JobSpec, claim: str) -> JobSpec:
     remedy = "--strict stops such a job"
     assumption = Assumption(claim, remedy, (values.ADDRESS,))
-    return job._replace(assumptions=(*job.assumptions, assumption))
+    return job.assuming(assumption)
 
 
 def _behind_a_wrapper(command: Sequence[str], job: JobSpec) -> JobSpec:
@@ -79,7 +79,7 @@ def _behind_a_wrapper(command: Sequence[str], job: JobSpec) -> JobSpec:
         f"to be sure, put `netdiag preflight --` behind {wrapper}",
         (values.ADDRESS, values.HOST),
     )
-    job = job._replace(assumptions=(*job.assumptions, assumption))
+    job = job.assuming(assumption)
     # It cannot change the launcher's own flags.
     names_the_host = job.host and any(job.host in word for word in command)
     if job.launcher and (job.max_nodes == 1 or names_the_host):

@@ -119,6 +119,9 @@ class JobSpec(NamedTuple):
         known = (field for field, value in values.items() if value is not None)
         return job._replace(guesses=job.guesses.union(known))
 
+    def assuming(self, assumption: Assumption) -> "JobSpec":
+        return self._replace(assumptions=(*self.assumptions, assumption))
+
     @property
     def job_id(self) -> str:
         return self.scheduler_id + ("" if self.run_id is None else f" {self.run_id}")

@@ -61,17 +61,16 @@ class Call(NamedTuple):
 
 @cache
 def _call_pattern() -> re.Pattern[str]:
-    phrases = [
-        phrase for one in all_launchers().values() for phrase in (*one.called_as, *one.front_ends)
-    ]
-    programs = (phrase.removeprefix("python -m ").split() for phrase in phrases)
+    front_ends = (phrase.split() for one in all_launchers().values() for phrase in one.front_ends)
+    programs = (*launcher_programs(), *front_ends)
     spellings = (r"\s+".join(map(re.escape, words)) for words in programs)
     return re.compile(rf"(?<![\w.-])({'|'.join(spellings)})(?![\w.=/:-])")
 
 
 def search_script(system: System, lines: Sequence[Line]) -> Interception:
     """`is_possible` holds if the hook can reach one launcher, and `doubt` if it may miss one."""
-    calls = list(_calls(lines))
+    replaced_anywhere = _replacement_in(lines)
+    calls = list(_calls(lines, replaced_anywhere))
     launcher = calls[0].launcher if calls else ""
     if not system.setting("PYTHONPATH") and (reason := python_path.why_it_must_stay_unset(lines)):
         return Interception(launcher, reason)
@@ -79,7 +78,7 @@ def search_script(system: System, lines: Sequence[Line]) -> Interception:
         doubts = [call.doubt for call in calls if call.doubt]
         doubt, is_possible = next(iter(doubts), None), len(doubts) < len(calls)
     else:
-        doubt = _replacement_in(lines)
+        doubt = replaced_anywhere
         is_possible = not doubt and any(_may_start_one(system, line) for line in lines)
     return Interception(launcher, doubt, is_possible, python_path.is_guarded(lines))
 
@@ -97,10 +96,10 @@ def _replacement_in(lines: Sequence[Line]) -> str | None:
     return None
 
 
-def _calls(lines: Sequence[Line]) -> Iterator[Call]:
+def _calls(lines: Sequence[Line], replaced_anywhere: str | None) -> Iterator[Call]:
     """Only clear ones, since a launcher that never starts would leave the job unchecked."""
     held: dict[str, str] = {}  # by variable, the start of a command that ends in a launcher
-    replaced, replaced_anywhere = None, _replacement_in(lines)
+    replaced = None
     for line in (one for one in lines if not one.is_data):
         if re.match(r"\s*(function +\w+|\w+ *\(\))", line.text):  # It may be called at any point.
             replaced = replaced_anywhere

@@ -82,11 +82,7 @@ class TorchLaunch(NamedTuple):
 
     def as_standalone(self) -> "TorchLaunch":
         return self._replace(
-            backend="c10d",
-            endpoint="localhost:0",
-            min_nodes=1,
-            max_nodes=1,
-            standalone=True,
+            backend="c10d", endpoint="localhost:0", min_nodes=1, max_nodes=1, standalone=True
         )
 
 
