@@ -117,6 +117,20 @@ def test_explain_quotes_no_secret():
 
 
 @pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Authorization: Bearer abc123", "Authorization: ***"),
+        ("authorization: b3f9a1", "authorization: ***"),
+        ("Cookie: basket=1", "Cookie: ***"),
+        ("{'Authorization': b'Basic abc123'}", "{'Authorization': ***}"),
+        (r"{\"Cookie\": \"b=1\"}", r"{\"Cookie\": ***}"),
+    ],
+)
+def test_a_header_keeps_no_letter_of_its_value(text, expected):
+    assert masked(text) == expected
+
+
+@pytest.mark.parametrize(
     "text",
     [
         "n1:8,me@n2:8",

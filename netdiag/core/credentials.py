@@ -62,7 +62,7 @@ RULES = (
     ),
     Rule(
         ("authorization", "cookie"),
-        r"""(?i)((?:authorization|cookie)\\?['"]?: *b?\\?['"]?)[^'"\n]+""",
+        r"""(?i)((?:authorization|cookie)\\?['"]?: *(?:b?\\?['"])?)[^'"\n]+""",
     ),
     Rule(("bearer",), r"(?i)(\bbearer +)[\w.~+/=-]+"),
     Rule(SECRET_WORDS, rf"(?i)((?:{SECRET_NAME}|--[\w-]{{0,40}}key) ?= ?){VALUE}"),
