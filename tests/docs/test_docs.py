@@ -13,6 +13,8 @@ from tests.lab.network import ROOT
 UPDATE = os.environ.get("NETDIAG_UPDATE_DOCS")
 DOCUMENTS = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"<!-- on: ([\w-]+) -->\n```(console|pycon)\n(.*?)```\n", re.S)
+# Whether these notes appear on stderr depends on how busy the machine is.
+PROGRESS = re.compile(r"netdiag: ([a-z ]+: \d+ of \d+ hosts? done|(still )?waiting for .*)\n")
 EXAMPLES = [
     pytest.param(path, number, id=f"{path.name}-{number}")
     for path in DOCUMENTS
@@ -39,7 +41,7 @@ def test_example(lab, path, number):
     for command in re.findall(r"^\$ (.*)", shown, re.M):
         script = f'netdiag() {{ python -m netdiag "$@"; }}\n{{ {command}\n}} 2>&1'
         real += f"$ {command}\n" + host.run("sh", "-c", script, env={"COLUMNS": "80"}).out
-    real = re.sub(r"netdiag: [a-z ]+: \d+ of \d+ hosts? done\n", "", real)  # progress on stderr
+    real = PROGRESS.sub("", real)
     if UPDATE and steady(real) != steady(shown):
         with open(path, "r+") as file:
             fcntl.flock(file, fcntl.LOCK_EX)  # other workers update other examples

@@ -171,23 +171,28 @@ from torch.distributed.run import main
 stores, create = [], dist.TCPStore.__init__
 dist.TCPStore.__init__ = lambda self, *a, **k: (create(self, *a, **k), stores.append(self))[0]
 main()
-time.sleep(float(os.environ["LINGER"]))
+while os.environ["RANK_OF_NODE"] == "0" and not os.path.exists({gate!r}):
+    time.sleep(0.05)
 """
 
 
 @pytest.mark.parametrize("backend", ["c10d", "static"])
 def test_two_jobs_in_a_row_with_one_rendezvous_id(lab, tmp_path, backend):
-    (slow := tmp_path / "torchrun").write_text(LINGERING_TORCHRUN.format(python=sys.executable))
+    slow, gate = tmp_path / "torchrun", tmp_path / "gate"
+    slow.write_text(LINGERING_TORCHRUN.format(python=sys.executable, gate=str(gate)))
     slow.chmod(0o755)
     processes = []
     for rank, node in enumerate(lab.nodes(2)):
         flags = static(rank) if backend == "static" else C10D.replace("=3", "=2")
         line = shlex.join(map(str, [*PREFLIGHT, "--", slow, *flags.split(), WORKER]))
-        script = f"LINGER={8 * (rank == 0)} {line} && LINGER=0 {line}"
-        processes.append(node.start("sh", "-c", script))
+        processes.append(
+            node.start("sh", "-c", f"{line} && {line}", env={"RANK_OF_NODE": str(rank)})
+        )
+    # The first job's store keeps the port until the second node's next preflight has seen it.
+    processes[1].wait_for("a job that has ended", 120)
+    gate.touch()
     for process in processes:
         assert process.succeeded(200).out.count("result 2") == process.err.count(PASSED) == 2
-    assert "a job that has ended" in processes[1].err
 
 
 def mpirun(ssh, *flags):
