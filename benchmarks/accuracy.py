@@ -17,10 +17,10 @@ from pathlib import Path
 
 from benchmarks.worlds import CAUSES, World
 from netdiag.checks.hangs.judge import judge
-from netdiag.logs.cause import find_cause
-from netdiag.logs.reader import LogReader
-from netdiag.resolution.ranges import expand
-from netdiag.snapshots.views import read_views
+from netdiag.commands.logs.cause import find_cause
+from netdiag.commands.logs.reader import LogReader
+from netdiag.commands.snapshots.views import read_views
+from netdiag.engine.resolution.ranges import expand
 from tests.jobs import kinds
 from tests.jobs.kinds import outcome_of, output_of, start
 from tests.lab.network import NETDIAG, Lab, until

@@ -6,9 +6,9 @@ import sys
 import time
 
 from benchmarks.measure import METERED, Ratio, medians, seconds_in_lab, usage_of
+from netdiag.commands.fleet.patience import default_timeout
 from netdiag.core.limits import MAX_FLEET_HOSTS
-from netdiag.fleet.patience import default_timeout
-from tests.fleet.shaping import run_fleet, shape
+from tests.commands.fleet.shaping import run_fleet, shape
 from tests.lab.network import NETDIAG, ROOT
 from tests.lab.services import start_sshd
 

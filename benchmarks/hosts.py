@@ -3,7 +3,7 @@
 import timeit
 
 from benchmarks.measure import Ratio, medians
-from netdiag.cluster.hosts import parse_host_list
+from netdiag.engine.cluster.hosts import parse_host_list
 
 
 def run(lab):

@@ -3,12 +3,12 @@
 import asyncio
 import resource
 
+from netdiag.commands.one_host.job import JobFlags
+from netdiag.commands.preflight.meeting import Meeting
+from netdiag.commands.preflight.options import Options
+from netdiag.commands.preflight.plan import make_plan
 from netdiag.core.deadline import Deadline
-from netdiag.diagnosis.job import JobFlags
-from netdiag.host.live import LiveSystem
-from netdiag.preflight.meeting import Meeting
-from netdiag.preflight.options import Options
-from netdiag.preflight.plan import make_plan
+from netdiag.engine.host.live import LiveSystem
 
 
 async def main():

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.fleet.shaping import FAULTS, blamed, run_fleet, shaped_nodes
+from tests.commands.fleet.shaping import FAULTS, blamed, run_fleet, shaped_nodes
 from tests.lab.network import Lab
 
 AT_ONCE = 3

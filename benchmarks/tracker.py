@@ -11,9 +11,9 @@ from collections import deque
 from pathlib import Path
 
 from benchmarks.measure import Ratio
+from tests.commands.tracker.wire import MAGIC, hello, message
 from tests.jobs import JOBS
 from tests.lab.network import NETDIAG
-from tests.tracker.wire import MAGIC, hello, message
 
 TRACKERS = [*NETDIAG, "tracker"], [sys.executable, JOBS / "stock_tracker.py"]
 PORT = 9091

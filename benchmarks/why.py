@@ -7,7 +7,7 @@ import time
 import psutil
 
 from benchmarks.measure import Ratio, medians, seconds_in_lab
-from tests.hangs.looking import start_torch
+from tests.commands.hangs.looking import start_torch
 from tests.lab.network import NETDIAG
 
 CROWD = """

@@ -10,11 +10,16 @@ from typing import TYPE_CHECKING
 from netdiag.core.version import VERSION
 
 if TYPE_CHECKING:
-    from netdiag.api import address_to_announce, check_endpoint, is_this_host, resolve
+    from netdiag.api.functions import address_to_announce, check_endpoint, is_this_host, resolve
+    from netdiag.api.host_watcher import HostWatcher
+    from netdiag.api.rabit_tracker import RabitTracker, TrackerError
     from netdiag.core.errors import BadInput
-    from netdiag.host_watcher import HostWatcher
-    from netdiag.rabit_tracker import RabitTracker, TrackerError
-    from netdiag.results import EndpointVerdict, Resolution, ResolvedAddress, TraceStep
+    from netdiag.engine.resolution.results import (
+        EndpointVerdict,
+        Resolution,
+        ResolvedAddress,
+        TraceStep,
+    )
 
 __version__ = VERSION
 __all__ = [
@@ -33,11 +38,11 @@ __all__ = [
 ]
 
 _HOMES = {
-    "api": ("address_to_announce", "check_endpoint", "is_this_host", "resolve"),
+    "api.functions": ("address_to_announce", "check_endpoint", "is_this_host", "resolve"),
     "core.errors": ("BadInput",),
-    "host_watcher": ("HostWatcher",),
-    "rabit_tracker": ("RabitTracker", "TrackerError"),
-    "results": ("EndpointVerdict", "Resolution", "ResolvedAddress", "TraceStep"),
+    "api.host_watcher": ("HostWatcher",),
+    "api.rabit_tracker": ("RabitTracker", "TrackerError"),
+    "engine.resolution.results": ("EndpointVerdict", "Resolution", "ResolvedAddress", "TraceStep"),
 }
 
 if not TYPE_CHECKING:  # a type checker would accept any name at all

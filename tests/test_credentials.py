@@ -8,13 +8,13 @@ import string
 
 import pytest
 
+from netdiag.commands.logs.cause import find_cause
+from netdiag.commands.logs.reader import LogReader
+from netdiag.commands.logs.signatures import all_signatures
 from netdiag.core.credentials import masked, masked_log_line
 from netdiag.core.text import shortened
-from netdiag.logs.cause import find_cause
-from netdiag.logs.reader import LogReader
-from netdiag.logs.signatures import all_signatures
 from netdiag.report.logs import cause_json, cause_text
-from tests.fleet.shaping import through_nsenter
+from tests.commands.fleet.shaping import through_nsenter
 from tests.lab.network import ROOT
 
 SCALE = int(os.environ.get("NETDIAG_TEST_SCALE", 1))

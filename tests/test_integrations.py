@@ -5,20 +5,26 @@ import re
 import shutil
 import sys
 
-from netdiag.frameworks.catalog import all_frameworks
-from netdiag.launchers.catalog import all_launchers
-from netdiag.schedulers.catalog import all_schedulers
+from netdiag.integrations.frameworks.catalog import all_frameworks
+from netdiag.integrations.launchers.catalog import all_launchers
+from netdiag.integrations.schedulers.catalog import all_schedulers
 from tests.lab.network import LOCALHOST, NETDIAG, ROOT
 
 FOLDERS = ("frameworks", "launchers", "schedulers")
 # Words of the public interface that only happen to be spelled like an integration.
 SAME_SPELLING = {
-    "cluster/host_files.py": {"openmpi", "horovod", "deepspeed", "julia", "slurm"},  # --format
-    "probes/identify.py": {"xgboost", "torch"},  # --expect
+    "engine/cluster/host_files.py": {
+        "openmpi",
+        "horovod",
+        "deepspeed",
+        "julia",
+        "slurm",
+    },  # --format
+    "engine/probes/identify.py": {"xgboost", "torch"},  # --expect
     "cli/common.py": {"torch"},  # --torch-version
     "cli/launch.py": {"srun"},  # --via
     "cli/remote_options.py": {"srun"},  # --via
-    "snapshots/redaction.py": {"nccl"},  # part of a file's name
+    "commands/snapshots/redaction.py": {"nccl"},  # part of a file's name
 }
 ORDINARY_WORDS = {"env", "shell", "variables"}
 
@@ -63,15 +69,17 @@ def test_no_other_code_names_an_integration():
     for path in (ROOT / "netdiag").rglob("*.py"):
         place = path.relative_to(ROOT / "netdiag")
         forbidden = names - ORDINARY_WORDS - SAME_SPELLING.get(str(place), set())
-        for node in () if place.parts[0] in FOLDERS else ast.walk(ast.parse(path.read_text())):
+        for node in (
+            () if place.parts[0] == "integrations" else ast.walk(ast.parse(path.read_text()))
+        ):
             if isinstance(node, ast.Constant) and node.value in forbidden:
                 named.append(f"{place}:{node.lineno} {node.value}")
             elif isinstance(node, ast.ImportFrom):
                 parts = node.module.split(".")
                 if (
-                    parts[1:2]
-                    and parts[1] in FOLDERS
-                    and parts[2:] not in (["catalog"], ["scripts"])
+                    parts[1:2] == ["integrations"]
+                    and parts[2] in FOLDERS
+                    and parts[3:] not in (["catalog"], ["scripts"])
                 ):
                     named.append(f"{place}:{node.lineno} {node.module}")
     assert named == []

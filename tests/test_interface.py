@@ -13,22 +13,22 @@ import netdiag
 from netdiag.checks.catalog import all_kinds
 from netdiag.cli.app import build_app
 from netdiag.cli.common import EXIT_CODES
-from netdiag.cli.launch import Via
+from netdiag.cli.launch import LaunchTransport
 from netdiag.cli.main import EXIT_USAGE
-from netdiag.cluster.host_files import FORMATS
+from netdiag.commands.logs.advice import CLAIMS
+from netdiag.commands.tracker.job import Job
+from netdiag.commands.tracker.reception import Reception
 from netdiag.core.causes import NONE, STOPPED
 from netdiag.core.events import Event
-from netdiag.frameworks.catalog import all_frameworks
-from netdiag.host.icmp import IcmpError
-from netdiag.logs.advice import CLAIMS
-from netdiag.probes.identify import SERVICES
-from netdiag.probes.raw_answers import SynAnswer
+from netdiag.engine.cluster.host_files import FORMATS
+from netdiag.engine.host.icmp import IcmpError
+from netdiag.engine.probes.identify import SERVICES
+from netdiag.engine.probes.raw_answers import SynAnswer
+from netdiag.engine.resolution.verdicts import Verdict
+from netdiag.integrations.frameworks.catalog import all_frameworks
+from netdiag.integrations.schedulers.catalog import all_schedulers
 from netdiag.report.files import event_json
 from netdiag.report.probe import ANSWERS
-from netdiag.resolution.verdicts import Verdict
-from netdiag.schedulers.catalog import all_schedulers
-from netdiag.tracker.job import Job
-from netdiag.tracker.reception import Reception
 from tests.fuzz.messages import TRACKER_TALK, as_bytes
 from tests.lab.network import NETDIAG, ROOT
 from tests.lab.routed import listen
@@ -89,7 +89,7 @@ def vocabulary():
     words = {
         "--for": [word for f in all_frameworks().values() for word in (f.name, *f.aliases)],
         "--format": FORMATS,
-        "--via": [via.value for via in Via],
+        "--via": [via.value for via in LaunchTransport],
         "cause.kind": [*CLAIMS, NONE, STOPPED],
         "icmp field": IcmpError._fields,
         "service": SERVICES,

@@ -3,16 +3,23 @@
 from itertools import groupby
 
 from netdiag.core.text import duration, listed
-from netdiag.host.addresses import is_loopback, is_unspecified, literal_address
-from netdiag.host.answers import CLOSED, NOT_RECURSIVE, SILENT, UNREACHABLE, DnsReply, Unknown
-from netdiag.host.hosts_file import PATH as HOSTS_PATH
-from netdiag.host.hosts_file import HostsEntry, plain_name
-from netdiag.resolution.config import ResolverConfig
-from netdiag.resolution.explained_names import ExplainedName
-from netdiag.resolution.locality import Placement
-from netdiag.resolution.routes import SourceRoute
-from netdiag.resolution.search import expansions
-from netdiag.resolution.verdicts import NameVerdict
+from netdiag.engine.host.addresses import is_loopback, is_unspecified, literal_address
+from netdiag.engine.host.answers import (
+    CLOSED,
+    NOT_RECURSIVE,
+    SILENT,
+    UNREACHABLE,
+    DnsReply,
+    Unknown,
+)
+from netdiag.engine.host.hosts_file import PATH as HOSTS_PATH
+from netdiag.engine.host.hosts_file import HostsEntry, plain_name
+from netdiag.engine.resolution.config import ResolverConfig
+from netdiag.engine.resolution.explained_names import ExplainedName
+from netdiag.engine.resolution.locality import Placement
+from netdiag.engine.resolution.routes import SourceRoute
+from netdiag.engine.resolution.search import expansions
+from netdiag.engine.resolution.verdicts import NameVerdict
 
 STATUS_WORDS = {
     "NOERROR": "no address (empty NOERROR)",

@@ -11,22 +11,22 @@ from netdiag.cli.common import (
     Run,
     Strict,
     Timeout,
-    TorchVersion,
+    TorchVersionOption,
     Verbose,
     WaitingNotes,
     only_one_of,
     versions_given,
 )
+from netdiag.commands.one_host.endpoints import diagnose_endpoints, wait_until_published
+from netdiag.commands.one_host.frameworks import for_frameworks
 from netdiag.core.deadline import DEFAULT_TIMEOUT, Deadline, checked_seconds
 from netdiag.core.errors import BadInput
 from netdiag.core.text import listed
-from netdiag.diagnosis.endpoints import diagnose_endpoints, wait_until_published
-from netdiag.diagnosis.frameworks import for_frameworks
-from netdiag.frameworks.catalog import frameworks_named
-from netdiag.host.addresses import with_port
-from netdiag.job.spec import JobSpec
+from netdiag.engine.host.addresses import with_port
+from netdiag.engine.resolution.endpoints import parse_endpoints
+from netdiag.facts.spec import JobSpec
+from netdiag.integrations.frameworks.catalog import frameworks_named
 from netdiag.report.endpoints import endpoints_json, endpoints_text
-from netdiag.resolution.endpoints import parse_endpoints
 
 
 class Expected(str, Enum):
@@ -59,7 +59,7 @@ def check_endpoint(
         bool, typer.Option("--job", help="Check the endpoint that the scheduler gives this job.")
     ] = False,
     frameworks: For = None,
-    torch_version: TorchVersion = None,
+    torch_version: TorchVersionOption = None,
     source: From = None,
     as_json: Json = False,
     timeout: Timeout = DEFAULT_TIMEOUT,
@@ -97,7 +97,7 @@ def check_endpoint(
 
 
 def _master_of_job(run: Run) -> str:
-    from netdiag.schedulers.catalog import read_cluster
+    from netdiag.integrations.schedulers.catalog import read_cluster
 
     cluster = read_cluster(run.system())
     if cluster.master is None:

@@ -13,15 +13,15 @@ from netdiag.cli import STARTED
 from netdiag.core.deadline import Deadline, checked_seconds
 from netdiag.core.errors import BadInput
 from netdiag.core.findings import CheckResults
-from netdiag.host.answers import Unknown
-from netdiag.host.live import LiveSystem
-from netdiag.host.system import System
+from netdiag.engine.host.answers import Unknown
+from netdiag.engine.host.live import LiveSystem
+from netdiag.engine.host.system import System
 from netdiag.report.output import Row, print_json, print_note, print_rows, print_value
 from netdiag.report.results import envelope, print_results, results_rows, source_rows
 
 if TYPE_CHECKING:
-    from netdiag.job.spec import JobSpec
-    from netdiag.snapshots.origin import Origin
+    from netdiag.commands.snapshots.origin import Origin
+    from netdiag.facts.spec import JobSpec
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Timeout = Annotated[
@@ -59,7 +59,7 @@ Discover = Annotated[
         help="Get the hosts from a script, a module:Class, a host file or a DNS name.",
     ),
 ]
-Interval = Annotated[
+IntervalOption = Annotated[
     float,
     typer.Option(
         metavar="SECONDS", help="How long to pause before asking the --discover source again."
@@ -85,7 +85,7 @@ For = Annotated[
         help="The framework that the job uses. A bad choice of address by it is then an error.",
     ),
 ]
-TorchVersion = Annotated[
+TorchVersionOption = Annotated[
     str | None,
     typer.Option(metavar="X.Y", help="Assume this version of torch, and not the installed one."),
 ]
@@ -131,7 +131,7 @@ def ignored_ids(ignore: list[str] | None) -> set[str]:
 
 
 def job_of_process(system: System, pid: int) -> "tuple[JobSpec, System]":
-    from netdiag.hangs.jobs import job_of
+    from netdiag.commands.hangs.jobs import job_of
 
     if system.process(pid) is None:
         raise BadInput(f"There is no process {pid} here.")
@@ -175,7 +175,7 @@ class Run:
         self.verbose = verbose
         self.origin: Origin | None = None
         if source is not None:
-            from netdiag.snapshots.origin import open_origin
+            from netdiag.commands.snapshots.origin import open_origin
 
             self.origin = open_origin(source)
 

@@ -1,12 +1,12 @@
 from importlib import resources
 
-from netdiag.diagnosis.endpoints import diagnose_endpoints
-from netdiag.host.replay import ReplayedSystem
+from netdiag.commands.one_host.endpoints import diagnose_endpoints
+from netdiag.commands.snapshots.snapshot import parse_snapshot
+from netdiag.engine.host.replay import ReplayedSystem
+from netdiag.engine.resolution.endpoints import parse_endpoints
 from netdiag.report.endpoints import endpoints_text
 from netdiag.report.output import Row, print_rows
 from netdiag.report.results import results_rows
-from netdiag.resolution.endpoints import parse_endpoints
-from netdiag.snapshots.snapshot import parse_snapshot
 
 SNAPSHOT = "demo-pod.json"
 
@@ -19,7 +19,7 @@ def demo() -> None:
     Example: netdiag demo
     """
     snapshot = parse_snapshot(
-        resources.files("netdiag.snapshots").joinpath(SNAPSHOT).read_text(), SNAPSHOT
+        resources.files("netdiag.commands.snapshots").joinpath(SNAPSHOT).read_text(), SNAPSHOT
     )
     diagnosis = diagnose_endpoints(
         ReplayedSystem(snapshot.answers), parse_endpoints(snapshot.endpoints)

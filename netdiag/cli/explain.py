@@ -5,10 +5,10 @@ import typer
 
 from netdiag.checks.catalog import all_kinds, kind_named
 from netdiag.cli.common import Json
+from netdiag.commands.logs.cause import find_cause
+from netdiag.commands.logs.files import read_logs
 from netdiag.core.deadline import Deadline
 from netdiag.core.findings import CheckResults
-from netdiag.logs.cause import find_cause
-from netdiag.logs.files import read_logs
 from netdiag.report.explain import catalog_text, kind_json, kind_text
 from netdiag.report.logs import cause_json, cause_text
 from netdiag.report.output import print_json, print_note, print_rows

@@ -25,20 +25,20 @@ from netdiag.cli.remote_options import (
     Namespace,
     Reach,
     RemoteFlags,
-    Selector,
+    SelectorOption,
     Ssh,
-    Via,
+    ViaOption,
 )
+from netdiag.commands.fleet.patience import USUAL_TIMEOUT, patience_for_fleet
+from netdiag.commands.fleet.run import FleetOptions, survey
+from netdiag.commands.fleet.verdicts import decide
+from netdiag.commands.preflight.verdict import verdict_of
 from netdiag.core.deadline import Deadline, checked_seconds
 from netdiag.core.errors import BadInput
 from netdiag.core.limits import MAX_MESH_NODES
 from netdiag.core.rates import parse_rate
-from netdiag.fleet.patience import USUAL_TIMEOUT, patience_for_fleet
-from netdiag.fleet.run import FleetOptions, survey
-from netdiag.fleet.verdicts import decide
-from netdiag.frameworks.catalog import frameworks_named
-from netdiag.host.live import LiveSystem
-from netdiag.preflight.verdict import verdict_of
+from netdiag.engine.host.live import LiveSystem
+from netdiag.integrations.frameworks.catalog import frameworks_named
 from netdiag.report.files import make_folder, write_atomically
 from netdiag.report.fleet import (
     fleet_answer,
@@ -55,10 +55,10 @@ from netdiag.report.results import envelope
 def fleet(
     hosts: Hosts = None,
     hostfile: Hostfile = None,
-    via: Via = Reach.AUTO,
+    via: ViaOption = Reach.AUTO,
     ssh: Ssh = "ssh",
     namespace: Namespace = None,
-    selector: Selector = None,
+    selector: SelectorOption = None,
     container: Container = None,
     frameworks: For = None,
     mesh: Annotated[
@@ -128,7 +128,7 @@ def fleet(
         with progress() as on_progress:
             found = survey(targets, options, patience, on_progress)
     else:
-        from netdiag.fleet.saved import read_survey
+        from netdiag.commands.fleet.saved import read_survey
 
         found = read_survey(source)
         found = found._replace(
@@ -150,7 +150,7 @@ def fleet(
     else:
         print_rows(fleet_text(verdict, pairs, verbose))
     if save is not None:
-        from netdiag.fleet.saved import files_to_save
+        from netdiag.commands.fleet.saved import files_to_save
 
         for name, text in files_to_save(found, document).items():
             write_atomically(os.path.join(save, name), text)

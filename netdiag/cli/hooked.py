@@ -6,7 +6,7 @@ import signal
 import threading
 from typing import NoReturn
 
-from netdiag.preflight.hook import _netdiag_hook as hook
+from netdiag.commands.preflight.hook import _netdiag_hook as hook
 from netdiag.report.output import write_all
 
 FOLDER_ENDING = os.path.join("netdiag", "preflight", "hook")

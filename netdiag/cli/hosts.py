@@ -11,7 +11,7 @@ from netdiag.cli.common import (
     Hostfile,
     Hosts,
     Ignore,
-    Interval,
+    IntervalOption,
     Json,
     Pid,
     Slots,
@@ -21,18 +21,19 @@ from netdiag.cli.common import (
     job_of_process,
     only_one_of,
 )
-from netdiag.cluster.announcements import AnnouncementParser
-from netdiag.cluster.host_files import FORMATS
-from netdiag.cluster.hosts import Cluster, parse_slots
-from netdiag.cluster.sources import completed, with_rank_by_lookup
-from netdiag.cluster.watch import Watch
 from netdiag.core.deadline import DEFAULT_TIMEOUT, Deadline, checked_seconds
 from netdiag.core.errors import BadInput
 from netdiag.core.events import Event
 from netdiag.core.files import read_pieces
 from netdiag.core.findings import CheckResults, NotRun
-from netdiag.host.live import LiveSystem
-from netdiag.host.system import System
+from netdiag.engine.cluster.announcements import AnnouncementParser
+from netdiag.engine.cluster.host_files import FORMATS
+from netdiag.engine.cluster.hosts import Cluster, parse_slots
+from netdiag.engine.cluster.sources import completed, with_rank_by_lookup
+from netdiag.engine.cluster.watch import Watch
+from netdiag.engine.host.live import LiveSystem
+from netdiag.engine.host.system import System
+from netdiag.integrations.schedulers.catalog import cluster_of, read_cluster
 from netdiag.report.discovery import (
     announcements_json,
     announcements_text,
@@ -43,7 +44,6 @@ from netdiag.report.files import event_json
 from netdiag.report.hosts import cluster_json, cluster_text
 from netdiag.report.output import Row, print_json, print_note, print_rows, print_value
 from netdiag.report.results import envelope, print_results
-from netdiag.schedulers.catalog import cluster_of, read_cluster
 
 
 def hosts(
@@ -55,7 +55,7 @@ def hosts(
         bool,
         typer.Option("--watch", help="Keep asking the --discover source, and print each change."),
     ] = False,
-    interval: Interval = 1,
+    interval: IntervalOption = 1,
     slots: Slots = 1,
     announcements: Annotated[
         str | None,

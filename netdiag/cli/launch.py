@@ -7,31 +7,31 @@ from typing import Annotated
 
 import typer
 
-from netdiag.cli.common import Discover, Hostfile, Hosts, Interval, Slots, only_one_of
+from netdiag.cli.common import Discover, Hostfile, Hosts, IntervalOption, Slots, only_one_of
 from netdiag.cli.remote_options import Ssh, ssh_words
-from netdiag.cluster.hosts import Host, parse_slots
-from netdiag.cluster.machines import Machines
-from netdiag.cluster.watch import Watch
+from netdiag.commands.launch.group import Task
+from netdiag.commands.launch.roster import Roster
+from netdiag.commands.launch.supervisor import Supervisor, Supply
+from netdiag.commands.remote.transport import Transport, best_transport
+from netdiag.commands.tracker.opening import CannotOpen
 from netdiag.core.deadline import DEFAULT_TIMEOUT, Deadline, checked_seconds
 from netdiag.core.errors import BadInput
 from netdiag.core.text import counted
-from netdiag.host.live import LiveSystem
-from netdiag.host.system import System
-from netdiag.launch.group import Task
-from netdiag.launch.roster import Roster
-from netdiag.launch.supervisor import Supervisor, Supply
-from netdiag.remote.transport import Transport, best_transport
+from netdiag.engine.cluster.hosts import Host, parse_slots
+from netdiag.engine.cluster.machines import Machines
+from netdiag.engine.cluster.watch import Watch
+from netdiag.engine.host.live import LiveSystem
+from netdiag.engine.host.system import System
+from netdiag.integrations.schedulers.catalog import find_cluster
 from netdiag.report.launch import LaunchDisplay
 from netdiag.report.results import print_results
-from netdiag.schedulers.catalog import find_cluster
-from netdiag.tracker.opening import CannotOpen
 
 # Without these, the command is seldom found on a host that ssh has just logged in to.
 ALWAYS_PASSED = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
 ELASTIC_RESTARTS = 10
 
 
-class Via(str, Enum):
+class LaunchTransport(str, Enum):
     AUTO = "auto"
     LOCAL = "local"
     SSH = "ssh"
@@ -80,12 +80,12 @@ def launch(
         ),
     ] = 30,
     via: Annotated[
-        Via,
+        LaunchTransport,
         typer.Option(
             metavar="auto|local|ssh|srun",
             help="How to reach the hosts. auto is srun in a Slurm job, and otherwise ssh.",
         ),
-    ] = Via.AUTO,
+    ] = LaunchTransport.AUTO,
     ssh: Ssh = "ssh",
     env: Annotated[
         list[str] | None,
@@ -94,7 +94,7 @@ def launch(
     log_dir: Annotated[
         str | None, typer.Option(metavar="DIR", help="Also append to DIR/rank-N.log.")
     ] = None,
-    interval: Interval = 1,
+    interval: IntervalOption = 1,
     slots: Slots = 1,
 ) -> None:
     """Start workers with a tracker, and keep them going as hosts come and go.
@@ -142,7 +142,11 @@ def launch(
     task = Task(
         command,
         _variables(env or []),
-        Transport(system, best_transport(system) if via is Via.AUTO else via.value, ssh_words(ssh)),
+        Transport(
+            system,
+            best_transport(system) if via is LaunchTransport.AUTO else via.value,
+            ssh_words(ssh),
+        ),
         checked_seconds("--host-timeout", host_timeout),
     )
     supervisor = Supervisor(

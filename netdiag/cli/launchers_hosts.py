@@ -1,16 +1,16 @@
 """For preflight in front of a launcher that starts the other nodes: check them as `fleet` does."""
 
 from netdiag.checks.nodes.compare import has_fault
+from netdiag.commands.fleet.launchers_job import as_meeting, settings_to_try
+from netdiag.commands.fleet.patience import USUAL_TIMEOUT, patience_for_preflight
+from netdiag.commands.fleet.run import FleetOptions, survey
+from netdiag.commands.fleet.targets import hosts_as_targets
+from netdiag.commands.one_host.node import Repairs
+from netdiag.commands.preflight.options import Request
+from netdiag.commands.preflight.plan import Plan
+from netdiag.commands.remote.transport import Transport, best_transport
 from netdiag.core.findings import NotRun
-from netdiag.diagnosis.node import Repairs
-from netdiag.fleet.launchers_job import as_meeting, settings_to_try
-from netdiag.fleet.patience import USUAL_TIMEOUT, patience_for_preflight
-from netdiag.fleet.run import FleetOptions, survey
-from netdiag.fleet.targets import hosts_as_targets
-from netdiag.job.node_facts import MeetingRecord
-from netdiag.preflight.options import Request
-from netdiag.preflight.plan import Plan
-from netdiag.remote.transport import Transport, best_transport
+from netdiag.facts.node_facts import MeetingRecord
 from netdiag.report.fleet import progress
 
 

@@ -20,20 +20,20 @@ from netdiag.cli.handover import WAITING_LAUNCHER, become, is_on, start_unchecke
 from netdiag.cli.hooked import answer_launcher
 from netdiag.cli.init import stay_as_init
 from netdiag.cli.settings import load_settings
-from netdiag.cluster.sources import read_given
+from netdiag.commands.one_host.job import JobFlags
+from netdiag.commands.one_host.node import Repairs
+from netdiag.commands.preflight.options import Request, Tolerance
+from netdiag.commands.preflight.plan import DEFAULT_PORT, Plan
+from netdiag.commands.preflight.run import Preflight, run_preflight
 from netdiag.core.deadline import DEFAULT_TIMEOUT, Deadline, checked_seconds
 from netdiag.core.errors import BadInput
 from netdiag.core.rates import parse_rate
-from netdiag.diagnosis.job import JobFlags
-from netdiag.diagnosis.node import Repairs
-from netdiag.frameworks.catalog import frameworks_named
-from netdiag.host.live import LiveSystem
-from netdiag.job.node_facts import MeetingRecord
-from netdiag.preflight.options import Request, Tolerance
-from netdiag.preflight.plan import DEFAULT_PORT, Plan
-from netdiag.preflight.run import Preflight, run_preflight
+from netdiag.engine.cluster.sources import read_given
+from netdiag.engine.host.live import LiveSystem
+from netdiag.engine.resolution.endpoints import parse_endpoint, parse_port
+from netdiag.facts.node_facts import MeetingRecord
+from netdiag.integrations.frameworks.catalog import frameworks_named
 from netdiag.report.preflight_outputs import Outputs, announce_later_check, publish
-from netdiag.resolution.endpoints import parse_endpoint, parse_port
 
 
 def _setting(flag: str, description: str, metavar: str | None = None, **more: Any) -> Any:
@@ -234,7 +234,7 @@ def preflight(
                 system, request, lambda deadline: WaitingNotes(deadline).say, _check_remote_hosts
             )
         else:
-            from netdiag.snapshots.meetings import read_meeting
+            from netdiag.commands.snapshots.meetings import read_meeting
 
             preflight = Preflight.of_record(read_meeting(source), request)
         decision = preflight.decided(tolerance)

@@ -3,12 +3,12 @@ from typing import Annotated
 import typer
 
 from netdiag.cli.common import Ignore, Json, Run, Strict, Timeout, Verbose, WaitingNotes
+from netdiag.commands.one_host.probe import diagnose_ports, not_probed, wait_until_open
 from netdiag.core.deadline import DEFAULT_TIMEOUT, Deadline, checked_seconds
-from netdiag.diagnosis.probe import diagnose_ports, not_probed, wait_until_open
-from netdiag.probes.connect import can_connect_unseen
-from netdiag.probes.extras import Wanted
-from netdiag.probes.identify import SERVICES, service_named
-from netdiag.probes.targets import parse_targets
+from netdiag.engine.probes.connect import can_connect_unseen
+from netdiag.engine.probes.extras import Wanted
+from netdiag.engine.probes.identify import SERVICES, service_named
+from netdiag.engine.probes.targets import parse_targets
 from netdiag.report.probe import probes_json, probes_text
 
 NO_HALF_OPEN = (

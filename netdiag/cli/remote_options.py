@@ -8,10 +8,10 @@ import typer
 
 from netdiag.core.deadline import DEFAULT_TIMEOUT, Deadline
 from netdiag.core.errors import BadInput
-from netdiag.host.system import System
+from netdiag.engine.host.system import System
 
 if TYPE_CHECKING:
-    from netdiag.fleet.targets import Targets
+    from netdiag.commands.fleet.targets import Targets
 
 
 class Reach(str, Enum):
@@ -22,7 +22,7 @@ class Reach(str, Enum):
     KUBECTL = "kubectl"
 
 
-Via = Annotated[
+ViaOption = Annotated[
     Reach,
     typer.Option(
         metavar="auto|ssh|srun|kubectl",
@@ -34,7 +34,7 @@ Ssh = Annotated[str, typer.Option(metavar="COMMAND", help="The ssh command, with
 Namespace = Annotated[
     str | None, typer.Option("--namespace", "-n", metavar="NAME", help="The pods' namespace.")
 ]
-Selector = Annotated[
+SelectorOption = Annotated[
     str | None,
     typer.Option("--selector", "-l", metavar="LABELS", help="Choose pods by label, as in kubectl."),
 ]
@@ -65,11 +65,11 @@ class RemoteFlags(NamedTuple):
         return self.via is not Reach.AUTO or any(value is not None for value in given)
 
     def targets(self, system: System, deadline: Deadline, *, with_objects: bool) -> "Targets":
-        from netdiag.cluster.sources import read_given
-        from netdiag.fleet.targets import hosts_as_targets, pods_as_targets
-        from netdiag.remote.kubectl import Kubectl
-        from netdiag.remote.transport import Transport, best_transport
-        from netdiag.schedulers.catalog import find_cluster
+        from netdiag.commands.fleet.targets import hosts_as_targets, pods_as_targets
+        from netdiag.commands.remote.kubectl import Kubectl
+        from netdiag.commands.remote.transport import Transport, best_transport
+        from netdiag.engine.cluster.sources import read_given
+        from netdiag.integrations.schedulers.catalog import find_cluster
 
         kubectl = Kubectl(self.namespace, self.selector, self.container)
         if self.via is Reach.KUBECTL or any(kubectl):

@@ -3,10 +3,10 @@ from typing import Annotated
 import typer
 
 from netdiag.cli.common import From, Ignore, Json, Run, Strict, Timeout, Verbose
+from netdiag.commands.one_host.endpoints import diagnose_endpoints
 from netdiag.core.deadline import DEFAULT_TIMEOUT
-from netdiag.diagnosis.endpoints import diagnose_endpoints
+from netdiag.engine.resolution.endpoints import parse_endpoint
 from netdiag.report.resolve import resolve_json, resolve_text
-from netdiag.resolution.endpoints import parse_endpoint
 
 
 def resolve(

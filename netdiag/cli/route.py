@@ -3,10 +3,10 @@ from typing import Annotated
 import typer
 
 from netdiag.cli.common import From, Ignore, Json, Run, Strict, Timeout, Verbose, only_one_of
+from netdiag.commands.one_host.route import diagnose_route
 from netdiag.core.deadline import DEFAULT_TIMEOUT
-from netdiag.diagnosis.route import diagnose_route
+from netdiag.engine.resolution.endpoints import parse_endpoint
 from netdiag.report.route import routes_json, routes_text
-from netdiag.resolution.endpoints import parse_endpoint
 
 
 def route(

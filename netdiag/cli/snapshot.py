@@ -4,18 +4,18 @@ from typing import Annotated
 import typer
 
 from netdiag.cli.common import Run, Timeout, only_one_of
+from netdiag.commands.snapshots.origin import script_for
+from netdiag.commands.snapshots.redaction import redacted
+from netdiag.commands.snapshots.snapshot import snapshot_text, take_snapshot
 from netdiag.core.deadline import DEFAULT_TIMEOUT
 from netdiag.core.errors import BadInput
 from netdiag.core.text import counted
-from netdiag.host.addresses import with_port
-from netdiag.host.live import LiveSystem
+from netdiag.engine.host.addresses import with_port
+from netdiag.engine.host.live import LiveSystem
+from netdiag.engine.resolution.endpoints import parse_endpoints
+from netdiag.integrations.schedulers.catalog import read_scheduler
 from netdiag.report.files import write_atomically
 from netdiag.report.output import print_value
-from netdiag.resolution.endpoints import parse_endpoints
-from netdiag.schedulers.catalog import read_scheduler
-from netdiag.snapshots.origin import script_for
-from netdiag.snapshots.redaction import redacted
-from netdiag.snapshots.snapshot import snapshot_text, take_snapshot
 
 
 def snapshot(

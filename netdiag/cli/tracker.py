@@ -7,18 +7,18 @@ from typing import Annotated
 import typer
 
 from netdiag.cli.common import EXIT_CODES, Ignore, ignored_ids
-from netdiag.cluster.hosts import parse_host_list
+from netdiag.commands.tracker.opening import CannotOpen, allow_list, listen_where, open_tracker
+from netdiag.commands.tracker.roll_call import who_is_missing
+from netdiag.commands.tracker.server import Settings, TrackerServer
 from netdiag.core.deadline import DEFAULT_TIMEOUT, Deadline, checked_seconds
 from netdiag.core.events import Event
-from netdiag.host.live import LiveSystem
+from netdiag.engine.cluster.hosts import parse_host_list
+from netdiag.engine.host.live import LiveSystem
 from netdiag.report.files import EventLog, write_atomically
 from netdiag.report.output import print_json, print_value
 from netdiag.report.results import envelope, print_results
 from netdiag.report.streams import never_wait_for_stderr
 from netdiag.report.tracker import TrackerDisplay
-from netdiag.tracker.opening import CannotOpen, allow_list, listen_where, open_tracker
-from netdiag.tracker.roll_call import who_is_missing
-from netdiag.tracker.server import Server, Settings
 
 
 class Order(str, Enum):
@@ -99,7 +99,7 @@ def tracker(
             print_results(results, sys.stderr)
         raise typer.Exit(EXIT_CODES[results.status()] or 1) from None
 
-    server = Server(opening.listener, settings, opening.spare_connections, on_events)
+    server = TrackerServer(opening.listener, settings, opening.spare_connections, on_events)
     caught: list[int] = []
 
     def on_signal(number: int, _: object) -> None:

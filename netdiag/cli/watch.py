@@ -12,7 +12,7 @@ from netdiag.cli.handover import become, is_on
 from netdiag.cli.init import ask_init_to_wait, stay_as_init
 from netdiag.core.deadline import DEFAULT_TIMEOUT, Deadline, checked_seconds
 from netdiag.core.errors import BadInput
-from netdiag.host.live import LiveSystem
+from netdiag.engine.host.live import LiveSystem
 from netdiag.report.output import print_note
 from netdiag.report.streams import keep_only_stderr
 
@@ -70,7 +70,7 @@ def _waiter_for(pid: int) -> Callable[[float], bool]:
         return lambda seconds: bool(select.select([descriptor], [], [], seconds)[0])
 
     def poll(seconds: float) -> bool:  # before Linux 5.3, and in some sandboxes
-        from netdiag.host.processes import read_process
+        from netdiag.engine.host.processes import read_process
 
         pause = Deadline(seconds)
         while (process := read_process(str(pid))) and process.state != "Z":
@@ -92,7 +92,7 @@ def _watch(
         return
     import gc
 
-    from netdiag.hangs.watcher import Notice, Watcher
+    from netdiag.commands.hangs.watcher import Notice, Watcher
     from netdiag.report.why import print_notice
 
     def say(notice: Notice) -> None:

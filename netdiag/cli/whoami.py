@@ -11,19 +11,19 @@ from netdiag.cli.common import (
     Run,
     Strict,
     Timeout,
-    TorchVersion,
+    TorchVersionOption,
     Verbose,
     job_of_process,
     only_one_of,
     versions_given,
 )
+from netdiag.commands.one_host.whoami import diagnose_host
 from netdiag.core.deadline import DEFAULT_TIMEOUT
 from netdiag.core.findings import CheckResults
-from netdiag.diagnosis.whoami import diagnose_host
-from netdiag.frameworks.catalog import frameworks_named
-from netdiag.job.spec import JobSpec
+from netdiag.engine.resolution.announce import choose_address
+from netdiag.facts.spec import JobSpec
+from netdiag.integrations.frameworks.catalog import frameworks_named
 from netdiag.report.whoami import host_json, host_text
-from netdiag.resolution.announce import choose_address
 
 
 def whoami(
@@ -31,7 +31,7 @@ def whoami(
         bool, typer.Option("--address", help="Print only the address that peers should use.")
     ] = False,
     frameworks: For = None,
-    torch_version: TorchVersion = None,
+    torch_version: TorchVersionOption = None,
     pid: Pid = None,
     source: From = None,
     as_json: Json = False,

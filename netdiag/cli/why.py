@@ -12,16 +12,16 @@ from netdiag.cli.remote_options import (
     Namespace,
     Reach,
     RemoteFlags,
-    Selector,
+    SelectorOption,
     Ssh,
-    Via,
+    ViaOption,
 )
+from netdiag.commands.fleet.patience import USUAL_TIMEOUT, patience_for_views
+from netdiag.commands.hangs.view import look
 from netdiag.core.deadline import DEFAULT_TIMEOUT
 from netdiag.core.errors import BadInput
 from netdiag.core.findings import NotRun
 from netdiag.core.text import shortened
-from netdiag.fleet.patience import USUAL_TIMEOUT, patience_for_views
-from netdiag.hangs.view import look
 from netdiag.report.files import write_atomically
 from netdiag.report.why import why_json, why_text
 
@@ -44,10 +44,10 @@ def why(
     ] = None,
     hosts: Hosts = None,
     hostfile: Hostfile = None,
-    via: Via = Reach.AUTO,
+    via: ViaOption = Reach.AUTO,
     ssh: Ssh = "ssh",
     namespace: Namespace = None,
-    selector: Selector = None,
+    selector: SelectorOption = None,
     container: Container = None,
     as_json: Json = False,
     timeout: Annotated[
@@ -77,11 +77,11 @@ def why(
     )
     gaps: list[NotRun] = []
     if sources:
-        from netdiag.snapshots.views import read_views
+        from netdiag.commands.snapshots.views import read_views
 
         views = read_views([*sources, *(subjects or ())])
     elif flags.are_given:
-        from netdiag.fleet.run import gather_views
+        from netdiag.commands.fleet.run import gather_views
         from netdiag.report.fleet import progress
 
         targets = flags.targets(run.system(), run.deadline(), with_objects=False)
@@ -91,7 +91,7 @@ def why(
     else:
         views = [look(run.system(), run.deadline(), list(map(_pid, subjects or ())))]
     if save is not None:
-        from netdiag.snapshots.views import views_text
+        from netdiag.commands.snapshots.views import views_text
 
         write_atomically(save, views_text(views))
     run.finish(judge(views, gaps), why_text, why_json)

@@ -3,8 +3,8 @@ from typing import Annotated
 
 import typer
 
+from netdiag.commands.launch.wrap import run_wrapped
 from netdiag.core.errors import BadInput
-from netdiag.launch.wrap import run_wrapped
 from netdiag.report.output import print_note, write_all
 
 

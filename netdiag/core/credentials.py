@@ -35,7 +35,7 @@ BARE_LOGIN = (
 KNOWN_PREFIXES = ("hf_", "ghp_", "gho_", "ghs_", "github_pat_", "glpat-", "xoxb-", "wandb_v1_")
 
 
-class Rule(NamedTuple):
+class MaskingRule(NamedTuple):
     clues: tuple[str, ...]  # One of them is in any text that matches, in lower case.
     pattern: str
     replacement: str | Callable[[re.Match[str]], str] = rf"\g<1>{MASK}"
@@ -53,32 +53,32 @@ def _unless_port(found: re.Match[str]) -> str:
 
 
 RULES = (
-    Rule(("://",), r"(://)\S{1,1024}@", rf"\1{MASK}@"),
-    Rule(("@",), BARE_LOGIN, f"{MASK}@"),
-    Rule(("://",), rf"(://[^\s?#]{{0,1024}}[?#])(?=[\w%]){REST_OF_URL}"),
-    Rule(("?",), rf"(\?)[\w.%-]{{1,64}}={REST_OF_URL}"),
-    Rule(
+    MaskingRule(("://",), r"(://)\S{1,1024}@", rf"\1{MASK}@"),
+    MaskingRule(("@",), BARE_LOGIN, f"{MASK}@"),
+    MaskingRule(("://",), rf"(://[^\s?#]{{0,1024}}[?#])(?=[\w%]){REST_OF_URL}"),
+    MaskingRule(("?",), rf"(\?)[\w.%-]{{1,64}}={REST_OF_URL}"),
+    MaskingRule(
         ("://",), r"""((?:https?|wss?)://[^\s/'"]{1,300})(/[^\s'"<>?#]*)""", _unless_path_is_plain
     ),
-    Rule(
+    MaskingRule(
         ("authorization", "cookie"),
         r"""(?i)((?:authorization|cookie)\\?['"]?: *(?:b?\\?['"])?)[^'"\n]+""",
     ),
-    Rule(("bearer",), r"(?i)(\bbearer +)[\w.~+/=-]+"),
-    Rule(SECRET_WORDS, rf"(?i)((?:{SECRET_NAME}|--[\w-]{{0,40}}key) ?= ?){VALUE}"),
-    Rule(
+    MaskingRule(("bearer",), r"(?i)(\bbearer +)[\w.~+/=-]+"),
+    MaskingRule(SECRET_WORDS, rf"(?i)((?:{SECRET_NAME}|--[\w-]{{0,40}}key) ?= ?){VALUE}"),
+    MaskingRule(
         SECRET_WORDS, rf"(?i)(--[\w-]{{0,40}}?(?:{SECRET_NAME}|key|auth){NEXT_WORD})(?!--){VALUE}"
     ),
-    Rule(SECRET_WORDS, rf"""(?i)({SECRET_WORD}\\?['"] ?: ?){VALUE}"""),
+    MaskingRule(SECRET_WORDS, rf"""(?i)({SECRET_WORD}\\?['"] ?: ?){VALUE}"""),
     # Few names count without quotes, since a host or a line of nsswitch.conf may have the others.
-    Rule(
+    MaskingRule(
         SECRET_WORDS,
         rf"(?i)((?:password|secret|token|api[_-]?key):[ \t]*)(?!//)({VALUE})",
         _unless_port,
     ),
-    Rule(KNOWN_PREFIXES, rf"()\b(?:{'|'.join(KNOWN_PREFIXES)})[A-Za-z0-9]{{16}}[\w-]*"),
-    Rule(("akia",), r"()\bAKIA[A-Z0-9]{16}"),
-    Rule(("eyj",), r"()(?<![\w-])eyJ[\w-]{8,}\.[\w.-]{8,}"),  # This is a JSON Web Token.
+    MaskingRule(KNOWN_PREFIXES, rf"()\b(?:{'|'.join(KNOWN_PREFIXES)})[A-Za-z0-9]{{16}}[\w-]*"),
+    MaskingRule(("akia",), r"()\bAKIA[A-Z0-9]{16}"),
+    MaskingRule(("eyj",), r"()(?<![\w-])eyJ[\w-]{8,}\.[\w.-]{8,}"),  # This is a JSON Web Token.
 )
 
 
@@ -93,25 +93,25 @@ def _unless_a_word(found: re.Match[str]) -> str:
 PROGRAM = r"[\w./-]+(?: [a-z]{2,12}(?= ))?"  # It may have a subcommand, as in `wandb login`.
 RULES_FOR_LOGS = (
     # In the trace of `set -x`, any argument may be a password.
-    Rule(("+ ",), rf"((?:^|[\]:] )\++ (?:(?:export )?\w+=|{PROGRAM} )).+"),
-    Rule(
+    MaskingRule(("+ ",), rf"((?:^|[\]:] )\++ (?:(?:export )?\w+=|{PROGRAM} )).+"),
+    MaskingRule(
         ("login",),
         rf"(\blogin{NEXT_WORD}(?:--?[\w-]+{NEXT_WORD})*)(?!'?[a-z]{{1,8}}\b)(?!'?-){VALUE}",
     ),
     # Programs list their settings in many ways, such as `wandb_api_key ...... VALUE`.
-    Rule(SECRET_WORDS, rf"(?i)((?=\w*_)\b\w{{0,40}}?{SECRET_WORD}[ \t.:=]*[ \t:=]){VALUE}"),
-    Rule(("key",), rf"""(?i)((?:\bkey=|_key['"]? ?[:=] ?)){VALUE}"""),
-    Rule(("curl",), rf"(\bcurl\b.{{0,500}}?[ '](?:-u|--user)(?:=|{NEXT_WORD})?){VALUE}"),
+    MaskingRule(SECRET_WORDS, rf"(?i)((?=\w*_)\b\w{{0,40}}?{SECRET_WORD}[ \t.:=]*[ \t:=]){VALUE}"),
+    MaskingRule(("key",), rf"""(?i)((?:\bkey=|_key['"]? ?[:=] ?)){VALUE}"""),
+    MaskingRule(("curl",), rf"(\bcurl\b.{{0,500}}?[ '](?:-u|--user)(?:=|{NEXT_WORD})?){VALUE}"),
     # These short flags often take a password or a key, and otherwise a port.
-    Rule(("-p", "-k", "-t"), rf"([ ']-[pkt]{NEXT_WORD})(?!'?(?:\d+\b|-)){VALUE}"),
-    Rule(("mysql", "sshpass"), r"((?:mysql|sshpass).{0,200}?[ ']-p)[^\s']+"),
+    MaskingRule(("-p", "-k", "-t"), rf"([ ']-[pkt]{NEXT_WORD})(?!'?(?:\d+\b|-)){VALUE}"),
+    MaskingRule(("mysql", "sshpass"), r"((?:mysql|sshpass).{0,200}?[ ']-p)[^\s']+"),
     # The libraries `requests` and urllib3 give the host and the path apart.
-    Rule(("url: /",), rf"(\burl: )(/{REST_OF_URL})", _unless_path_is_plain),
-    Rule(
+    MaskingRule(("url: /",), rf"(\burl: )(/{REST_OF_URL})", _unless_path_is_plain),
+    MaskingRule(
         ("https",),
         rf"""((?:https://[^\s/'"]{{1,300}}|HTTPS.{{0,300}}?\burl: )/)(?=\S){REST_OF_URL}""",
     ),
-    Rule(("",), r"[\w+/-]{16,}={0,2}", _unless_a_word),
+    MaskingRule(("",), r"[\w+/-]{16,}={0,2}", _unless_a_word),
 )
 CLUES = {clue for rule in RULES for clue in rule.clues}
 
@@ -121,7 +121,7 @@ def _compiled(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern)
 
 
-def _applied(rules: tuple[Rule, ...], text: str) -> str:
+def _applied(rules: tuple[MaskingRule, ...], text: str) -> str:
     lower = text.lower()
     for rule in rules:
         if any(clue in lower for clue in rule.clues):

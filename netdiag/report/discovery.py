@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from netdiag.cluster.announcements import Announcements
 from netdiag.core.events import Event
 from netdiag.core.text import counted, listed
-from netdiag.host.addresses import with_port
+from netdiag.engine.cluster.announcements import Announcements
+from netdiag.engine.host.addresses import with_port
 from netdiag.report.output import Row
 from netdiag.report.results import headline
 

@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from netdiag.commands.one_host.endpoints import EndpointsDiagnosis
 from netdiag.core.findings import CheckResults
 from netdiag.core.text import counted, listed
-from netdiag.diagnosis.endpoints import EndpointsDiagnosis
+from netdiag.engine.resolution.results import EndpointVerdict
 from netdiag.report.frameworks import frameworks_json, frameworks_rows
 from netdiag.report.output import Row
 from netdiag.report.resolve import trace_rows
 from netdiag.report.results import gravest_trouble, headline
-from netdiag.results import EndpointVerdict
 
 # A longer list shows its first entries, and this host's.
 SHOWN_ENTRIES = 12

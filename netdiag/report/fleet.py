@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from netdiag.checks.nodes.unreached import UNREACHED
+from netdiag.commands.fleet.sessions import OnProgress
+from netdiag.commands.fleet.verdicts import FleetVerdict
+from netdiag.commands.preflight.verdict import PreflightVerdict
 from netdiag.core.deadline import Deadline
 from netdiag.core.findings import CheckResults
 from netdiag.core.text import counted
-from netdiag.fleet.sessions import OnProgress
-from netdiag.fleet.verdicts import FleetVerdict
-from netdiag.preflight.verdict import Verdict
+from netdiag.engine.resolution.ranges import folded, named
 from netdiag.report.links import links_json
 from netdiag.report.output import Row, print_note, table
 from netdiag.report.preflight import matrix_json, measurement_rows
 from netdiag.report.results import gravest_trouble, headline, results_rows
-from netdiag.resolution.ranges import folded, named
 
 SECONDS_BEFORE_A_NOTE, SECONDS_BETWEEN_NOTES = 3.0, 10.0
 QUOTE_OR_ADVICE = r' \("|\. '
@@ -27,7 +27,7 @@ def host_list(names: list[str]) -> str:
     return ",".join(folded(names, only_at_the_end=True))
 
 
-def fleet_json(verdict: FleetVerdict, pairs: Verdict) -> dict[str, object]:
+def fleet_json(verdict: FleetVerdict, pairs: PreflightVerdict) -> dict[str, object]:
     return {
         "nodes": [host._asdict() for host in verdict.hosts],
         "pairs_tested": pairs.pairs_tested,
@@ -45,7 +45,7 @@ def unchecked_note(verdict: FleetVerdict) -> str:
     return f"These hosts are unchecked, and in neither list. {'. '.join(parts)}."
 
 
-def fleet_answer(verdict: FleetVerdict, pairs: Verdict) -> str:
+def fleet_answer(verdict: FleetVerdict, pairs: PreflightVerdict) -> str:
     total, bad = len(verdict.hosts), verdict.named("bad")
     unreached, unchecked = verdict.named("unreached"), verdict.named("unchecked")
     parts = [f"{named(unreached, 6)} could not be reached"] if unreached else []
@@ -68,7 +68,7 @@ def fleet_answer(verdict: FleetVerdict, pairs: Verdict) -> str:
     return f"All {total:,} hosts are good: {counted(pairs.pairs_tested, 'pair')} of them connected."
 
 
-def fleet_text(verdict: FleetVerdict, pairs: Verdict, verbose: bool) -> Iterator[Row]:
+def fleet_text(verdict: FleetVerdict, pairs: PreflightVerdict, verbose: bool) -> Iterator[Row]:
     yield headline(fleet_answer(verdict, pairs))
     groups = [(kind, verdict.named(kind)) for kind in ("bad", "unreached", "unchecked", "good")]
     if len(verdict.named("good")) < len(verdict.hosts):

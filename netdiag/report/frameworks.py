@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from netdiag.core.text import listed
-from netdiag.job.integrations import Predictions
-from netdiag.job.prediction import Prediction
+from netdiag.facts.prediction import Prediction
+from netdiag.integrations.base import Predictions
 from netdiag.report.output import Row, table
 
 NAMES_A_LINE = 4  # more would leave no room for the outcome at 80 columns

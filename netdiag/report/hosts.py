@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from netdiag.cluster.hosts import Cluster
 from netdiag.core.text import counted, listed
-from netdiag.host.addresses import with_port
+from netdiag.engine.cluster.hosts import Cluster
+from netdiag.engine.host.addresses import with_port
+from netdiag.engine.resolution.ranges import folded
 from netdiag.report.output import Row
 from netdiag.report.results import headline
-from netdiag.resolution.ranges import folded
 
 # A longer list is folded into ranges.
 HOSTS_ONE_A_LINE = 16

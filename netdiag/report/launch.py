@@ -5,18 +5,18 @@ import threading
 from collections.abc import Iterator
 from contextlib import suppress
 
+from netdiag.commands.launch.group import Fault
+from netdiag.commands.launch.supervisor import LaunchResult
 from netdiag.core.credentials import masked_log_line
 from netdiag.core.events import Event
 from netdiag.core.findings import Finding
 from netdiag.core.text import counted
-from netdiag.launch.group import Fault
-from netdiag.launch.supervisor import Ending
+from netdiag.engine.resolution.ranges import named
 from netdiag.report.discovery import change_lines, trouble_lines
 from netdiag.report.files import make_folder
 from netdiag.report.output import Row, print_rows, write_all
 from netdiag.report.results import finding_rows
 from netdiag.report.tracker import event_lines, print_worker_text
-from netdiag.resolution.ranges import named
 
 
 def fault_words(fault: Fault) -> str:
@@ -50,7 +50,7 @@ class LaunchDisplay:
                 print_worker_text(events, to_stderr=False)
         self._show(rows)
 
-    def ending(self, ending: Ending) -> None:
+    def ending(self, ending: LaunchResult) -> None:
         fault = ending.first_fault
         rows = [
             Row(

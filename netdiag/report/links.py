@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from netdiag.commands.preflight.verdict import LinkQuality, PreflightVerdict
 from netdiag.core.rates import rate_words
 from netdiag.core.text import counted, shortened
-from netdiag.job.speeds import NodeSpeed, median_high
-from netdiag.preflight.verdict import LinkQuality, Verdict
+from netdiag.facts.speeds import NodeSpeed, median_high
 from netdiag.report.output import Row, table
 
 BAR_WIDTH, LONGEST_NAME = 36, 20
@@ -15,7 +15,7 @@ def _milliseconds(seconds: float) -> str:
     return f"{seconds * 1000:,.3f} ms"
 
 
-def links_json(verdict: Verdict) -> dict[str, object]:
+def links_json(verdict: PreflightVerdict) -> dict[str, object]:
     return {
         "links": [
             {

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from netdiag.commands.logs.advice import CLAIMS, advice, claim, confirmation
+from netdiag.commands.logs.cause import MAX_TIMELINE, Cause
+from netdiag.commands.logs.reader import Sighting
 from netdiag.core import causes
 from netdiag.core.text import counted, listed
-from netdiag.logs.advice import CLAIMS, advice, claim, confirmation
-from netdiag.logs.cause import MAX_TIMELINE, Cause
-from netdiag.logs.reader import Sighting
 from netdiag.report.output import Row
 from netdiag.report.results import headline
 

@@ -3,20 +3,20 @@
 import shlex
 from collections.abc import Iterator
 
+from netdiag.commands.preflight.verdict import PreflightVerdict
 from netdiag.core.evidence import assumption_in
 from netdiag.core.findings import CheckResults, Status
 from netdiag.core.text import counted
-from netdiag.job.node_facts import (
+from netdiag.facts.node_facts import (
     BETWEEN_NODES,
-    Outcome,
+    DialOutcome,
 )
-from netdiag.preflight.verdict import Verdict
 from netdiag.report.links import link_rows, links_json, round_trips_row, speed_rows
 from netdiag.report.output import Row
 from netdiag.report.results import gravest_trouble, headline, kind_of, results_rows
 
 
-def matrix_json(verdict: Verdict) -> list[dict[str, object]]:
+def matrix_json(verdict: PreflightVerdict) -> list[dict[str, object]]:
     names = verdict.nodes
     return [
         {"from": names[pair.source], "to": names[pair.target], "outcome": pair.outcome}
@@ -25,7 +25,7 @@ def matrix_json(verdict: Verdict) -> list[dict[str, object]]:
 
 
 def preflight_json(
-    verdict: Verdict, endpoint: str | None, settings: dict[str, str]
+    verdict: PreflightVerdict, endpoint: str | None, settings: dict[str, str]
 ) -> dict[str, object]:
     return {
         "endpoint": endpoint,
@@ -38,7 +38,7 @@ def preflight_json(
 
 
 def preflight_answer(
-    verdict: Verdict, results: CheckResults, status: Status, *, starts_job: bool = False
+    verdict: PreflightVerdict, results: CheckResults, status: Status, *, starts_job: bool = False
 ) -> str:
     """The first line, which says what was established: failed, not checked, or passed."""
     starts = " The job starts anyway." * starts_job
@@ -82,7 +82,11 @@ def preflight_answer(
 
 
 def preflight_text(
-    answer: str, verdict: Verdict, results: CheckResults, settings: dict[str, str], verbose: bool
+    answer: str,
+    verdict: PreflightVerdict,
+    results: CheckResults,
+    settings: dict[str, str],
+    verbose: bool,
 ) -> Iterator[Row]:
     yield headline(answer)
     if settings:
@@ -93,7 +97,7 @@ def preflight_text(
     yield from results_rows(results._replace(findings=shown))
 
 
-def measurement_rows(verdict: Verdict, verbose: bool) -> Iterator[Row]:
+def measurement_rows(verdict: PreflightVerdict, verbose: bool) -> Iterator[Row]:
     yield from _matrix(verdict)
     yield from (
         link_rows(verdict.links)
@@ -103,11 +107,15 @@ def measurement_rows(verdict: Verdict, verbose: bool) -> Iterator[Row]:
     yield from speed_rows(verdict.speeds)
 
 
-def _matrix(verdict: Verdict) -> Iterator[Row]:
+def _matrix(verdict: PreflightVerdict) -> Iterator[Row]:
     if not verdict.matrix:
         return
     marks = {
-        (a, b): ".r"[bool(lost)] if outcome is Outcome.OK else "?" if outcome.is_untested else "X"
+        (a, b): ".r"[bool(lost)]
+        if outcome is DialOutcome.OK
+        else "?"
+        if outcome.is_untested
+        else "X"
         for a, b, outcome, lost in verdict.matrix
     }
     count, width = len(verdict.nodes), max(map(len, verdict.nodes))

@@ -4,7 +4,7 @@ import os
 import sys
 from typing import NamedTuple
 
-from netdiag.preflight.run import Decision, Preflight
+from netdiag.commands.preflight.run import Decision, Preflight
 from netdiag.report.files import make_folder, write_atomically
 from netdiag.report.output import Row, print_json, print_note, print_rows
 from netdiag.report.preflight import preflight_answer, preflight_json, preflight_text
@@ -44,7 +44,7 @@ def publish(preflight: Preflight, decision: Decision, outputs: Outputs) -> None:
 
             print_rows((Row(line, verbatim=True) for line in annotations(results)), sys.stderr)
         if outputs.save is not None and (plan := preflight.plan) and not plan.job.task.position:
-            from netdiag.snapshots.meetings import SECONDS_FOR_A_SNAPSHOT, files_to_save
+            from netdiag.commands.snapshots.meetings import SECONDS_FOR_A_SNAPSHOT, files_to_save
 
             make_folder(outputs.save)
             system, targets = plan.system(SECONDS_FOR_A_SNAPSHOT), [plan.target] * bool(plan.host)

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 
 from netdiag.checks.network.paths import syn_words
 from netdiag.checks.network.ports import listener_words, serving
+from netdiag.commands.one_host.probe import ProbeDiagnosis
 from netdiag.core.findings import CheckResults
 from netdiag.core.text import duration, listed
-from netdiag.diagnosis.probe import ProbeDiagnosis
-from netdiag.host.answers import Unknown
-from netdiag.probes.hops import Hops
-from netdiag.probes.identify import SERVICES
-from netdiag.probes.mtu import PathMtu
-from netdiag.probes.probe import Claimants, Probe
-from netdiag.probes.raw_answers import SynAnswer
+from netdiag.engine.host.answers import Unknown
+from netdiag.engine.probes.hops import Hops
+from netdiag.engine.probes.identify import SERVICES
+from netdiag.engine.probes.mtu import PathMtu
+from netdiag.engine.probes.probe import Claimants, Probe
+from netdiag.engine.probes.raw_answers import SynAnswer
 from netdiag.report.output import Row
 from netdiag.report.results import gravest_trouble, headline
 

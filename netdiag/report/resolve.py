@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 
 from netdiag.checks.evidence import placement_words, reply_line, search_origin
+from netdiag.commands.one_host.endpoints import EndpointsDiagnosis
+from netdiag.commands.one_host.resolve import resolution_of, trace_of
 from netdiag.core.findings import CheckResults
 from netdiag.core.text import duration, listed
-from netdiag.diagnosis.endpoints import EndpointsDiagnosis
-from netdiag.diagnosis.resolve import resolution_of, trace_of
-from netdiag.host.addresses import literal_address
-from netdiag.host.answers import DnsReply, Unknown
-from netdiag.host.hosts_file import PATH as HOSTS_PATH
+from netdiag.engine.host.addresses import literal_address
+from netdiag.engine.host.answers import DnsReply, Unknown
+from netdiag.engine.host.hosts_file import PATH as HOSTS_PATH
+from netdiag.engine.resolution.config import ResolverConfig
+from netdiag.engine.resolution.explained_names import ExplainedName
+from netdiag.engine.resolution.trace import HostsStep
 from netdiag.report.output import Row, table
 from netdiag.report.results import headline
-from netdiag.resolution.config import ResolverConfig
-from netdiag.resolution.explained_names import ExplainedName
-from netdiag.resolution.trace import HostsStep
 
 
 def resolver_json(config: ResolverConfig) -> dict[str, object]:

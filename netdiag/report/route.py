@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from netdiag.checks.evidence import route_words
+from netdiag.commands.one_host.route import RouteDiagnosis
 from netdiag.core.findings import CheckResults
-from netdiag.diagnosis.route import RouteDiagnosis
+from netdiag.engine.resolution.routes import SourceRoute
 from netdiag.report.output import Row, table
 from netdiag.report.results import headline
-from netdiag.resolution.routes import SourceRoute
 
 
 def route_json(route: SourceRoute) -> dict[str, object]:

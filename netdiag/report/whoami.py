@@ -3,21 +3,21 @@
 from collections.abc import Iterator
 
 from netdiag.checks.evidence import route_words
+from netdiag.commands.one_host.endpoints import resolved_addresses
+from netdiag.commands.one_host.whoami import HostDiagnosis
 from netdiag.core.findings import CheckResults
 from netdiag.core.text import counted, listed
-from netdiag.diagnosis.endpoints import resolved_addresses
-from netdiag.diagnosis.whoami import HostDiagnosis
-from netdiag.host.addresses import is_link_local, is_loopback
-from netdiag.host.answers import Interface, ReverseLookup, Unknown
+from netdiag.engine.host.addresses import is_link_local, is_loopback
+from netdiag.engine.host.answers import Interface, ReverseLookup, Unknown
+from netdiag.engine.resolution.config import ResolverConfig
+from netdiag.engine.resolution.explained_names import ExplainedName
+from netdiag.engine.resolution.identity import Identity
+from netdiag.engine.resolution.search import expansions
 from netdiag.report.frameworks import frameworks_json, frameworks_rows
 from netdiag.report.output import Row, table
 from netdiag.report.resolve import resolver_json, resolver_pairs, trace_rows
 from netdiag.report.results import gravest_trouble, headline
 from netdiag.report.route import route_json
-from netdiag.resolution.config import ResolverConfig
-from netdiag.resolution.explained_names import ExplainedName
-from netdiag.resolution.identity import Identity
-from netdiag.resolution.search import expansions
 
 # What fits on one screen beside the rest.
 SHOWN_INTERFACES, SHOWN_ADDRESSES, SHOWN_ENTRIES = 3, 4, 2

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from netdiag.checks.hangs.hung_job import span
 from netdiag.checks.hangs.judge import HangVerdict
+from netdiag.commands.hangs.watcher import Notice
 from netdiag.core.findings import CheckResults
 from netdiag.core.text import counted
-from netdiag.hangs.watcher import Notice
 from netdiag.report.output import Row, print_note, print_rows, table
 from netdiag.report.results import headline, results_rows
 

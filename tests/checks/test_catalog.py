@@ -5,7 +5,7 @@ import pytest
 
 from netdiag.checks.catalog import all_kinds
 from netdiag.core import fixes
-from netdiag.frameworks.catalog import all_frameworks
+from netdiag.integrations.frameworks.catalog import all_frameworks
 from tests import findings_seen
 from tests.lab.network import ROOT
 

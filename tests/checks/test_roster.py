@@ -2,9 +2,9 @@ import pytest
 
 from netdiag.checks.nodes.compare import compare
 from netdiag.checks.nodes.roster import check_roster
-from netdiag.job.node_facts import MeetingRecord, NodeFacts, Outcome
-from netdiag.job.prediction import Link, Prediction
-from netdiag.peer_tests.plan import plan_dials
+from netdiag.commands.peer_tests.plan import plan_dials
+from netdiag.facts.node_facts import DialOutcome, MeetingRecord, NodeFacts
+from netdiag.facts.prediction import LocalAddress, Prediction
 
 
 @pytest.mark.parametrize(
@@ -27,12 +27,14 @@ def test_missing_nodes_are_blamed_on_the_endpoint_only_where_it_is_loopback(endp
 def test_a_framework_that_only_a_newer_node_knows_is_dialled_and_blamed():
     def node(number):
         address = f"10.0.0.{number}"
-        unknown = Prediction("mercury", address, "a rule", links=(Link("eth0", address),))
+        unknown = Prediction("mercury", address, "a rule", links=(LocalAddress("eth0", address),))
         ends = dict.fromkeys(("source", "leader_at", "seen_as"), address)
         return NodeFacts(address, 1, 2, 2, f"n{number}", address, predictions=(unknown,), **ends)
 
     nodes = node(1), node(2)
-    dials = tuple(dial._replace(outcome=Outcome.DROPPED) for dial in plan_dials(nodes, mesh=False))
+    dials = tuple(
+        dial._replace(outcome=DialOutcome.DROPPED) for dial in plan_dials(nodes, mesh=False)
+    )
     record = MeetingRecord("n1:1", 2, 2, nodes, dials=dials)
 
     assert (record.is_sound(), {dial.purpose for dial in dials}) == (True, {"mercury"})

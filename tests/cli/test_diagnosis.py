@@ -163,7 +163,7 @@ def test_outside_text_cannot_drive_a_terminal(visit):
 def test_the_library_is_light_and_works_inside_an_event_loop(visit):
     code = f"""
 import sys, netdiag
-assert not [name for name in sys.modules if name.startswith("netdiag.host")]
+assert not [name for name in sys.modules if name.startswith("netdiag.engine.host")]
 assert netdiag.is_this_host("localhost") and netdiag.is_this_host("tcp://{ENDPOINT}:1")
 assert not set("typer dns psutil rich asyncio scapy dataclasses".split()) & set(sys.modules)
 import asyncio

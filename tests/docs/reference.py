@@ -5,10 +5,10 @@ import textwrap
 
 from netdiag.checks.catalog import all_kinds
 from netdiag.cli.app import COMMANDS, build_app
-from netdiag.frameworks.catalog import all_frameworks
-from netdiag.launchers.catalog import all_launchers
-from netdiag.resolution.announce import Announcement
-from netdiag.schedulers.catalog import all_schedulers
+from netdiag.engine.resolution.announce import Announcement
+from netdiag.integrations.frameworks.catalog import all_frameworks
+from netdiag.integrations.launchers.catalog import all_launchers
+from netdiag.integrations.schedulers.catalog import all_schedulers
 
 NOTICE = "<!-- Made from the code: NETDIAG_UPDATE_DOCS=1 pytest tests/docs -->"
 

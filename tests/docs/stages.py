@@ -4,11 +4,11 @@ import re
 import shutil
 import sys
 
-from tests.fleet.shaping import through_nsenter
+from tests.commands.fleet.shaping import through_nsenter
+from tests.commands.preflight.faults import C10D, ONLY_THE_JOBS_PORT
 from tests.lab.network import LOCALHOST, NETDIAG, ROOT, until
 from tests.lab.routed import SERVER, firewall, listen, routed
 from tests.lab.worlds import build, world
-from tests.preflight.faults import C10D, ONLY_THE_JOBS_PORT
 
 GLOO_ON_LOOPBACK = """\
 [rank0]: RuntimeError: Connection closed by peer [10.0.0.2]:40112
@@ -17,7 +17,7 @@ Connection refused, remote=[127.0.1.1]:5431
 """
 WAITING_WORKER = """
 import socket, sys, time
-from tests.tracker.wire import hello, message
+from tests.commands.tracker.wire import hello, message
 while (link := socket.socket()).connect_ex(("n1", 9091)):
     time.sleep(0.05)
 time.sleep(float(sys.argv[2]))

@@ -4,14 +4,14 @@ import json
 
 from netdiag.checks.hangs.judge import judge
 from netdiag.checks.kubernetes.objects import Observed, check_objects
-from netdiag.cluster import kubernetes
-from netdiag.fleet.saved import parse_survey
-from netdiag.fleet.verdicts import decide
-from netdiag.host.system import known
-from netdiag.preflight.verdict import verdict_of
+from netdiag.commands.fleet.saved import parse_survey
+from netdiag.commands.fleet.verdicts import decide
+from netdiag.commands.preflight.verdict import verdict_of
+from netdiag.commands.snapshots.views import parse_views
+from netdiag.engine.cluster import kubernetes
+from netdiag.engine.host.system import known
 from netdiag.report.fleet import fleet_json, fleet_text
 from netdiag.report.why import why_json, why_text
-from netdiag.snapshots.views import parse_views
 from tests.lab.network import ROOT
 
 LABELS = {"job-name": "bert"}

@@ -4,22 +4,22 @@ import json
 from contextlib import suppress
 
 from netdiag.checks.nodes.compare import compare
+from netdiag.commands.peer_tests.plan import plan_dials, plan_repairs
+from netdiag.commands.peer_tests.wire import Broken, field
+from netdiag.commands.preflight.join_server import checked_node
+from netdiag.commands.preflight.verdict import PreflightVerdict, verdict_of
+from netdiag.commands.snapshots.meetings import FILE, read_meeting
+from netdiag.commands.tracker.job import Job
+from netdiag.commands.tracker.reception import Reception
 from netdiag.core.codec import encode
 from netdiag.core.events import Event
-from netdiag.job.node_facts import NodeFacts, Outcome
-from netdiag.peer_tests.plan import plan_dials, plan_repairs
-from netdiag.peer_tests.wire import Broken, field
-from netdiag.preflight.join_server import checked_node
-from netdiag.preflight.verdict import Verdict, verdict_of
+from netdiag.facts.node_facts import DialOutcome, NodeFacts
 from netdiag.report.ci import annotations, junit_xml
 from netdiag.report.files import event_json
 from netdiag.report.preflight import preflight_answer, preflight_json, preflight_text
 from netdiag.report.tracker import event_lines
-from netdiag.snapshots.meetings import FILE, read_meeting
-from netdiag.tracker.job import Job
-from netdiag.tracker.reception import Reception
+from tests.commands.tracker.wire import MAGIC, framed
 from tests.fuzz.texts import FIXTURES, diagnose, saved
-from tests.tracker.wire import MAGIC, framed
 
 MEETING = FIXTURES / "meetings/version-1"
 RECORD = read_meeting(str(MEETING))
@@ -70,7 +70,7 @@ def lead(report):
             *RECORD.nodes[:2],
             checked_node(field({"node": report}, "node", NodeFacts), "10.0.0.2"),
         )
-        for outcome in (Outcome.OK, Outcome.DROPPED):
+        for outcome in (DialOutcome.OK, DialOutcome.DROPPED):
             dials = tuple(dial._replace(outcome=outcome) for dial in plan_dials(nodes, mesh=True))
             record = RECORD._replace(nodes=nodes, dials=dials)
             list(plan_repairs(nodes, dials))
@@ -79,7 +79,7 @@ def lead(report):
 
 def follow(verdict):
     with suppress(Broken):
-        if (read := field({"verdict": verdict}, "verdict", Verdict)).is_sound():
+        if (read := field({"verdict": verdict}, "verdict", PreflightVerdict)).is_sound():
             show(read)
 
 

@@ -11,37 +11,42 @@ import typer.main
 
 from netdiag.cli.app import build_app
 from netdiag.cli.settings import load_settings
-from netdiag.cluster.announcements import AnnouncementParser
-from netdiag.cluster.host_files import parse_host_file
-from netdiag.cluster.hosts import parse_host_list
+from netdiag.commands.fleet.messages import PeersDialled, as_line, from_line
+from netdiag.commands.logs.cause import find_cause
+from netdiag.commands.logs.reader import LogReader
+from netdiag.commands.one_host.endpoints import diagnose_endpoints
+from netdiag.commands.one_host.frameworks import for_frameworks
+from netdiag.commands.one_host.route import diagnose_route
+from netdiag.commands.one_host.whoami import diagnose_host
+from netdiag.commands.peer_tests.requests import DialResult
+from netdiag.commands.snapshots.origin import open_origin
 from netdiag.core.rates import parse_rate
-from netdiag.diagnosis.endpoints import diagnose_endpoints
-from netdiag.diagnosis.frameworks import for_frameworks
-from netdiag.diagnosis.route import diagnose_route
-from netdiag.diagnosis.whoami import diagnose_host
-from netdiag.fleet.messages import Dialled, as_line, from_line
-from netdiag.frameworks.catalog import all_frameworks, predict
-from netdiag.frameworks.nccl import Nccl
-from netdiag.host.hosts_file import parse_hosts
-from netdiag.host.nsswitch import parse_nsswitch
-from netdiag.host.processes import read_command_line, read_details, read_environment, read_process
-from netdiag.host.rdma import read_rdma_counters
-from netdiag.host.replay import ReplayedSystem
-from netdiag.host.resolv_conf import parse_resolv_conf
-from netdiag.host.tcp_info import parse_connection
-from netdiag.job.node_facts import Outcome
-from netdiag.job.spec import JobSpec
-from netdiag.launchers.catalog import read_command
-from netdiag.logs.cause import find_cause
-from netdiag.logs.reader import LogReader
-from netdiag.peer_tests.requests import DialResult
-from netdiag.probes.identify import Answer, _interrogate
+from netdiag.engine.cluster.announcements import AnnouncementParser
+from netdiag.engine.cluster.host_files import parse_host_file
+from netdiag.engine.cluster.hosts import parse_host_list
+from netdiag.engine.host.hosts_file import parse_hosts
+from netdiag.engine.host.nsswitch import parse_nsswitch
+from netdiag.engine.host.processes import (
+    read_command_line,
+    read_details,
+    read_environment,
+    read_process,
+)
+from netdiag.engine.host.rdma import read_rdma_counters
+from netdiag.engine.host.replay import ReplayedSystem
+from netdiag.engine.host.resolv_conf import parse_resolv_conf
+from netdiag.engine.host.tcp_info import parse_connection
+from netdiag.engine.probes.identify import Answer, _interrogate
+from netdiag.engine.resolution.endpoints import parse_endpoints
+from netdiag.facts.node_facts import DialOutcome
+from netdiag.facts.spec import JobSpec
+from netdiag.integrations.frameworks.catalog import all_frameworks, predict
+from netdiag.integrations.frameworks.nccl import Nccl
+from netdiag.integrations.launchers.catalog import read_command
+from netdiag.integrations.schedulers.catalog import read_scheduler
 from netdiag.report.endpoints import endpoints_json, endpoints_text
 from netdiag.report.logs import cause_json, cause_text
 from netdiag.report.whoami import host_json, host_text
-from netdiag.resolution.endpoints import parse_endpoints
-from netdiag.schedulers.catalog import read_scheduler
-from netdiag.snapshots.origin import open_origin
 from tests.lab.network import ROOT
 from tests.lab.pretend import PretendSystem
 from tests.rdma.test_transport import Host
@@ -132,7 +137,7 @@ def explained(cause):
 
 
 def of_a_process(text):
-    with patch("netdiag.host.processes._read", return_value=text):
+    with patch("netdiag.engine.host.processes._read", return_value=text):
         read_process("1"), read_details("1"), read_command_line("1"), read_environment("1")
 
 
@@ -185,8 +190,8 @@ TARGETS = [
     ),
     (of_sysfs, ["|".join(map(str, device("mlx5_0", layer="Ethernet").values()))]),
     (
-        lambda text: from_line(text.encode(errors="surrogateescape"), Dialled),
-        [as_line(Dialled((DialResult(Outcome.OK),))).decode()],
+        lambda text: from_line(text.encode(errors="surrogateescape"), PeersDialled),
+        [as_line(PeersDialled((DialResult(DialOutcome.OK),))).decode()],
     ),
     (parse_rate, ["2.5Gbit/s"]),
     (diagnose, [(FIXTURES / "transcripts/volcano.md").read_text() + TRANSCRIPT]),

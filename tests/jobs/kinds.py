@@ -24,7 +24,7 @@ class Job(NamedTuple):
 
 
 def under_slurm(size, rank):
-    """What srun sets, as tests/preflight/test_real_jobs.py shows with the real one."""
+    """What srun sets, as tests/commands/preflight/test_real_jobs.py shows with the real one."""
     hosts = dict.fromkeys(("JOB_NODELIST", "NODELIST", "STEP_NODELIST"), f"n[1-{size}]")
     counts = dict.fromkeys(("NNODES", "NTASKS", "STEP_NUM_NODES"), size)
     own = {"JOB_ID": SLURM_JOB_ID, "STEP_ID": 0, "PROCID": rank, "NODEID": rank, "LOCALID": 0}

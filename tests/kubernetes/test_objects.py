@@ -6,7 +6,7 @@ import re
 import pytest
 
 from netdiag.checks.kubernetes.objects import Observed, check_objects
-from netdiag.cluster import kubernetes
+from netdiag.engine.cluster import kubernetes
 
 JOB = {"job-name": "bert"}
 TO_THE_JOB = {"to": [{"podSelector": {"matchLabels": JOB}}]}

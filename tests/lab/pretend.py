@@ -3,8 +3,8 @@
 import os
 import re
 
-from netdiag.host.answers import FileText, Libc, Unknown
-from netdiag.host.system import System
+from netdiag.engine.host.answers import FileText, Libc, Unknown
+from netdiag.engine.host.system import System
 
 
 class PretendSystem(System):

@@ -13,8 +13,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from netdiag.frameworks.nccl_rdma import choose_transport
-from netdiag.host.rdma import read_rdma_devices
+from netdiag.engine.host.rdma import read_rdma_devices
+from netdiag.integrations.frameworks.nccl_rdma import choose_transport
 from tests.lab.network import ROOT
 from tests.rdma.trees import write
 

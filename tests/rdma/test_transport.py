@@ -6,13 +6,13 @@ import time
 
 import pytest
 
-from netdiag.frameworks.nccl import Nccl
-from netdiag.frameworks.nccl_rdma import admits, searched_gid
-from netdiag.host.answers import FileText, Gid
-from netdiag.host.rdma import read_rdma_devices
-from netdiag.host.system import System
-from netdiag.job.spec import JobSpec
-from tests.fleet.shaping import blamed, run_fleet
+from netdiag.engine.host.answers import FileText, Gid
+from netdiag.engine.host.rdma import read_rdma_devices
+from netdiag.engine.host.system import System
+from netdiag.facts.spec import JobSpec
+from netdiag.integrations.frameworks.nccl import Nccl
+from netdiag.integrations.frameworks.nccl_rdma import admits, searched_gid
+from tests.commands.fleet.shaping import blamed, run_fleet
 from tests.lab.network import NETDIAG, ROOT
 from tests.rdma.trees import device, install, write
 

@@ -10,9 +10,9 @@ from netdiag.checks.names.missing_names import UNRESOLVED
 from netdiag.core import causes, fixes
 from netdiag.core.evidence import Assumption
 from netdiag.core.text import counted, listed
-from netdiag.host.addresses import is_ipv6, is_loopback_literal, with_port
-from netdiag.job.views import Stall, Target
-from netdiag.resolution.ranges import named
+from netdiag.engine.host.addresses import is_ipv6, is_loopback_literal, with_port
+from netdiag.engine.resolution.ranges import named
+from netdiag.facts.views import MeetingPoint, Stall
 
 OPEN_THE_FIREWALL = (
     "Allow all TCP ports between the job's nodes, both ways, in the firewall or security group."
@@ -21,11 +21,11 @@ SECONDS_TO_START_A_SERVER = 3.0
 IS_BETWEEN_RANKS = Assumption("this connection is between two ranks", "only its port suggests that")
 
 
-def _targets(job: HungJob, *states: str) -> list[tuple[Part, Target]]:
+def _targets(job: HungJob, *states: str) -> list[tuple[Part, MeetingPoint]]:
     return [(part, one) for part in job.parts for one in part.job.targets if one.state in states]
 
 
-def _has_tried(target: Target) -> bool:
+def _has_tried(target: MeetingPoint) -> bool:
     return target.has_tried and target.member.role == "launcher"
 
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from netdiag.core.evidence import Assumption, doubt_of, weighed
 from netdiag.core.findings import Finding, Severity
-from netdiag.host.addresses import with_port
-from netdiag.job.views import JobView, Member, NodeView
-from netdiag.resolution.routes import drawback_of
+from netdiag.engine.host.addresses import with_port
+from netdiag.engine.resolution.routes import drawback_of
+from netdiag.facts.views import JobProcess, JobView, NodeView
 
 SECONDS_UNTIL_OVERDUE = 300.0
 
@@ -37,7 +37,7 @@ class HungJob(NamedTuple):
     parts: Sequence[Part]
     nodes: Sequence[NodeView]  # also those on which the job does not run
 
-    def who(self, part: Part, member: Member) -> str:
+    def who(self, part: Part, member: JobProcess) -> str:
         return member.label + f" on {part.node.hostname}" * (len(self.nodes) > 1)
 
     def node_at(self, address: str) -> NodeView | None:
@@ -60,7 +60,7 @@ def lateness(job: JobView, seconds: float) -> Severity:
     return "warning" if seconds >= limit else "info"
 
 
-def waiting(member: Member) -> str:
+def waiting(member: JobProcess) -> str:
     """To go before "for", as in "has waited 40 s for n2"."""
     seconds = member.seconds_waiting
     return f"has waited {span(seconds)}" if seconds >= 1 else "is waiting"

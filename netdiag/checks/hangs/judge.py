@@ -8,8 +8,8 @@ from netdiag.checks.hangs.hung_job import Explanation, HungJob, Part, span
 from netdiag.core import causes
 from netdiag.core.findings import SEVERITIES, CheckResults, Finding, NotRun
 from netdiag.core.text import counted, listed
-from netdiag.job.views import NodeView
-from netdiag.resolution.ranges import named
+from netdiag.engine.resolution.ranges import named
+from netdiag.facts.views import NodeView
 
 NOT_THE_NETWORK = "so the network is probably not the cause"
 CAUSES_FIRST = (

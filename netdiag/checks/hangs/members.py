@@ -17,8 +17,8 @@ from netdiag.checks.nodes.roster import TWO_LEADERS
 from netdiag.core import causes, fixes
 from netdiag.core.findings import Severity
 from netdiag.core.text import counted, listed
-from netdiag.job.views import JobView, Member
-from netdiag.resolution.ranges import named
+from netdiag.engine.resolution.ranges import named
+from netdiag.facts.views import JobProcess, JobView
 
 HALTED = {
     "stopped": "is stopped by a signal or a debugger",
@@ -28,7 +28,7 @@ HALTED = {
 SHORTEST_SILENCE = 3.0
 
 
-def halted_members(job: HungJob) -> list[tuple[Part, Member]]:
+def halted_members(job: HungJob) -> list[tuple[Part, JobProcess]]:
     """Those that hold the job up come first, and among them the workers."""
     halted = [(p, m) for p in job.parts for m in p.job.members if m.activity in HALTED]
     return sorted(
@@ -36,7 +36,7 @@ def halted_members(job: HungJob) -> list[tuple[Part, Member]]:
     )
 
 
-def _holds_up(job: JobView, member: Member) -> bool:
+def _holds_up(job: JobView, member: JobProcess) -> bool:
     if job.is_progressing or not member.is_needed:
         return False
     if member.activity == "uninterruptible":  # A slow fsync looks the same, until it is overdue.
@@ -78,7 +78,7 @@ def check_halted(job: HungJob) -> Iterator[Explanation]:
     yield Explanation(finding, causes.STOPPED, tuple(dict.fromkeys(hosts)))
 
 
-def _lateness(job: HungJob, part: Part, member: Member) -> Severity:
+def _lateness(job: HungJob, part: Part, member: JobProcess) -> Severity:
     """A rank that is still at work is late for a good reason."""
     if any(one.job.is_progressing for one in job.parts):
         return "info"
@@ -145,7 +145,7 @@ def check_connecting(job: HungJob) -> Iterator[Explanation]:
     yield Explanation(finding, causes.MISSING, tuple({p.node.hostname: 0 for p, _ in late}))
 
 
-def _way_of_waiting(member: Member) -> str:
+def _way_of_waiting(member: JobProcess) -> str:
     if member.activity == "busy":
         return "computing"
     ways = {"futex": "blocked", "nanosleep": "sleeping", "poll": "polling", "select": "polling"}

@@ -4,8 +4,8 @@ from netdiag.checks.nodes.roster import MISSING, SPANS_ALLOCATIONS
 from netdiag.core import fixes
 from netdiag.core.findings import CheckResults, Finding, FindingKind, NotRun
 from netdiag.core.text import counted
-from netdiag.job.node_facts import BETWEEN_NODES
-from netdiag.job.spec import JobSpec
+from netdiag.facts.node_facts import BETWEEN_NODES
+from netdiag.facts.spec import JobSpec
 
 FEWER = FindingKind(
     "job-uses-fewer-nodes",

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from netdiag.cluster.announcements import Announcements
-from netdiag.cluster.discovery import Failure
 from netdiag.core import fixes
 from netdiag.core.findings import Finding, FindingKind
 from netdiag.core.text import counted, shortened
+from netdiag.engine.cluster.announcements import Announcements
+from netdiag.engine.cluster.discovery import DiscoveryFailure
 
 DISCOVERY_FAILED = FindingKind(
     "discovery-failed",
@@ -31,7 +31,7 @@ WRAP_ADVICE = fixes.alternative(
 )
 
 
-def discovery_failed(source: str, failure: Failure) -> Finding:
+def discovery_failed(source: str, failure: DiscoveryFailure) -> Finding:
     return DISCOVERY_FAILED.found(
         "error",
         f"{source} gave no hosts: {failure.message}",

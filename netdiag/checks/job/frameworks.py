@@ -4,9 +4,9 @@ from netdiag.checks.evidence import on_interface
 from netdiag.core import fixes, values
 from netdiag.core.findings import Finding, FindingKind, Severity
 from netdiag.core.text import listed
-from netdiag.frameworks.catalog import framework
-from netdiag.job.prediction import WORKER_RULE, Prediction, SettingOrigin
-from netdiag.resolution.announce import Announcement
+from netdiag.engine.resolution.announce import Announcement
+from netdiag.facts.prediction import WORKER_RULE, Prediction, SettingOrigin
+from netdiag.integrations.frameworks.catalog import framework
 
 IF_IT_IS_USED = "The job fails only if it has to use that address."
 

@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator
 from netdiag.core import fixes
 from netdiag.core.findings import Finding, FindingKind, Severity
 from netdiag.core.text import listed, shortened
-from netdiag.frameworks.catalog import framework
-from netdiag.job.settings import GRPC, HTTP, USUAL_MASTER_PORT, JobSettings, Proxy
-from netdiag.resolution.endpoints import meant_endpoint
+from netdiag.engine.resolution.endpoints import meant_endpoint
+from netdiag.facts.settings import GRPC, HTTP, USUAL_MASTER_PORT, JobSettings, Proxy
+from netdiag.integrations.frameworks.catalog import framework
 
 MASTER_MALFORMED = FindingKind(
     "master-variable-malformed",

@@ -7,10 +7,10 @@ from netdiag.checks.evidence import reasons
 from netdiag.core import fixes
 from netdiag.core.findings import Finding, FindingKind
 from netdiag.core.text import counted, listed
-from netdiag.host.addresses import is_ipv6, is_link_local, is_loopback
-from netdiag.resolution.announce import Announcement
-from netdiag.resolution.config import ResolverConfig
-from netdiag.resolution.explained_names import ExplainedName
+from netdiag.engine.host.addresses import is_ipv6, is_link_local, is_loopback
+from netdiag.engine.resolution.announce import Announcement
+from netdiag.engine.resolution.config import ResolverConfig
+from netdiag.engine.resolution.explained_names import ExplainedName
 
 NOT_THIS_HOST = FindingKind(
     "tracker-host-not-local",

@@ -8,9 +8,9 @@ from netdiag.checks.names.facts import NameFacts, Unexplained, names_of, verb
 from netdiag.checks.names.missing_names import UNRESOLVED, wait_step
 from netdiag.core import fixes
 from netdiag.core.findings import Finding
-from netdiag.resolution.explained_names import ExplainedName
-from netdiag.resolution.own_names import first_label
-from netdiag.resolution.pods import PodName, pod_name_in
+from netdiag.engine.resolution.explained_names import ExplainedName
+from netdiag.engine.resolution.own_names import first_label
+from netdiag.engine.resolution.pods import PodName, pod_name_in
 
 
 def check_pod_dns(facts: NameFacts, unexplained: Unexplained) -> Iterator[Finding]:

@@ -4,9 +4,9 @@ import json
 import re
 from collections.abc import Sequence
 
-from netdiag.cluster.kubernetes import Pod
 from netdiag.core import fixes
 from netdiag.core.findings import FindingKind
+from netdiag.engine.cluster.kubernetes import Pod
 
 NO_SUBDOMAIN = FindingKind(
     "pod-has-no-subdomain",

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from netdiag.checks.kubernetes import kinds
 from netdiag.checks.kubernetes.policies import check_policies
-from netdiag.cluster.kubernetes import Objects, Pod, Service
 from netdiag.core import fixes
 from netdiag.core.evidence import Assumption, weighed
 from netdiag.core.findings import Blame, Finding, NotRun
-from netdiag.host.answers import Unknown
-from netdiag.resolution.ranges import named
+from netdiag.engine.cluster.kubernetes import Objects, Pod, Service
+from netdiag.engine.host.answers import Unknown
+from netdiag.engine.resolution.ranges import named
 
 NAMES_ARE_USED = Assumption(
     "the job uses the pods' names, though no command or variable has one",

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from netdiag.checks.kubernetes import kinds
-from netdiag.cluster.kubernetes import DNS_PORT, Objects, Pod, Policy, Rule
 from netdiag.core import fixes
 from netdiag.core.findings import Blame
 from netdiag.core.text import listed
-from netdiag.host.system import known
-from netdiag.resolution.ranges import named
+from netdiag.engine.cluster.kubernetes import DNS_PORT, Objects, Pod, Policy, PolicyRule
+from netdiag.engine.host.system import known
+from netdiag.engine.resolution.ranges import named
 
 INGRESS, EGRESS = "Ingress", "Egress"
 TO_DNS = {"ports": [{"protocol": protocol, "port": DNS_PORT} for protocol in ("UDP", "TCP")]}
@@ -26,7 +26,9 @@ def check_policies(
     from_peers: Isolation = {}
     from_dns: Isolation = {}
 
-    def note(found: Isolation, pod: Pod, direction: str, allows: Callable[[Rule], bool]) -> None:
+    def note(
+        found: Isolation, pod: Pod, direction: str, allows: Callable[[PolicyRule], bool]
+    ) -> None:
         own = [one for one in policies if direction in one.rules and one.pods.selects(pod.labels)]
         if not any(allows(rule) for policy in own for rule in policy.rules[direction]):
             for policy in own:
@@ -44,12 +46,12 @@ def check_policies(
         yield _without_dns(pods, from_dns, is_dns_silent)
 
 
-def _admits(pod: Pod, peer: Pod, rule: Rule) -> bool:
+def _admits(pod: Pod, peer: Pod, rule: PolicyRule) -> bool:
     admitted = (one.may_admit(pod.namespace, peer.namespace, peer.labels) for one in rule.peers)
     return rule.has_all_ports and (not rule.peers or any(admitted))
 
 
-def _may_reach_dns(rule: Rule) -> bool:
+def _may_reach_dns(rule: PolicyRule) -> bool:
     """Where DNS runs is not known, but it is not among the pods of the job's namespace."""
     leaves = any(peer.pods is None or peer.namespaces is not None for peer in rule.peers)
     return rule.has_dns_port and (leaves or not rule.peers)

@@ -12,10 +12,10 @@ from netdiag.checks.names.resolver_files import check_resolver_files
 from netdiag.checks.names.wrong_answers import check_wrong_answers
 from netdiag.core.findings import CheckResults, NotRun
 from netdiag.core.text import counted
-from netdiag.host.addresses import literal_address
-from netdiag.host.answers import Unknown
-from netdiag.host.hosts_file import PATH as HOSTS_PATH
-from netdiag.resolution.explained_names import ExplainedName
+from netdiag.engine.host.addresses import literal_address
+from netdiag.engine.host.answers import Unknown
+from netdiag.engine.host.hosts_file import PATH as HOSTS_PATH
+from netdiag.engine.resolution.explained_names import ExplainedName
 
 CAUSES_FIRST = (
     check_resolver_files,

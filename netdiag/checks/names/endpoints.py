@@ -16,9 +16,14 @@ from netdiag.checks.network.routes import NO_ROUTE, ONE_HOST_ADVICE, ROUTE_ADVIC
 from netdiag.core import fixes
 from netdiag.core.findings import Finding, FindingKind
 from netdiag.core.text import listed
-from netdiag.host.addresses import is_link_local, is_loopback, is_unspecified, literal_address
-from netdiag.resolution.explained_names import ExplainedName
-from netdiag.resolution.own_names import first_label, is_localhost
+from netdiag.engine.host.addresses import (
+    is_link_local,
+    is_loopback,
+    is_unspecified,
+    literal_address,
+)
+from netdiag.engine.resolution.explained_names import ExplainedName
+from netdiag.engine.resolution.own_names import first_label, is_localhost
 
 Expectation = Literal["local", "remote"]
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from netdiag.core.text import listed
-from netdiag.host.hosts_file import plain_name
-from netdiag.resolution.announce import Announcement
-from netdiag.resolution.config import ResolverConfig
-from netdiag.resolution.explained_names import ExplainedName
+from netdiag.engine.host.hosts_file import plain_name
+from netdiag.engine.resolution.announce import Announcement
+from netdiag.engine.resolution.config import ResolverConfig
+from netdiag.engine.resolution.explained_names import ExplainedName
 
 # Evidence is given for this many of the names that share a cause.
 EXAMPLES = 2

@@ -14,13 +14,13 @@ from netdiag.checks.names.missing_names import failure_evidence
 from netdiag.core import fixes
 from netdiag.core.findings import Finding, FindingKind
 from netdiag.core.text import listed
-from netdiag.host.addresses import is_loopback
-from netdiag.host.answers import ReverseLookup
-from netdiag.host.hosts_file import PATH as HOSTS_PATH
-from netdiag.host.nsswitch import PATH as NSSWITCH_PATH
-from netdiag.resolution.explained_names import ExplainedName
-from netdiag.resolution.identity import Identity
-from netdiag.resolution.own_names import first_label, is_localhost
+from netdiag.engine.host.addresses import is_loopback
+from netdiag.engine.host.answers import ReverseLookup
+from netdiag.engine.host.hosts_file import PATH as HOSTS_PATH
+from netdiag.engine.host.nsswitch import PATH as NSSWITCH_PATH
+from netdiag.engine.resolution.explained_names import ExplainedName
+from netdiag.engine.resolution.identity import Identity
+from netdiag.engine.resolution.own_names import first_label, is_localhost
 
 # Kubernetes cuts at 63 and then drops a final dash or dot; the kernel holds 64.
 CUT_LENGTHS = (62, 63, 64)

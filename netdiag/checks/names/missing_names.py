@@ -14,13 +14,13 @@ from netdiag.checks.names.facts import (
 )
 from netdiag.core import fixes
 from netdiag.core.findings import Finding, FindingKind
-from netdiag.host.hosts_file import PATH as HOSTS_PATH
-from netdiag.host.hosts_file import plain_name
-from netdiag.resolution.config import ResolverConfig
-from netdiag.resolution.dns_walk import is_answered_locally
-from netdiag.resolution.explained_names import ExplainedName
-from netdiag.resolution.own_names import is_localhost
-from netdiag.resolution.search import expansions
+from netdiag.engine.host.hosts_file import PATH as HOSTS_PATH
+from netdiag.engine.host.hosts_file import plain_name
+from netdiag.engine.resolution.config import ResolverConfig
+from netdiag.engine.resolution.dns_walk import is_answered_locally
+from netdiag.engine.resolution.explained_names import ExplainedName
+from netdiag.engine.resolution.own_names import is_localhost
+from netdiag.engine.resolution.search import expansions
 
 WAIT_SECONDS = 120
 

@@ -7,12 +7,12 @@ from netdiag.checks.names.facts import NameFacts, Unexplained, examples, has_fai
 from netdiag.core import fixes
 from netdiag.core.findings import Finding, FindingKind, Severity
 from netdiag.core.text import duration, listed
-from netdiag.host import resolv_conf
-from netdiag.host.addresses import is_private
-from netdiag.host.answers import SILENT, DnsReply
-from netdiag.host.hosts_file import plain_name
-from netdiag.resolution.config import RESOLVED_STUBS, ResolverConfig
-from netdiag.resolution.explained_names import ExplainedName
+from netdiag.engine.host import resolv_conf
+from netdiag.engine.host.addresses import is_private
+from netdiag.engine.host.answers import SILENT, DnsReply
+from netdiag.engine.host.hosts_file import plain_name
+from netdiag.engine.resolution.config import RESOLVED_STUBS, ResolverConfig
+from netdiag.engine.resolution.explained_names import ExplainedName
 
 # A cold lookup across the internet can take 300 ms.
 SLOW_SECONDS = 0.5

@@ -7,11 +7,11 @@ from netdiag.checks.names.facts import NameFacts, Unexplained, examples, has_fai
 from netdiag.core import fixes
 from netdiag.core.findings import Finding, FindingKind, Severity
 from netdiag.core.text import counted, listed
-from netdiag.host import hosts_file, nsswitch, resolv_conf
-from netdiag.host.answers import Unknown
-from netdiag.host.lines import Misread, tidied
-from netdiag.resolution.config import ResolverConfig
-from netdiag.resolution.explained_names import ExplainedName
+from netdiag.engine.host import hosts_file, nsswitch, resolv_conf
+from netdiag.engine.host.answers import Unknown
+from netdiag.engine.host.lines import Misread, tidied
+from netdiag.engine.resolution.config import ResolverConfig
+from netdiag.engine.resolution.explained_names import ExplainedName
 
 LINE_MISREAD = FindingKind(
     "resolver-line-misread",

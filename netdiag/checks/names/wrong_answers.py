@@ -15,12 +15,12 @@ from netdiag.checks.names.missing_names import wait_command, wait_for_dns_step, 
 from netdiag.core import fixes
 from netdiag.core.findings import Finding, FindingKind, Severity
 from netdiag.core.text import listed
-from netdiag.host.addresses import is_ipv6, is_loopback, is_private
-from netdiag.host.answers import DnsReply
-from netdiag.host.hosts_file import PATH as HOSTS_PATH
-from netdiag.host.hosts_file import plain_name
-from netdiag.resolution.explained_names import ExplainedName
-from netdiag.resolution.own_names import first_label, is_kubernetes_service
+from netdiag.engine.host.addresses import is_ipv6, is_loopback, is_private
+from netdiag.engine.host.answers import DnsReply
+from netdiag.engine.host.hosts_file import PATH as HOSTS_PATH
+from netdiag.engine.host.hosts_file import plain_name
+from netdiag.engine.resolution.explained_names import ExplainedName
+from netdiag.engine.resolution.own_names import first_label, is_kubernetes_service
 
 CAPTURED = FindingKind(
     "search-suffix-captures-name",

@@ -4,9 +4,9 @@ import errno
 
 from netdiag.core import fixes
 from netdiag.core.findings import Finding, FindingKind
-from netdiag.host.addresses import with_port
-from netdiag.host.answers import TcpSocket, Unknown
-from netdiag.host.system import known
+from netdiag.engine.host.addresses import with_port
+from netdiag.engine.host.answers import TcpSocket, Unknown
+from netdiag.engine.host.system import known
 
 PORT_IN_USE = FindingKind(
     "port-in-use",

@@ -6,10 +6,10 @@ from netdiag.checks.network.ports import places
 from netdiag.core import fixes, values
 from netdiag.core.findings import Finding, FindingKind
 from netdiag.core.text import listed
-from netdiag.probes.mtu import PathMtu
-from netdiag.probes.probe import Claimants, Probe
-from netdiag.probes.raw_answers import SynAnswer
-from netdiag.resolution.ranges import named
+from netdiag.engine.probes.mtu import PathMtu
+from netdiag.engine.probes.probe import Claimants, Probe
+from netdiag.engine.probes.raw_answers import SynAnswer
+from netdiag.engine.resolution.ranges import named
 
 BLACK_HOLE = FindingKind(
     "mtu-black-hole",

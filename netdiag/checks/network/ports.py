@@ -6,14 +6,14 @@ from netdiag.checks.network.listeners import holder_line, holder_words
 from netdiag.core import fixes
 from netdiag.core.findings import Finding, FindingKind, Severity
 from netdiag.core.text import duration, listed
-from netdiag.host.addresses import is_ipv6, is_loopback, is_unspecified, unmapped, with_port
-from netdiag.host.answers import TcpSocket
-from netdiag.host.system import known
-from netdiag.probes.hops import Hops
-from netdiag.probes.identify import SERVICES
-from netdiag.probes.probe import Probe
-from netdiag.probes.states import State
-from netdiag.resolution.ranges import named
+from netdiag.engine.host.addresses import is_ipv6, is_loopback, is_unspecified, unmapped, with_port
+from netdiag.engine.host.answers import TcpSocket
+from netdiag.engine.host.system import known
+from netdiag.engine.probes.hops import Hops
+from netdiag.engine.probes.identify import SERVICES
+from netdiag.engine.probes.probe import Probe
+from netdiag.engine.probes.states import State
+from netdiag.engine.resolution.ranges import named
 
 CLOSED = FindingKind(
     "port-closed",

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from netdiag.checks.evidence import route_line
 from netdiag.core import fixes
 from netdiag.core.findings import Finding, FindingKind, Severity
-from netdiag.frameworks.catalog import all_frameworks
-from netdiag.host.addresses import is_link_local
-from netdiag.host.answers import Interface
-from netdiag.resolution.announce import Announcement
-from netdiag.resolution.routes import PRIVATE_TARGET, SourceRoute
+from netdiag.engine.host.addresses import is_link_local
+from netdiag.engine.host.answers import Interface
+from netdiag.engine.resolution.announce import Announcement
+from netdiag.engine.resolution.routes import PRIVATE_TARGET, SourceRoute
+from netdiag.integrations.frameworks.catalog import all_frameworks
 
 NO_ROUTE = FindingKind(
     "no-route",

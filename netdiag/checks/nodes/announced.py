@@ -10,16 +10,16 @@ from netdiag.checks.nodes.failed_dials import Failures
 from netdiag.checks.nodes.roster import duplicate_hostnames, namesakes
 from netdiag.core import fixes, values
 from netdiag.core.findings import Finding, FindingKind
-from netdiag.frameworks.catalog import framework
-from netdiag.host.addresses import is_ipv6, is_loopback
-from netdiag.job.node_facts import (
+from netdiag.engine.host.addresses import is_ipv6, is_loopback
+from netdiag.engine.resolution.routes import drawback_of
+from netdiag.facts.node_facts import (
     MASTER,
     NAME,
     NodeFacts,
     names,
 )
-from netdiag.job.prediction import Prediction
-from netdiag.resolution.routes import drawback_of
+from netdiag.facts.prediction import Prediction
+from netdiag.integrations.frameworks.catalog import framework
 
 REMEDIES_SHOWN = 3
 

@@ -26,16 +26,16 @@ from netdiag.checks.nodes.roster import (
 from netdiag.checks.nodes.speed import check_speed, speed_gaps
 from netdiag.core.evidence import Assumption, weigh
 from netdiag.core.findings import KINDS, Blame, CheckResults, Finding, NotRun, without_symptoms
-from netdiag.job.node_facts import (
+from netdiag.engine.resolution.ranges import named
+from netdiag.facts.node_facts import (
     BANDWIDTH,
     BETWEEN_NODES,
+    DialOutcome,
     MeetingRecord,
     NodeFacts,
-    Outcome,
     assumptions_in,
     names,
 )
-from netdiag.resolution.ranges import named
 
 # Guesses from one host, which dialling the framework's address there confirms or refutes.
 ABOUT_OWN_ADDRESSES = (
@@ -94,11 +94,11 @@ def _untested(record: MeetingRecord) -> Iterator[NotRun]:
     silent = [
         record.nodes[dial.target]
         for dial in record.dials
-        if dial.outcome == Outcome.NO_REPLY and dial.purpose != BANDWIDTH
+        if dial.outcome == DialOutcome.NO_REPLY and dial.purpose != BANDWIDTH
     ]
     if silent and not record.abandoned:
         yield NotRun(f"connecting to {names(silent)}", "the attempts gave no clear result", True)
-    if stuck := [dial for dial in record.dials if dial.outcome == Outcome.LOOKUP_TIMED_OUT]:
+    if stuck := [dial for dial in record.dials if dial.outcome == DialOutcome.LOOKUP_TIMED_OUT]:
         sources = names(record.nodes[dial.source] for dial in stuck)
         reason = "the name server did not answer"
         yield NotRun(f"the lookup of {stuck[0].host} on {sources}", reason, True)

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from netdiag.checks.nodes.failed_dials import Failures
 from netdiag.core import fixes
 from netdiag.core.findings import Finding, FindingKind, Severity
-from netdiag.frameworks.catalog import is_harmless_variable
-from netdiag.host.answers import RdmaCounter
-from netdiag.job.node_facts import LAYOUT, RDMA, VARIABLES, NodeFacts, grouped, names
+from netdiag.engine.host.answers import RdmaCounter
+from netdiag.facts.node_facts import LAYOUT, RDMA, VARIABLES, NodeFacts, grouped, names
+from netdiag.integrations.frameworks.catalog import is_harmless_variable
 
 NOT_SET = "not set"
 DIFFERS = FindingKind(

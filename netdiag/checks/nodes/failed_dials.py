@@ -3,23 +3,23 @@
 from collections.abc import Callable, Iterable
 
 from netdiag.core.findings import Finding
-from netdiag.frameworks.catalog import framework
-from netdiag.job.node_facts import (
+from netdiag.facts.node_facts import (
     BANDWIDTH,
     NAME,
     Dial,
+    DialOutcome,
     MeetingRecord,
     NodeFacts,
-    Outcome,
     names,
 )
+from netdiag.integrations.frameworks.catalog import framework
 
 OUTCOME_WORDS = {
-    Outcome.OWN_HOST: "that address leads back to the node that tried to connect",
-    Outcome.PROXIED: "a proxy delivered the connection to loopback",
-    Outcome.WRONG_NODE: "another host or program answered",
-    Outcome.STALLS: "small messages pass, and large ones never arrive",
-    Outcome.UNRESOLVED: "the name does not resolve",
+    DialOutcome.OWN_HOST: "that address leads back to the node that tried to connect",
+    DialOutcome.PROXIED: "a proxy delivered the connection to loopback",
+    DialOutcome.WRONG_NODE: "another host or program answered",
+    DialOutcome.STALLS: "small messages pass, and large ones never arrive",
+    DialOutcome.UNRESOLVED: "the name does not resolve",
 }
 
 
@@ -33,7 +33,7 @@ class Failures:
             d for d in record.dials if not d.outcome.is_untested and d.purpose != BANDWIDTH
         ]
         failed = [
-            dial for dial in self.dials if dial.outcome != Outcome.OK and dial.purpose != NAME
+            dial for dial in self.dials if dial.outcome != DialOutcome.OK and dial.purpose != NAME
         ]
         self._unneeded = {
             dial
@@ -60,7 +60,7 @@ class Failures:
         return taken
 
     def lines(self, dials: list[Dial]) -> list[str]:
-        sources: dict[tuple[int, str, Outcome], list[NodeFacts]] = {}
+        sources: dict[tuple[int, str, DialOutcome], list[NodeFacts]] = {}
         for dial in dials:
             sources.setdefault((dial.target, dial.host, dial.outcome), []).append(
                 self.nodes[dial.source]

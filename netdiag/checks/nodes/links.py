@@ -7,15 +7,15 @@ from netdiag.checks.network.paths import BLACK_HOLE
 from netdiag.checks.nodes.failed_dials import Failures
 from netdiag.core import fixes, values
 from netdiag.core.findings import Finding, FindingKind, Severity
-from netdiag.frameworks.catalog import framework
-from netdiag.job.node_facts import (
+from netdiag.facts.node_facts import (
     NAME,
     Dial,
+    DialOutcome,
     NodeFacts,
-    Outcome,
     names,
 )
-from netdiag.job.reachability import groups_in, split_of
+from netdiag.facts.reachability import groups_in, split_of
+from netdiag.integrations.frameworks.catalog import framework
 
 UNREACHABLE = FindingKind(
     "node-unreachable",
@@ -31,7 +31,7 @@ UNREACHABLE = FindingKind(
 
 
 def check_links(failures: Failures) -> Iterator[Finding]:
-    stalled = failures.take(lambda dial: dial.outcome == Outcome.STALLS)
+    stalled = failures.take(lambda dial: dial.outcome == DialOutcome.STALLS)
     for failed, describe in ((stalled, _stalls), (failures.failed, _unreachable)):
         if failed:
             # Beside an error, the dials that the job could do without would only repeat it.
@@ -59,7 +59,7 @@ def _blamed(failures: Failures, failed: list[Dial]) -> dict[str, list[NodeFacts]
     passed = [
         dial
         for dial in failures.dials
-        if dial.outcome == Outcome.OK
+        if dial.outcome == DialOutcome.OK
         and dial.purpose != NAME
         and (nodes[dial.source].machine != nodes[dial.target].machine or dial.source == dial.target)
     ]
@@ -122,7 +122,7 @@ def _unreachable(
     )
     prediction = target.prediction(first.purpose)
     ends = (target, failures.nodes[first.source])
-    if first.outcome == Outcome.PROXIED:
+    if first.outcome == DialOutcome.PROXIED:
         summary += ": a proxy hands connections to loopback, where the framework does not listen"
         repair = fixes.alternative(
             "Take the job out of the service mesh. With Istio, label its pods:",

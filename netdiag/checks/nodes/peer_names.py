@@ -7,16 +7,16 @@ from netdiag.checks.nodes.failed_dials import Failures
 from netdiag.core import fixes, values
 from netdiag.core.findings import Finding, FindingKind
 from netdiag.core.text import listed
-from netdiag.frameworks.catalog import framework
-from netdiag.host.addresses import is_address, is_loopback, without_zone
-from netdiag.job.node_facts import (
+from netdiag.engine.host.addresses import is_address, is_loopback, without_zone
+from netdiag.facts.node_facts import (
     MASTER,
     NAME,
     Dial,
-    Outcome,
+    DialOutcome,
     names,
 )
-from netdiag.job.prediction import Prediction
+from netdiag.facts.prediction import Prediction
+from netdiag.integrations.frameworks.catalog import framework
 
 MASTER_UNUSABLE = FindingKind(
     "master-addr-unusable",
@@ -54,7 +54,10 @@ def check_peer_names(failures: Failures) -> Iterator[Finding]:
     master = failures.take(
         lambda d: (
             d.purpose == MASTER
-            and (d.outcome in (Outcome.UNRESOLVED, Outcome.OWN_HOST) or _is_astray(failures, d))
+            and (
+                d.outcome in (DialOutcome.UNRESOLVED, DialOutcome.OWN_HOST)
+                or _is_astray(failures, d)
+            )
         )
     )
     astray = [
@@ -112,7 +115,7 @@ def check_peer_names(failures: Failures) -> Iterator[Finding]:
 def _unusable_for_any_job(failures: Failures, failed: list[Dial], lines: list[str]) -> Finding:
     """It blames a host only where the same lookup works for, or on, another one."""
     nodes = failures.nodes
-    passed = [d for d in failures.dials if d.purpose == MASTER and d.outcome is Outcome.OK]
+    passed = [d for d in failures.dials if d.purpose == MASTER and d.outcome is DialOutcome.OK]
     found, finding_others = {d.target for d in passed}, {d.source for d in passed}
     at_fault = {d.source for d in failed if d.target in found and d.source not in finding_others}
     at_fault |= {d.target for d in failed if d.source in finding_others and d.target not in found}

@@ -7,10 +7,10 @@ from netdiag.core.evidence import Assumption, weighed
 from netdiag.core.findings import Finding, FindingKind
 from netdiag.core.text import counted, listed
 from netdiag.core.version import VERSION
-from netdiag.host.addresses import is_loopback
-from netdiag.job.node_facts import MeetingRecord, NodeFacts, assumptions_in, grouped, names
-from netdiag.resolution.own_names import is_written_as_loopback
-from netdiag.resolution.ranges import named
+from netdiag.engine.host.addresses import is_loopback
+from netdiag.engine.resolution.own_names import is_written_as_loopback
+from netdiag.engine.resolution.ranges import named
+from netdiag.facts.node_facts import MeetingRecord, NodeFacts, assumptions_in, grouped, names
 
 LEADER_CANNOT_FIND_ITSELF = ("own-name-not-in-dns", "own-name-stale")
 SPANS_ALLOCATIONS = (

@@ -7,16 +7,16 @@ from netdiag.checks.nodes.failed_dials import Failures
 from netdiag.core import fixes
 from netdiag.core.findings import Finding, FindingKind, Gap, NotRun, Severity
 from netdiag.core.rates import rate_words
-from netdiag.job.node_facts import (
+from netdiag.facts.node_facts import (
     BANDWIDTH,
     THROUGHPUT,
     Dial,
+    DialOutcome,
     MeetingRecord,
     NodeFacts,
-    Outcome,
     names,
 )
-from netdiag.job.speeds import FEWEST_LOST, End, Speeds, ends_of, is_lossy
+from netdiag.facts.speeds import FEWEST_LOST, End, Speeds, ends_of, is_lossy
 
 SLOWER = "The job will run, but more slowly."
 LOSS = FindingKind(
@@ -94,7 +94,7 @@ def check_speed(failures: Failures) -> Iterator[Finding]:
 def _check_ordinary_dials(failures: Failures) -> Iterator[Finding]:
     nodes, by_end = failures.nodes, dict[End, list[Dial]]()
     for dial in failures.dials:
-        for end in ends_of(dial) if dial.outcome is Outcome.OK and dial.quality.packets else ():
+        for end in ends_of(dial) if dial.outcome is DialOutcome.OK and dial.quality.packets else ():
             by_end.setdefault(end, []).append(dial)
     explained, blamed = set[Dial](), list[NodeFacts]()
     for end in sorted(by_end, key=lambda one: -_loss(by_end[one])):

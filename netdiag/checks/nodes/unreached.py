@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from netdiag.core import fixes
 from netdiag.core.findings import Blame, FindingKind, Gap, NotRun
-from netdiag.resolution.ranges import named
+from netdiag.engine.resolution.ranges import named
 
 UNREACHED = FindingKind(
     "host-unreached",

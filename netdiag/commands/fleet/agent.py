@@ -1,0 +1,50 @@
+"""The entry point of `fleet` on each host. It answers requests until its standard input closes."""
+
+import os
+import sys
+import threading
+from typing import Any
+
+from netdiag.commands.fleet import messages
+from netdiag.core.deadline import DEFAULT_TIMEOUT, Deadline
+from netdiag.engine.host.live import LiveSystem
+
+
+class FleetAgent:
+    def __init__(self) -> None:
+        self._machine = LiveSystem(Deadline(DEFAULT_TIMEOUT))
+        self._tester: Any = None
+
+    def answer(self, request: object) -> object:
+        if isinstance(request, messages.Look):
+            from netdiag.commands.hangs.view import look
+
+            return messages.Looked(look(self._machine, Deadline(request.seconds)))
+        if isinstance(request, messages.DescribeHost):
+            from netdiag.commands.fleet.host_tests import HostTests
+
+            self._tester = HostTests(self._machine, request)
+            return messages.HostDescribed(self._tester.describe())
+        if isinstance(request, messages.DialPeers):
+            return messages.PeersDialled(self._tester.dial(request.requests))
+        return messages.Recounted(self._tester.recount())
+
+    def reply(self, request: object) -> None:
+        try:
+            answer = self.answer(request)
+        except Exception as error:
+            answer = messages.Failed(repr(error))
+        sys.stdout.buffer.write(messages.as_line(answer))
+        sys.stdout.buffer.flush()
+
+
+def main(lifetime: float) -> None:
+    # A link that has died never closes the input.
+    threading.Timer(lifetime, os._exit, [0]).start()
+    agent, requests = (
+        FleetAgent(),
+        (messages.DescribeHost, messages.DialPeers, messages.Recount, messages.Look),
+    )
+    for line in sys.stdin.buffer:
+        request = messages.from_line(line, *requests)
+        threading.Thread(target=agent.reply, args=[request], daemon=True).start()

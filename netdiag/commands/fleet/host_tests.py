@@ -1,0 +1,79 @@
+"""One host's part of `fleet`: its own checks, its dials, and its error counters."""
+
+import asyncio
+import os
+import threading
+import time
+
+from netdiag.checks.nodes.compare import ABOUT_OWN_ADDRESSES
+from netdiag.checks.nodes.differences import growing_counters
+from netdiag.commands.fleet.messages import DescribeHost
+from netdiag.commands.one_host.node import confirmed_host_results, describe
+from netdiag.commands.one_host.traits import traits_of_host
+from netdiag.commands.peer_tests.dialling import answer_dials, dial_all
+from netdiag.commands.peer_tests.requests import DialRequest, DialResult
+from netdiag.core.deadline import Deadline
+from netdiag.core.findings import Finding
+from netdiag.engine.host.addresses import is_loopback
+from netdiag.engine.host.system import System, known
+from netdiag.engine.resolution.announce import choose_address
+from netdiag.facts.node_facts import NodeFacts
+from netdiag.facts.spec import JobSpec
+from netdiag.integrations.frameworks.catalog import framework, predict, with_those_they_bring
+
+SECONDS_FOR_PEERS_NAMES, SECONDS_FOR_COUNTERS = 1.5, 2.0
+
+
+class HostTests:
+    def __init__(self, machine: System, request: DescribeHost) -> None:
+        variables = dict(entry.partition("=")[::2] for entry in request.variables)
+        self._machine = machine.afresh(Deadline(request.seconds), variables)
+        self._request, self._id = request, os.urandom(8).hex()
+        self._counters, self._counted = known(machine.rdma_counters()), time.monotonic()
+        self._loop = asyncio.new_event_loop()
+        self._server = self._loop.run_until_complete(answer_dials(self._id, request.token.encode()))
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+
+    def _own_address(self) -> str:
+        system = self._machine.afresh(Deadline(SECONDS_FOR_PEERS_NAMES))
+        system.begin_lookups(self._request.peers)
+        choices = (choose_address(system, peer) for peer in (*self._request.peers, None))
+        return next((c.address for c in choices if c and not is_loopback(c.address)), "127.0.0.1")
+
+    def describe(self) -> NodeFacts:
+        system = self._machine
+        job = JobSpec(with_those_they_bring(system, self._request.frameworks))
+        is_for_any_job = self._request.is_for_any_job
+        host_checks = system.in_background(
+            lambda: confirmed_host_results(system, job, is_for_any_job=is_for_any_job)
+        )
+        address, port = self._own_address(), self._server.sockets[0].getsockname()[1]
+        known_so_far = NodeFacts(
+            self._id, port, 0, 0, source=address, leader_at=address, seen_as=address
+        )
+        node, results = describe(system, job, known_so_far), host_checks()
+        if is_for_any_job:  # Peers will look up the name that it would hand out as rank 0.
+            names = (predict(system, n, job) for n in job.frameworks if framework(n).announces_name)
+            node = node._replace(
+                predictions=(*node.predictions, *(p for p in names if not p.trouble))
+            )
+        guesses = [
+            f for f in results.findings if f.id in ABOUT_OWN_ADDRESSES or f.severity != "error"
+        ]
+        return node._replace(
+            findings=tuple(f for f in results.findings if f not in guesses),
+            host_findings=tuple(guesses),
+            not_run=(*node.not_run, *(gap for gap in results.not_run if gap.needed)),
+            traits=traits_of_host(system, job, node.good, self._request.token.encode()),
+        )
+
+    def dial(self, requests: tuple[DialRequest, ...]) -> tuple[DialResult, ...]:
+        work = dial_all(self._machine, requests, self._request.token.encode())
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    def recount(self) -> tuple[Finding, ...]:
+        if not self._counters:
+            return ()
+        time.sleep(max(self._counted + SECONDS_FOR_COUNTERS - time.monotonic(), 0))
+        now = known(self._machine.afresh(Deadline(1)).rdma_counters())
+        return tuple(growing_counters(self._counters, now, time.monotonic() - self._counted))

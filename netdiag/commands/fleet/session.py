@@ -1,0 +1,149 @@
+"""The terminal's end of one host's agent: a process of ssh, srun or kubectl."""
+
+import asyncio
+import importlib.util
+import os
+import signal
+import sys
+from contextlib import suppress
+from typing import Any
+
+from netdiag.commands.fleet import messages
+from netdiag.commands.remote.bundle import bundle
+from netdiag.core.deadline import Deadline
+from netdiag.core.limits import MAX_MESSAGE_BYTES
+from netdiag.core.text import shortened
+
+MARK = b"netdiag-fleet "  # login scripts may print before it
+# It parses in any Python, and ends with status 1 in one that is too old. The zip has no name, so
+# nothing is left on the host.
+BOOTSTRAP = """
+import os, sys
+if sys.version_info < (3, 10): sys.exit(1)
+try:
+    import importlib.util
+    os.write(1, b"\\nnetdiag-fleet " + importlib.util.MAGIC_NUMBER.hex().encode() + b"\\n")
+    size, lifetime = map(int, sys.stdin.buffer.readline().split())
+    if hasattr(os, "memfd_create"): code = open(os.memfd_create("netdiag"), "w+b")
+    else: code = __import__("tempfile").TemporaryFile()
+    code.write(sys.stdin.buffer.read(size)); code.flush()
+    sys.path[:] = ["/dev/fd/%d" % code.fileno()] + [folder for folder in sys.path if folder]
+    __import__("gc").set_threshold(200000)
+    importlib.import_module("netdiag.commands.fleet.agent").main(lifetime)
+except Exception as error:
+    os.write(2, ("netdiag failed with %r\\n" % error).encode())
+os._exit(0)
+"""
+PYTHONS = "python3 python python3.14 python3.13 python3.12 python3.11 python3.10"
+# One line, since the login shell may be csh.
+FIND_PYTHON = (
+    f'for p in "$0" {PYTHONS}; do command -v "$p" >/dev/null && "$p" -B -c "$1" && exit; done; '
+    "echo; echo netdiag-fleet shell; exec sh -s"
+)
+AGENT = [
+    "sh",
+    "-c",
+    FIND_PYTHON,
+    sys.executable,
+    f"exec(bytes.fromhex('{BOOTSTRAP.encode().hex()}'))",
+]
+SECONDS_TO_LEAVE, KEPT_BYTES, KEPT_LINES = 1.0, 2000, 4
+
+
+class Lost(Exception):
+    """The host does not answer. The message says how that showed."""
+
+
+class Session:
+    def __init__(self, name: str, command: list[str]) -> None:
+        self.name, self._command = name, command
+        self._process: Any = None  # once it is open, with all three pipes
+        self._complaints = b""
+        self._reading: Any = None
+        self.began = 0.0  # its latest attempt to log in
+        self.patience = Deadline(0)  # for its login and its own checks
+
+    async def open(self, lifetime: float) -> bool:
+        """False where the host has no Python 3.10, and a shell waits for a script instead."""
+        self._complaints = b""
+        pipes: Any = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
+        try:
+            # In a session of its own, so that it cannot ask for a password at the terminal.
+            self._process = await asyncio.create_subprocess_exec(
+                *self._command, start_new_session=True, limit=MAX_MESSAGE_BYTES, **pipes
+            )
+        except OSError as error:
+            raise Lost(f"{self._command[0]} cannot be run: {error.strerror}") from None
+        self._reading = asyncio.ensure_future(self._read_complaints())
+        while not (line := await self._line()).startswith(MARK):
+            pass
+        if (kind := line[len(MARK) :].strip()) == b"shell":
+            return False
+        code = bundle(compiled=kind == importlib.util.MAGIC_NUMBER.hex().encode())
+        self._write(b"%d %d\n" % (len(code), lifetime) + code)
+        return True
+
+    async def ask(self, request: object, shape: type) -> Any:
+        self._write(messages.as_line(request))
+        while (reply := messages.from_line(await self._line(), shape, messages.Failed)) is None:
+            pass
+        if isinstance(reply, messages.Failed):
+            raise Lost(f"netdiag failed there with {shortened(reply.error)}")
+        return reply
+
+    async def run_script(self, script: str) -> str:
+        self._write(script.encode())
+        self._process.stdin.close()
+        output = b""
+        while len(output) < MAX_MESSAGE_BYTES and (piece := await self._process.stdout.read(65536)):
+            output += piece
+        return output.decode(errors="replace")
+
+    def last_words(self) -> str:
+        """Through a jump host, ssh gives the cause some lines before its last."""
+        lines = self._complaints.decode(errors="replace").strip().splitlines()
+        kept = (shortened(line.strip().rstrip(".")) for line in lines[-KEPT_LINES:] if line.strip())
+        return "; ".join(kept)
+
+    def why_it_is_late(self) -> str:
+        if not self._process:
+            return "its turn to log in did not come"
+        words = self.last_words()
+        return (
+            f"it did not answer in time, after: {words}" if words else "it did not answer in time"
+        )
+
+    def signal(self, number: int) -> None:
+        if self._process and self._process.returncode is None:
+            with suppress(OSError):
+                os.killpg(self._process.pid, number)
+
+    async def close(self, *, is_answering: bool) -> None:
+        """SIGTERM comes before SIGKILL, so that srun can cancel its job."""
+        if not self._process:
+            return
+        self._process.stdin.close()
+        for number in (0,) * is_answering + (signal.SIGTERM, signal.SIGKILL):
+            self.signal(number)
+            with suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._process.wait(), SECONDS_TO_LEAVE / 2)
+                break
+
+    def _write(self, data: bytes) -> None:
+        if not self._process.stdin.is_closing():
+            self._process.stdin.write(data)
+
+    async def _line(self) -> bytes:
+        try:
+            line: bytes = await self._process.stdout.readline()
+        except ValueError:
+            raise Lost("it sent a line that is longer than netdiag's limit") from None
+        if not line:
+            await asyncio.wait([self._reading], timeout=SECONDS_TO_LEAVE)
+            raise Lost(self.last_words() or "the connection ended without a message")
+        await asyncio.sleep(0)  # a host that prints without end must not hold up the others
+        return line
+
+    async def _read_complaints(self) -> None:
+        while piece := await self._process.stderr.read(65536):
+            self._complaints = (self._complaints + piece)[-KEPT_BYTES:]

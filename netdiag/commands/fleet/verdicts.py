@@ -1,0 +1,106 @@
+"""Each host's verdict, by the rule that gives a whole report its status."""
+
+from collections.abc import Collection, Iterator
+from typing import Literal, NamedTuple
+
+from netdiag.checks.nodes.speed import speed_gaps
+from netdiag.commands.fleet.run import Survey
+from netdiag.core.findings import Blame, CheckResults, Finding, Gap, NotRun, Status
+from netdiag.engine.resolution.ranges import named
+from netdiag.facts.node_facts import BANDWIDTH, NAME, DialOutcome
+from netdiag.facts.reachability import split_of
+
+Word = Literal["good", "bad", "unreached", "unchecked"]
+BY_STATUS: dict[Status, Word] = {"ok": "good", "failed": "bad", "inconclusive": "unchecked"}
+ALONE = "no other machine took part in the tests"
+UNSETTLED = "the connections gave no clear result"
+UNBLAMED = "the connections failed, and nothing shows which side is at fault"
+
+
+class HostVerdict(NamedTuple):
+    name: str
+    verdict: Word
+    findings: tuple[str, ...]
+
+
+class FleetVerdict(NamedTuple):
+    survey: Survey
+    results: CheckResults
+    hosts: list[HostVerdict]
+    why_unchecked: dict[str, str]  # by host
+
+    def named(self, *verdicts: str) -> list[str]:
+        return [host.name for host in self.hosts if host.verdict in verdicts]
+
+
+def decide(survey: Survey, ignored: Collection[str], *, strict: bool) -> FleetVerdict:
+    all_blames, not_run = survey.compared()
+    blames = [blame for blame in all_blames if blame.finding.id not in ignored]
+    findings: dict[str, list[Finding]] = {name: [] for name in survey.names}
+    for finding, names in blames:
+        for name in names:
+            findings.get(name, []).append(finding)
+    gaps: dict[str, NotRun] = {}
+    for check, names in _gaps(survey, all_blames, ignored):
+        for name in names:
+            if check.needed:
+                gaps.setdefault(name, check)
+
+    hosts, unreached = [], set(survey.unreached)
+    for name, own in findings.items():
+        status = CheckResults(tuple(own), (gaps[name],) if name in gaps else ()).status(strict)
+        verdict: Word = "unreached" if name in unreached else BY_STATUS[status]
+        hosts.append(HostVerdict(name, verdict, tuple(dict.fromkeys(one.id for one in own))))
+    unchecked = {host.name: gaps[host.name] for host in hosts if host.verdict == "unchecked"}
+    if not any(gap.needed for gap in not_run):
+        not_run += tuple(unchecked.values())
+    results = CheckResults(tuple(blame.finding for blame in blames), not_run).ranked()
+    return FleetVerdict(survey, results, hosts, {n: gap.reason for n, gap in unchecked.items()})
+
+
+def _gaps(survey: Survey, blames: list[Blame], ignored: Collection[str]) -> Iterator[Gap]:
+    record = survey.record
+    yield from survey.gaps
+    if absent := set(survey.names) - {node.name for node in record.nodes}:
+        yield _gap(sorted(absent), ALONE)
+    for node in record.nodes:
+        yield from (Gap(check, (node.name,)) for check in node.not_run)
+    yield from speed_gaps(record)
+    if len(survey.names) == 1:
+        return
+    errors = [blame for blame in blames if blame.finding.severity == "error"]
+    is_all_excused = all(blame.finding.id in ignored for blame in errors)
+    excused = {name for blame in errors if blame.finding.id in ignored for name in blame.nodes}
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in _unproven(survey):
+        if reason != UNBLAMED or not (is_all_excused or name in excused):
+            by_reason.setdefault(reason, []).append(name)
+    yield from (_gap(names, reason) for reason, names in by_reason.items())
+
+
+def _gap(names: list[str], reason: str) -> Gap:
+    return Gap(NotRun(f"the peer tests of {named(names)}", reason, needed=True), tuple(names))
+
+
+def _unproven(survey: Survey) -> Iterator[tuple[str, str]]:
+    """A good host has connected to another machine, and been reached at each of its addresses."""
+    nodes = survey.record.nodes
+    outcomes: dict[str, dict[object, set[DialOutcome]]] = {}  # by machine, for each way in or out
+    for dial in survey.record.dials:
+        source, target = nodes[dial.source].machine, nodes[dial.target].machine
+        if dial.is_main and dial.purpose not in (NAME, BANDWIDTH) and source != target:
+            way_in, way_out = (dial.purpose, dial.host), dial.purpose
+            outcomes.setdefault(target, {}).setdefault(way_in, set()).add(dial.outcome)
+            outcomes.setdefault(source, {}).setdefault(way_out, set()).add(dial.outcome)
+    split = split_of(nodes, survey.record.dials)
+    is_all_settled = not any(dial.outcome.is_untested for dial in survey.record.dials)
+    for position, node in enumerate(nodes):
+        ways = outcomes.get(node.machine, {})
+        unproven = [found for found in ways.values() if DialOutcome.OK not in found]
+        is_apart_so_far = position in split.unclear and not is_all_settled
+        if not ways:
+            yield node.name, ALONE
+        elif any(outcome.is_untested for found in unproven for outcome in found) or is_apart_so_far:
+            yield node.name, UNSETTLED
+        elif unproven or position in split.unclear or position in split.cut_off:
+            yield node.name, UNBLAMED

@@ -1,0 +1,136 @@
+"""Messages between nodes: a length, a MAC, and JSON.
+
+The leader speaks first, so a node sends nothing to a port until it knows who has it. The greeting
+and the hello keep their form in every protocol, so that versions can tell each other apart.
+"""
+
+import asyncio
+import hashlib
+import hmac
+import json
+import socket
+import struct
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from netdiag.core.codec import decode, packed
+from netdiag.core.limits import MAX_GREETING_BYTES
+from netdiag.engine.probes.connect import RESET_ON_CLOSE
+
+Message = dict[str, Any]
+Result = TypeVar("Result")
+
+MAGIC = b"netdiag-preflight\n"
+PROTOCOL = 3
+HEADER = struct.Struct("!I32s")
+# Small enough for any link, so that the meeting itself survives the MTU black hole that it finds.
+SMALL_SEGMENT = 536
+
+
+class Broken(Exception):
+    """The peer left, fell silent, or does not speak the protocol."""
+
+
+class Forged(Broken):
+    """The MAC is wrong: the peer has another token."""
+
+
+class Channel:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self.reader, self.writer = reader, writer
+        self.limit = MAX_GREETING_BYTES
+        self._send_key = self._receive_key = b""
+        self._sent = self._received = 0
+        with suppress(OSError):  # a reset leaves nothing in TIME_WAIT, where XGBoost cannot bind
+            writer.get_extra_info("socket").setsockopt(
+                socket.SOL_SOCKET, socket.SO_LINGER, RESET_ON_CLOSE
+            )
+
+    def authenticate(self, token: bytes, nonces: str, *, as_server: bool) -> None:
+        """From now on, only someone with the token can write, and nobody can replay or reflect."""
+        keys = [
+            _mac(token, f"{side} {nonces}".encode(errors="replace"))
+            for side in ("server", "client")
+        ]
+        self._send_key, self._receive_key = keys if as_server else keys[::-1]
+
+    def send(self, kind: str, **fields: object) -> None:
+        self.send_packed(json.dumps({"type": kind, **fields}).encode())
+
+    def post(self, message: Any) -> None:
+        """Send a named tuple of `messages`."""
+        self.send_packed(packed(message))
+
+    async def take(self, seconds: float | None, *shapes: type) -> Any:
+        """Receive a named tuple of one of these classes."""
+        by_name = {shape.__name__: shape for shape in shapes}
+        message = await self.receive(seconds, *by_name)
+        return field(message, "fields", by_name[message["type"]])
+
+    def send_packed(self, body: bytes) -> None:
+        self._sent += 1
+        if not self.writer.is_closing():
+            self.writer.write(
+                HEADER.pack(len(body), _mac(self._send_key, b"%d " % self._sent + body)) + body
+            )
+
+    async def read(self, size: int, seconds: float | None) -> bytes:
+        try:
+            return await asyncio.wait_for(self.reader.readexactly(size), seconds)
+        except asyncio.TimeoutError:
+            raise Broken("it stopped answering") from None
+        except (OSError, asyncio.IncompleteReadError):
+            raise Broken("it closed the connection") from None
+
+    async def receive(self, seconds: float | None, *kinds: str) -> Message:
+        length, mac = HEADER.unpack(await self.read(HEADER.size, seconds))
+        if length > self.limit:
+            raise Broken("it does not speak netdiag's protocol")
+        body = await self.read(length, seconds)
+        self._received += 1
+        if not hmac.compare_digest(mac, _mac(self._receive_key, b"%d " % self._received + body)):
+            raise Forged("its NETDIAG_TOKEN differs")
+        with suppress(ValueError, RecursionError):
+            if isinstance(message := json.loads(body), dict) and message.get("type") in kinds:
+                return message
+        raise Broken("it does not speak netdiag's protocol")
+
+    def close(self) -> None:
+        self.writer.transport.abort()
+
+
+def _mac(key: bytes, data: bytes) -> bytes:
+    return hmac.digest(key, data, hashlib.sha256)
+
+
+def field(message: Message, key: str, shape: Any) -> Any:
+    try:
+        return decode(shape, message[key])
+    except (LookupError, TypeError):
+        raise Broken(f"it sent a message without a valid `{key}`") from None
+
+
+def use_small_segments(link: socket.socket) -> None:
+    with suppress(OSError):
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, SMALL_SEGMENT)
+
+
+async def in_thread(work: Callable[[], Result]) -> Result:
+    """Like `asyncio.to_thread`, on a thread that cannot hold up the end of the event loop."""
+    loop = asyncio.get_running_loop()
+    future: asyncio.Future[Result] = loop.create_future()
+
+    def settle(setter: Callable[[Any], None], value: object) -> None:
+        with suppress(RuntimeError):  # the loop has ended
+            loop.call_soon_threadsafe(lambda: None if future.done() else setter(value))
+
+    def run() -> None:
+        try:
+            settle(future.set_result, work())
+        except Exception as error:
+            settle(future.set_exception, error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await future

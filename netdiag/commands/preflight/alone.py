@@ -1,0 +1,110 @@
+"""The checks of one node that meets nobody."""
+
+import errno
+from collections.abc import Collection, Iterator
+
+from netdiag.checks.job.frameworks import BAD_SETTING, FAILS, UNUSABLE, framework_trouble
+from netdiag.checks.job.settings import MASTER_MALFORMED
+from netdiag.checks.network.listeners import cannot_listen
+from netdiag.commands.one_host.endpoints import diagnose_endpoints
+from netdiag.commands.one_host.frameworks import for_frameworks
+from netdiag.commands.one_host.whoami import diagnose_host
+from netdiag.commands.peer_tests.requests import LOOKUP_SECONDS
+from netdiag.commands.preflight.options import Options
+from netdiag.commands.preflight.plan import Plan
+from netdiag.core.evidence import Assumption, weighed
+from netdiag.core.findings import CheckResults, Finding, NotRun
+from netdiag.engine.host.answers import Unknown
+from netdiag.engine.host.listener import listen_everywhere
+from netdiag.engine.host.patient import TIMED_OUT
+from netdiag.engine.host.system import System
+from netdiag.engine.resolution.announce import choose_address
+from netdiag.facts.spec import JobSpec
+from netdiag.integrations.frameworks.catalog import framework, in_this_job, predict
+
+OF_THE_CHOSEN_FRAMEWORK = (FAILS.id, UNUSABLE.id, BAD_SETTING.id, MASTER_MALFORMED.id)
+HAS_PEERS = Assumption(
+    "the job has other nodes and needs this to reach them", "only a meeting of the nodes shows that"
+)
+LOOKUP_FAILS_AGAIN = Assumption(
+    "the lookup would fail again", "a second attempt did not confirm that"
+)
+
+
+def check_alone(plan: Plan, options: Options) -> CheckResults:
+    """With a command, only what is sure to break this very job may be an error."""
+    system = plan.system(min(LOOKUP_SECONDS, max(options.deadline.left(), 1)))
+    results = _check(system, plan)
+    lookups = (answer for question, answer in system.answers.items() if "lookup" in question[0])
+    is_stopping = plan.has_command and results.status() == "failed"
+    if not (is_stopping and any(isinstance(one, Unknown) or one.error for one in lookups)):
+        return results
+    # A lookup has failed, and one lost packet must not stop a job.
+    system = plan.patient_system(LOOKUP_SECONDS)
+    confirmed = [f for f in _check(system, plan).findings if f.severity == "error"]
+    if TIMED_OUT in system.answers.values():
+        confirmed = list(_certain_failures(system, plan.job))
+        results = results.plus_not_run(NotRun("a lookup", TIMED_OUT.reason, needed=True))
+    return _assuming(LOOKUP_FAILS_AGAIN, results, unless={finding.id for finding in confirmed})
+
+
+def _assuming(
+    assumption: Assumption, results: CheckResults, unless: Collection[str]
+) -> CheckResults:
+    findings = (one if one.id in unless else weighed(one, [assumption]) for one in results.findings)
+    return results._replace(findings=tuple(findings))
+
+
+def _check(system: System, plan: Plan) -> CheckResults:
+    def as_for_this_job(results: CheckResults) -> CheckResults:
+        """Without a meeting, nothing shows that this job has peers, or that it needs the names."""
+        errors = OF_THE_CHOSEN_FRAMEWORK if plan.job.min_nodes > 1 else (MASTER_MALFORMED.id,)
+        return _assuming(HAS_PEERS, results, unless=errors) if plan.has_command else results
+
+    job, is_one_node = plan.job, plan.job.max_nodes == 1
+    results = CheckResults(tuple(_certain_failures(system, job)))
+    if not (plan.has_command and is_one_node):
+        results = _merged(
+            results, as_for_this_job(diagnose_host(system, job, is_for_any_job=False).results)
+        )
+    if (
+        job.starts_server
+        and job.port
+        and not job.joins_endpoint_anyway
+        and (is_one_node or job.no_meeting)
+        and not job.is_standalone
+    ):
+        results = results.plus(*_port_in_use(system, plan))
+    if not job.host or job.is_standalone:
+        return results
+    diagnosis = diagnose_endpoints(system, [plan.target])
+    if job.frameworks and not (job.run_id and job.no_meeting):
+        diagnosis = for_frameworks(system, diagnosis, [plan.endpoint], job)
+    if not is_one_node:
+        return _merged(results, as_for_this_job(diagnosis.results))
+    # Loopback is as good as any address.
+    errors = (
+        f for f in diagnosis.results.findings if f.severity == "error" and f.id != UNUSABLE.id
+    )
+    return _merged(results, diagnosis.results._replace(findings=tuple(errors)))
+
+
+def _certain_failures(system: System, job: JobSpec) -> Iterator[Finding]:
+    for name in job.frameworks:
+        prediction = in_this_job(predict(system, name, job), loopback_will_do=True)
+        if prediction.trouble and not (framework(name).workers_go_by_route and job.host):
+            yield framework_trouble(prediction, "error", choose_address(system))
+
+
+def _port_in_use(system: System, plan: Plan) -> Iterator[Finding]:
+    try:
+        listen_everywhere(plan.port, 1).close()
+    except OSError as error:
+        sockets = system.tcp_sockets() if error.errno == errno.EADDRINUSE else ()
+        yield cannot_listen("::", plan.port, error, sockets, plan.job.port_flag)
+
+
+def _merged(first: CheckResults, second: CheckResults) -> CheckResults:
+    seen = {(finding.id, finding.summary) for finding in first.findings}
+    fresh = (finding for finding in second.findings if (finding.id, finding.summary) not in seen)
+    return CheckResults((*first.findings, *fresh), (*first.not_run, *second.not_run))

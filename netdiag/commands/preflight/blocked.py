@@ -1,0 +1,126 @@
+"""Say why this node could not meet its leader, and whether that would stop the job too."""
+
+from typing import NamedTuple
+
+from netdiag.checks.job.allocation import too_large
+from netdiag.checks.kubernetes.in_pod import service_as_endpoint
+from netdiag.checks.network.listeners import cannot_listen
+from netdiag.checks.network.ports import CLOSED, ELSEWHERE
+from netdiag.checks.nodes import leader as leader_checks
+from netdiag.commands.one_host.endpoints import diagnose_endpoints
+from netdiag.commands.one_host.probe import diagnose_ports
+from netdiag.commands.preflight.member_state import MemberState, StartUnchecked
+from netdiag.commands.preflight.plan import Plan
+from netdiag.commands.preflight.timing import GRACE_SECONDS, SECONDS_ON_A_GUESS, SECONDS_TO_EXPLAIN
+from netdiag.commands.preflight.verdict import PreflightVerdict
+from netdiag.core.deadline import DEFAULT_TIMEOUT, Deadline
+from netdiag.core.evidence import Assumption, weigh
+from netdiag.core.findings import CheckResults, Finding
+from netdiag.engine.host.answers import Lookup, ReverseLookup
+from netdiag.engine.host.system import System
+from netdiag.engine.probes.extras import Wanted
+from netdiag.engine.probes.probe import Probe
+from netdiag.engine.resolution.announce import addresses_of
+from netdiag.engine.resolution.config import read_config
+from netdiag.engine.resolution.endpoints import Endpoint
+from netdiag.engine.resolution.locality import place
+from netdiag.engine.resolution.own_names import first_label, is_kubernetes_service
+from netdiag.facts.occupants import Occupant
+
+
+class ShortWait(NamedTuple):
+    seconds: float
+    assumptions: tuple[Assumption, ...]
+
+
+def explain(
+    plan: Plan, state: MemberState, bind_error: OSError | None
+) -> PreflightVerdict | StartUnchecked:
+    is_host_gone, reason = False, f"this node could not meet the leader at {plan.endpoint}"
+    if bind_error:
+        sockets = plan.system(DEFAULT_TIMEOUT).tcp_sockets()
+        flag = plan.job.port_flag if plan.job.port else "netdiag's --port"
+        findings = [cannot_listen("::", plan.port, bind_error, sockets, flag)]
+        reason = f"this node could not listen on port {plan.port}"
+    elif state.obstacle.occupant is not Occupant.NOTHING:
+        findings = [leader_checks.turned_away(plan.endpoint, state.obstacle.words)]
+    else:
+        probes, results = diagnose_ports(
+            plan.machine, [plan.target], Deadline(SECONDS_TO_EXPLAIN), Wanted()
+        )
+        if probes[0].outcome.state == "open":
+            return StartUnchecked(f"{plan.endpoint} opened only after the deadline")
+        is_host_gone = probes[0].outcome.state in ("unresolved", "unreachable")
+        findings = _why_not_open(plan, probes[0], results)
+        if plan.job.is_too_large:
+            findings = [too_large(plan.job)]
+    assumptions = state.assumptions(cannot_bind=bind_error is not None, is_host_gone=is_host_gone)
+    results = weigh(CheckResults(tuple(findings)), assumptions)
+    if results.status() == "failed":
+        return PreflightVerdict(results)
+    return StartUnchecked(reason, results.findings)
+
+
+def wait_at_a_cluster_ip(plan: Plan, address: str) -> ShortWait | None:
+    """No pod takes a cluster IP for its own, so only one with the Service's name would lead."""
+    system = plan.system(SECONDS_TO_EXPLAIN)
+    service = _service_of(system, plan)
+    if not (service and _is_cluster_ip(system, service, address)):
+        return None
+    config, name = read_config(system), first_label(service)
+    is_named_after_it = config.hostname.startswith(f"{name}-")
+    is_behind_it = is_named_after_it or (config.pod and config.pod.subdomain == name)
+    # Another pod cannot see whether the first was told to start the server.
+    is_first = config.hostname.partition(".")[0].endswith("-0")
+    if not plan.has_command or (is_behind_it and is_first and plan.job.launcher):
+        return ShortWait(GRACE_SECONDS, ())
+    assumption = Assumption(
+        f"no pod behind the Service {name} starts the job's server", "--strict stops such a job"
+    )
+    return ShortWait(SECONDS_ON_A_GUESS - SECONDS_TO_EXPLAIN, (assumption,))
+
+
+def _service_of(system: System, plan: Plan) -> str | None:
+    """Its full name, where the endpoint is a Service and that name decides who leads."""
+    lookup = system.lookup(plan.host)
+    full_name = (lookup.canonical_name or "") if isinstance(lookup, Lookup) else ""
+    return (
+        full_name if plan.job.starts_server is None and is_kubernetes_service(full_name) else None
+    )
+
+
+def _is_cluster_ip(system: System, service: str, address: str) -> bool:
+    """A pod's address has the pod's own name, and only a cluster IP has the Service's."""
+    reverse = system.reverse_lookup(address)
+    return isinstance(reverse, ReverseLookup) and service in reverse.names
+
+
+def _why_not_open(plan: Plan, probe: Probe, results: CheckResults) -> list[Finding]:
+    errors = [finding for finding in results.findings if finding.severity == "error"]
+    if not errors:
+        return [leader_checks.turned_away(plan.endpoint, probe.outcome.detail)]
+    if probe.address is None:
+        return errors  # the engine's explanation of the name
+    system = plan.system(SECONDS_TO_EXPLAIN / 3)
+    if errors[0].id in (CLOSED.id, ELSEWHERE.id):
+        own_rank = plan.job.rank if place(system, probe.address).local else None
+        finding = leader_checks.no_leader(plan.endpoint, errors[0].evidence, own_rank)
+    else:
+        finding = leader_checks.unreachable(errors[0])
+    if full_name := _service_of(system, plan):
+        is_cluster_ip = _is_cluster_ip(system, full_name, probe.address)
+        advice = service_as_endpoint(full_name, addresses_of(system, plan.host), is_cluster_ip)
+        what = "a Service with a cluster IP" if is_cluster_ip else "a Service, and not one pod"
+        finding = finding._replace(summary=f"{finding.summary}, which is {what}", fix=advice)
+    return [finding]
+
+
+def why_not_by_the_endpoint(plan: Plan, state: MemberState) -> tuple[Finding, ...]:
+    """This node leads, but the endpoint never led it to itself."""
+    system = plan.system(SECONDS_TO_EXPLAIN)
+    diagnosis = diagnose_endpoints(system, [Endpoint(plan.endpoint, plan.host)])
+    errors = tuple(f for f in diagnosis.results.findings if f.severity == "error")
+    found = CheckResults(
+        errors or (leader_checks.leads_elsewhere(plan.endpoint, state.obstacle.words),)
+    )
+    return weigh(found, state.assumptions(cannot_bind=False, is_host_gone=bool(errors))).findings

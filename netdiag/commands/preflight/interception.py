@@ -1,0 +1,81 @@
+"""Have the launcher that a script or a front end starts ask preflight first.
+
+Every such launcher is a Python program. So the folder `hook/` goes first on PYTHONPATH, where
+Python finds its `sitecustomize`. That also works from inside the zipapp.
+"""
+
+import base64
+import json
+import os
+import sys
+from collections.abc import Sequence
+
+from netdiag.commands.preflight.hook import _netdiag_hook as hook
+from netdiag.engine.host.system import System
+from netdiag.facts.spec import Interception, JobSpec
+from netdiag.integrations.frameworks.scripts import code_of, frameworks_used_by
+from netdiag.integrations.launchers.catalog import launcher_programs
+from netdiag.integrations.launchers.scripts import (
+    launcher_started_in_python,
+    may_hide_a_launcher,
+    obstacle_in_command,
+)
+
+FOLDER = os.path.dirname(os.path.abspath(hook.__file__))
+# The script may change folder or Python, so this netdiag is started again by its own module path.
+BOOTSTRAP = "import sys; sys.path[:] = {!r}; from netdiag.cli.main import main; main()"
+# netdiag's Python gets these variables as it has them now, whatever the script does to them.
+PREFIXES_FOR_PYTHON = ("PYTHON", "LD_LIBRARY_PATH", "DYLD_")
+
+
+def interception_for(system: System, command: Sequence[str], job: JobSpec) -> Interception | None:
+    """None if the command has no use for the hook, which it would see among its variables."""
+    if job.launcher or job.starts_others or not command:
+        return None
+    found = job.interception or Interception(is_possible=may_hide_a_launcher(system, command))
+    if not found.launcher:
+        found = _with_python_files(system, job, found)
+    if not (found.launcher or found.is_possible):
+        return None
+    if obstacle := obstacle_in_command(command):
+        return found._replace(doubt=obstacle, is_possible=False)
+    return found
+
+
+def _with_python_files(system: System, job: JobSpec, found: Interception) -> Interception:
+    text = code_of(system, job.scripts)
+    launcher, is_a_worker = launcher_started_in_python(text), frameworks_used_by(system, text)
+    if not launcher:
+        return found._replace(is_possible=found.is_possible and not is_a_worker)
+    # A worker may well do without its launcher, and a program may give it another PYTHONPATH.
+    is_unsure = is_a_worker or "PYTHONPATH" in text
+    return found._replace(launcher="" if is_unsure else launcher, is_possible=not found.doubt)
+
+
+def variables_for(interception: Interception, job: JobSpec, flags: Sequence[str]) -> dict[str, str]:
+    given = job.variables.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
+    if given:
+        rule = hook.WAS_SET
+    elif interception.guards_python_path:
+        rule = hook.IS_GUARDED
+    else:
+        rule = hook.WAS_UNSET if given is None else hook.WAS_EMPTY
+    launchers = ",".join("+".join(words) for words in launcher_programs())
+    return {
+        "PYTHONPATH": os.pathsep.join([FOLDER, given]) if given else FOLDER,
+        hook.VARIABLE: ":".join([rule, launchers, _check(flags)]),
+    }
+
+
+def _check(flags: Sequence[str]) -> str:
+    """How the hook runs preflight. The launcher's command goes at the end."""
+    bootstrap = BOOTSTRAP.format([os.path.abspath(folder) for folder in sys.path])
+    options = ["-E"] if sys.flags.ignore_environment else []
+    if sys.flags.no_site:
+        options.append("-S")
+    check = {
+        "command": [sys.executable, *options, "-c", bootstrap, "preflight", *flags, "--"],
+        "prefixes": PREFIXES_FOR_PYTHON,
+        "variables": {k: v for k, v in os.environ.items() if k.startswith(PREFIXES_FOR_PYTHON)},
+    }
+    return base64.b64encode(json.dumps(check).encode()).decode()

@@ -1,0 +1,98 @@
+"""A node that stops where no meeting can be held tells the others, which cannot see why.
+
+They cannot tell a leftover process on the job's port from the job's own server, on a node that runs
+no preflight. And behind a cluster IP, they cannot tell that the first pod will never lead.
+"""
+
+import asyncio
+import os
+from contextlib import suppress
+
+from netdiag.commands.peer_tests.dialling import connect
+from netdiag.commands.peer_tests.wire import Broken, Channel, field
+from netdiag.commands.preflight import messages
+from netdiag.commands.preflight.plan import DEFAULT_PORT, Plan
+from netdiag.commands.preflight.verdict import PreflightVerdict
+from netdiag.core.deadline import Deadline
+from netdiag.core.limits import MAX_MESSAGE_BYTES, MAX_SPARE_CONNECTIONS
+from netdiag.engine.host.listener import listen_everywhere
+
+NOTICE_PORT = DEFAULT_PORT - 1
+MAGIC = b"netdiag-notice\n"
+SECONDS_FOR_AN_ANSWER, SECONDS_FOR_LATE_NODES = 1.0, 5.0
+# Longer than a node waits for its port to be freed.
+SECONDS_FOR_THE_VERDICT = 90.0
+
+
+def _subject(plan: Plan) -> str:
+    return f"{plan.job.job_id} {plan.port}"
+
+
+class PortNotice:
+    def __init__(self, plan: Plan, token: bytes) -> None:
+        self._plan, self._token = plan, token
+        self._server: asyncio.Server | None = None
+        self._channels: set[Channel] = set()
+        self._verdict: PreflightVerdict | None = None
+        self._told = 0
+
+    async def open(self, port: int) -> None:
+        if not self._server:
+            with suppress(OSError):  # The others then start unchecked.
+                listener = listen_everywhere(port, 4096)
+                self._server = await asyncio.start_server(self._serve, sock=listener)
+
+    async def tell(self, verdict: PreflightVerdict) -> None:
+        self._verdict, patience = verdict, Deadline(SECONDS_FOR_LATE_NODES)
+        for channel in self._channels:
+            channel.post(messages.Decided(verdict))
+        while self._server and self._told < self._plan.job.max_nodes - 1 and not patience.passed():
+            await asyncio.sleep(0.05)
+
+    def close(self) -> None:
+        if self._server:
+            self._server.close()
+        self._server = None
+        for channel in self._channels:
+            channel.close()
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        channel = Channel(reader, writer)
+        with suppress(Broken, asyncio.CancelledError):
+            writer.write(MAGIC)
+            question = await channel.receive(SECONDS_FOR_LATE_NODES, "question")
+            has_room = len(self._channels) < self._plan.job.max_nodes + MAX_SPARE_CONNECTIONS
+            if question.get("subject") == _subject(self._plan) and has_room and self._server:
+                channel.authenticate(self._token, field(question, "nonce", str), as_server=True)
+                self._channels.add(channel)
+                if self._verdict:
+                    channel.post(messages.Decided(self._verdict))
+                await channel.read(1, None)  # until the node has the verdict, and closes
+        if self._verdict and channel in self._channels:
+            self._told += 1
+        self._channels.discard(channel)
+        channel.close()
+
+
+async def ask_for_notice(
+    address: str, port: int, plan: Plan, token: bytes
+) -> PreflightVerdict | None:
+    """None unless this job's preflight on that host has stopped its job."""
+    try:
+        channel = await connect(address, port, SECONDS_FOR_AN_ANSWER, small=True)
+    except OSError:
+        return None
+    try:
+        if await channel.read(len(MAGIC), SECONDS_FOR_AN_ANSWER) != MAGIC:
+            return None
+        channel.send("question", subject=_subject(plan), nonce=(nonce := os.urandom(16).hex()))
+        channel.authenticate(token, nonce, as_server=False)
+        channel.limit = MAX_MESSAGE_BYTES
+        verdict: PreflightVerdict = (
+            await channel.take(SECONDS_FOR_THE_VERDICT, messages.Decided)
+        ).verdict
+        return verdict if verdict.is_sound() else None
+    except Broken:
+        return None
+    finally:
+        channel.close()

@@ -1,0 +1,84 @@
+"""DeepSpeed, which takes the first word of `hostname -I` (its `launcher/runner.py`)."""
+
+from netdiag.core import causes, fixes
+from netdiag.engine.host.system import System
+from netdiag.engine.resolution.announce import Announcement
+from netdiag.facts.node_facts import NodeFacts
+from netdiag.facts.prediction import Prediction
+from netdiag.facts.spec import JobSpec
+from netdiag.integrations.base import Framework
+from netdiag.integrations.frameworks.rules import failing, is_up, outward_links, using
+from netdiag.integrations.signature import (
+    KILLED_FOR_MEMORY,
+    LOOK_FOR_THE_KILL,
+    NAME,
+    Signature,
+    Weight,
+)
+
+SIGNATURES = (
+    Signature(
+        "hostname -I",
+        r"Command .*hostname -I.* returned non-zero exit status (?!255)",
+        causes.NO_INTERFACE,
+        Weight.MISCONFIGURED,
+        "CalledProcessError: Command '['hostname -I']' returned non-zero exit status 64.",
+        "CalledProcessError: Command '['ssh n1 hostname -I']' returned non-zero exit status 255.",
+    ),
+    Signature(
+        "reachable via ssh",
+        rf"host={NAME} was not reachable via ssh",
+        causes.SSH,
+        Weight.OWN_FAILURE,
+        "RuntimeError: Using hostfile at hosts but host=n2 was not reachable via ssh.",
+        "Running on the following workers: n1,n2",
+    ),
+    Signature(
+        "ssh exited",
+        rf"pdsh@\S+ {NAME}: ssh exited with exit code 255",
+        causes.SSH,
+        Weight.VAGUE,
+        "pdsh@n1: n2: ssh exited with exit code 255",
+        "pdsh@n1: n2: ssh exited with exit code 1",
+    ),
+    Signature(
+        "rcmd: socket",
+        rf"pdsh@\S+ {NAME}: rcmd: socket: Permission denied",
+        causes.SSH,
+        Weight.OWN_FAILURE,
+        "pdsh@n1: n2: rcmd: socket: Permission denied",
+        "pdsh@n1: n2: ssh exited with exit code 1",
+        advice="pdsh has tried rsh. Set PDSH_RCMD_TYPE=ssh.",
+    ),
+    Signature(
+        "return code = -9",
+        r"exits with return code = -9\b",
+        causes.NOT_NETWORK,
+        Weight.KILLED,
+        "[ERROR] [launch.py:325:sigkill_handler] ['python'] exits with return code = -9",
+        "[ERROR] [launch.py:325:sigkill_handler] ['python'] exits with return code = 1",
+        claim=KILLED_FOR_MEMORY,
+        advice=LOOK_FOR_THE_KILL,
+    ),
+)
+
+
+class DeepSpeed(Framework):
+    """Predicts the first word of `hostname -I`."""
+
+    name, title, order = "deepspeed", "DeepSpeed", 90
+    signatures = SIGNATURES
+    packages = ("deepspeed",)
+    reads_master_variables = True
+
+    def predict(self, system: System, job: JobSpec) -> Prediction:
+        if links := [link for link in outward_links(system, is_up) if "%" not in link.address]:
+            return using(system, self.name, "first address", links[:1])
+        return failing(self.name, "first address", "gets nothing from `hostname -I`")
+
+    def flag(self, good: Announcement) -> str:
+        return fixes.command("--master_addr", good.address)
+
+    def addresses_to_dial(self, node: NodeFacts, prediction: Prediction) -> list[str] | None:
+        """It takes an address from the first host alone."""
+        return super().addresses_to_dial(node, prediction) if node.leads else None

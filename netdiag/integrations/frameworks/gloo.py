@@ -1,0 +1,186 @@
+"""Gloo, torch's backend for CPUs (`ProcessGroupGloo.cpp`, and Gloo's `tcp/device.cc`)."""
+
+from collections.abc import Iterator, Sequence
+
+from netdiag.core import causes
+from netdiag.engine.host.addresses import is_ipv6, packed
+from netdiag.engine.host.system import System
+from netdiag.engine.resolution.announce import Announcement
+from netdiag.engine.resolution.config import read_config
+from netdiag.facts.node_facts import Dial, DialOutcome, NodeFacts
+from netdiag.facts.prediction import Prediction
+from netdiag.facts.spec import JobSpec
+from netdiag.integrations.frameworks.rules import (
+    at,
+    failing,
+    first_of_each,
+    hostname_of,
+    is_local,
+    links_of,
+    resolved,
+    using,
+)
+from netdiag.integrations.frameworks.torch_backend import UsesTorchStore
+from netdiag.integrations.signature import (
+    HOST,
+    PORT,
+    Gravity,
+    Signature,
+    Weight,
+)
+
+VARIABLE = "GLOO_SOCKET_IFNAME"
+
+
+SIGNATURES = (
+    Signature(
+        "Unable to find",
+        r"Unable to find (address|interface) for",
+        causes.NO_INTERFACE,
+        Weight.MISCONFIGURED,
+        "RuntimeError: ifa != nullptr. Unable to find address for: ib0",
+        "Unable to find a checkpoint, so training starts afresh",
+    ),
+    Signature(
+        "Unable to resolve hostname",
+        r"Unable to resolve hostname to a \(local\) address",
+        causes.LOOPBACK,
+        Weight.MISCONFIGURED,
+        "Warning: Unable to resolve hostname to a (local) address. Using the loopback address"
+        " as fallback.",
+        "Warning: Unable to resolve the tokenizer's hostname",
+        gravity=Gravity.HINT,
+    ),
+    Signature(
+        "remote=",
+        r"(refused|timed out connecting|No route to host|unreachable|Connect "
+        rf"timeout).*?remote=\[{HOST}\]:{PORT}",
+        causes.UNREACHABLE,
+        Weight.NO_CONNECTION,
+        "RuntimeError: timed out connecting: SO_ERROR: No route to host, remote=[10.0.0.2]:5431",
+        "Gloo connected, local=[10.0.0.1]:400, remote=[10.0.0.2]:5431",
+        dials_peer=True,
+    ),
+    Signature(
+        "onnect",
+        rf"(connect|Connect timeout) \[{HOST}\]:{PORT}",
+        causes.UNREACHABLE,
+        Weight.NO_CONNECTION,
+        "RuntimeError: [pair.cc:799] connect [10.0.0.2]:5431: Connection refused",
+        "[Gloo] Rank 0 is connected to 3 peer ranks.",
+        dials_peer=True,
+    ),
+    Signature(
+        "connectFullMesh",
+        r"Gloo connectFullMesh failed(?!.* by peer)",
+        causes.UNREACHABLE,
+        Weight.VAGUE,
+        "RuntimeError: Gloo connectFullMesh failed with [pair.cc:144] no error",
+        "RuntimeError: Gloo connectFullMesh failed with Connection closed by peer [10.0.0.2]:1",
+    ),
+    Signature(
+        "family",
+        r"address family mismatch|ss1\.ss_family == ss2\.ss_family",
+        causes.MISMATCH,
+        Weight.MISCONFIGURED,
+        "RuntimeError: [enforce fail at device.cc:276] ss1.ss_family == ss2.ss_family. 2 vs 10",
+        "[W] cannot be initialized (errno: 97 - Address family not supported by protocol).",
+        claim="some nodes use IPv4 and others IPv6",
+        advice="Set GLOO_SOCKET_IFNAME on every node, which makes Gloo take IPv4.",
+    ),
+    Signature(
+        "by peer",
+        rf"(Connection closed by peer|(Read|Write|writev) error) \[{HOST}\]:\d+",
+        causes.PEER_DIED,
+        Weight.ECHO,
+        "RuntimeError: [pair.cc:553] Connection closed by peer [10.0.0.2]:6284",
+        "debug: idle connection closed by peer",
+    ),
+    Signature(
+        "imeout caused",
+        r"Application timeout caused pair closure",
+        causes.COLLECTIVE_TIMEOUT,
+        Weight.ECHO,
+        "RuntimeError: Application timeout caused pair closure",
+        "Setting the application timeout to 30 minutes",
+    ),
+    Signature(
+        "Timed out waiting",
+        r"Timed out waiting \d+ms for (recv|send) operation",
+        causes.COLLECTIVE_TIMEOUT,
+        Weight.STALL,
+        "RuntimeError: [unbound_buffer.cc:78] Timed out waiting 9000ms for recv operation to "
+        "complete",
+        "Timed out waiting 500ms for the metrics to flush",
+    ),
+)
+
+
+class Gloo(UsesTorchStore):
+    """Predicts the hostname's first address that can be bound, or else loopback."""
+
+    name, title, order = "gloo", "Gloo", 20
+    signatures = SIGNATURES
+    packages, variable_prefix = ("torch",), "GLOO_"
+    harmless_variables = ("SOCKET_IFNAME", "DEVICE_TRANSPORT", "LOG_LEVEL")
+    tested_with = "torch 2.13"
+    explains_better = ("hostname-is-loopback", "hostname-address-unusable")
+    address_variables = (VARIABLE,)
+    binds_one_address = needs_every_link = True  # it makes a whole mesh on each interface
+
+    def predict(self, system: System, job: JobSpec) -> Prediction:
+        wanted = system.setting(VARIABLE) or ""
+        if len(wanted) > 1:  # torch takes a single character for unset
+            by_name = {link.interface: link for link in first_of_each(links_of(system))}
+            names = [name for name in wanted.split(",") if name]
+            if missing := [name for name in names or [wanted] if name not in by_name]:
+                trouble = f"finds no address on '{missing[0]}', and takes only exact names"
+                return failing(self.name, VARIABLE, trouble, VARIABLE)
+            return using(system, self.name, VARIABLE, [by_name[name] for name in names], VARIABLE)
+        return by_hostname(system, self.name) or at(
+            system, self.name, "no usable name, so loopback", "127.0.0.1"
+        )
+
+    def pin(self, good: Announcement) -> dict[str, str]:
+        return {VARIABLE: good.interface or "INTERFACE"}
+
+    def unneeded_dials(self, nodes: Sequence[NodeFacts], dials: Sequence[Dial]) -> Iterator[Dial]:
+        meshes: dict[int, list[Dial]] = {}  # on each node's first interface, on its second, ...
+        for dial in dials:
+            prediction = nodes[dial.target].prediction(self.name)
+            addresses = [link.address for link in prediction.links] if prediction else []
+            position = addresses.index(dial.host) if dial.host in addresses else 0
+            meshes.setdefault(position, []).append(dial)
+        for mesh in meshes.values():
+            yield from dials_against_direction(mesh)
+
+
+def by_hostname(system: System, name: str) -> Prediction | None:
+    for address in resolved(system, hostname_of(system)):
+        if is_local(system, address):
+            entries = read_config(system).hosts.answering(hostname_of(system))
+            lines = tuple(entry.line.cited() for entry in entries if entry.address == address)
+            return at(system, name, "the hostname", address)._replace(evidence=lines[:1])
+        version = "ipv6" if is_ipv6(address) else "ipv4"
+        if system.text_of(f"/proc/sys/net/{version}/ip_nonlocal_bind").strip() == "1":
+            # The bind succeeds, so Gloo keeps this address and then looks for its interface.
+            trouble = f"finds no interface with {address}, the hostname's address"
+            return failing(name, "the hostname", trouble)
+    return None
+
+
+def dials_against_direction(mesh: Sequence[Dial]) -> Iterator[Dial]:
+    """The higher address of a pair dials the lower, so the other way may fail unharmed."""
+    order = {dial.target: packed(dial.host) for dial in mesh}
+    ranked = sorted(order.values())
+    entered = {dial.target for dial in mesh if dial.outcome == DialOutcome.OK}
+    left = {dial.source for dial in mesh if dial.outcome == DialOutcome.OK}
+    for dial in mesh:
+        if (
+            dial.outcome != DialOutcome.STALLS
+            and order.get(dial.source, b"\xff") < order[dial.target]
+            # The pairs that were not dialled would fail like the ones that were.
+            and (dial.target in entered or ranked[-2] < order[dial.target])
+            and (dial.source in left or order[dial.source] < ranked[1])
+        ):
+            yield dial

@@ -1,0 +1,147 @@
+"""JAX (its `distributed.py`, `clusters/` and `xla_bridge.py`)."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from netdiag.core import causes, fixes
+from netdiag.engine.cluster.hosts import parse_host_list
+from netdiag.engine.cluster.variables import number_if_valid, parsed_from
+from netdiag.engine.host.system import System
+from netdiag.engine.protocols import http2
+from netdiag.engine.resolution.announce import Announcement
+from netdiag.engine.resolution.endpoints import parse_endpoint
+from netdiag.facts.node_facts import Dial, NodeFacts
+from netdiag.facts.occupants import Obstacle, Occupant
+from netdiag.facts.prediction import Prediction
+from netdiag.facts.settings import GRPC
+from netdiag.facts.spec import JobSpec, ServerKind
+from netdiag.integrations.base import Ask, Framework
+from netdiag.integrations.frameworks.gloo import Gloo, by_hostname, dials_against_direction
+from netdiag.integrations.frameworks.nccl import Nccl
+from netdiag.integrations.frameworks.rules import failing, hostname_of
+from netdiag.integrations.frameworks.torch_backend import usual_backend
+from netdiag.integrations.signature import (
+    Signature,
+    Weight,
+)
+
+COORDINATOR = "JAX_COORDINATOR_ADDRESS"
+FIRST_PORT, PORTS = 61440, 4096
+
+
+SIGNATURES = (
+    Signature(
+        "Barrier timed out",
+        r"Barrier timed out\.(?!.*Shutdown).*(PjRT_Client_Connect|[Ii]nit|Wait_for_al"
+        r"l)",
+        causes.MISSING,
+        Weight.ABSENCE,
+        "XlaRuntimeError: DEADLINE_EXCEEDED: Barrier timed out. Barrier_id: PjRT_Client_Connect.",
+        "DEADLINE_EXCEEDED: Barrier timed out. Id: Shutdown::1",
+    ),
+    Signature(
+        "Barrier timed out",
+        r"Barrier timed out\.",
+        causes.COLLECTIVE_TIMEOUT,
+        Weight.STALL,
+        "DEADLINE_EXCEEDED: Barrier timed out. Id: checkpoint_7",
+        "Barrier timeout is 300 s",
+    ),
+    Signature(
+        "timed out",
+        r"GetKeyValue\(\) timed out|Getting local topologies failed.*timed out",
+        causes.MISSING,
+        Weight.ABSENCE,
+        "DEADLINE_EXCEEDED: GetKeyValue() timed out with key: cpu:local_topology/1",
+        "GetKeyValue() with key: cpu:local_topology/1",
+    ),
+    Signature(
+        "registration failed",
+        r"cluster registration failed",
+        causes.MISSING,
+        Weight.ABSENCE,
+        "Stopping coordination service as cluster registration failed.",
+        "Coordination service: cluster registration is complete.",
+    ),
+    Signature(
+        "heartbeat timeout",
+        r"heartbeat timeout\. This indicates that the remote task has failed",
+        causes.PEER_DIED,
+        Weight.ECHO,
+        "UNAVAILABLE: Task 1 heartbeat timeout. This indicates that the remote task has failed",
+        "heartbeat timeout: 100 s",
+    ),
+    Signature(
+        "task",
+        r"tried to connect with a different incarnation|Unexpected task registered",
+        causes.MISMATCH,
+        Weight.OWN_FAILURE,
+        "ABORTED: task 1 unexpectedly tried to connect with a different incarnation.",
+        "task 1 has connected to coordination service. Incarnation: 7",
+        claim="two processes claim one process id, or one was restarted alone",
+    ),
+)
+
+
+class Jax(Framework):
+    """Predicts the hostname's address on CPUs, and NCCL's on GPUs. Knows its port under Slurm."""
+
+    name, title, order, tested_with = "jax", "JAX", 110, "JAX 0.10, on CPUs"
+    signatures = SIGNATURES
+    packages = ("jax",)
+    signs_of_use, explains_better = (COORDINATOR,), Gloo.explains_better
+    script_pattern = r"\bjax\.distributed\b|from jax import .*distributed"
+    meeting_pattern = r"coordinator_address|num_processes|distributed\.initialize\(\s*[^\s)=]+\s*,"
+    server, binds_one_address = ServerKind.OWN, True
+
+    def predict(self, system: System, job: JobSpec) -> Prediction:
+        if self.brings(system, ()):
+            return Nccl().predict(system, job).lent_to(self.name, "through NCCL")
+        # It uses Gloo, but without torch's variable, and without torch's fallback on loopback.
+        trouble = f"finds no address of this host for the hostname {hostname_of(system)}"
+        return by_hostname(system, self.name) or failing(self.name, "the hostname", trouble)
+
+    def fix(self, prediction: Prediction, good: Announcement) -> str:
+        return fixes.alternative(
+            "No variable chooses JAX's address on CPUs. As root, make this the only line of "
+            "/etc/hosts with the hostname:",
+            f"{good.address} $(hostname)",
+        )
+
+    def is_detected(self, system: System) -> bool:
+        return bool(system.setting(COORDINATOR))
+
+    def brings(self, system: System, chosen: Sequence[str]) -> tuple[str, ...]:
+        on_cpus = system.setting_if_known("JAX_PLATFORMS") == "cpu"
+        return ("nccl",) if usual_backend(system) == "nccl" and not on_cpus else ()
+
+    def complete(self, system: System, job: JobSpec) -> JobSpec:
+        if text := system.setting(COORDINATOR):
+            _, host, port = parsed_from(COORDINATOR, text, parse_endpoint)
+            return job.given(COORDINATOR, host=host, port=port)
+        uri, step = system.setting("OMPI_MCA_orte_hnp_uri"), system.setting("SLURM_STEP_NODELIST")
+        if found := re.match(r"(\d{1,12})\..*?tcp(?:://([^,:]+)|6://\[([^],]+))", uri or ""):
+            origin, host, number = "Open MPI", found[2] or found[3], int(found[1]) // PORTS
+        elif step and (job_id := number_if_valid(system, "SLURM_JOB_ID")) is not None:
+            origin, host, number = "Slurm", parse_host_list(step)[0].name, job_id
+        else:
+            return job
+        port = number_if_valid(system, "JAX_COORDINATOR_PORT") or FIRST_PORT + number % PORTS
+        size = job.max_nodes or None  # JAX reads the same variables as netdiag has.
+        rule = f"JAX's rule under {origin}"
+        return job.given(rule, host=host, port=port, min_nodes=size, max_nodes=size)
+
+    def proxy_clients(self, system: System, job: JobSpec) -> tuple[str, ...]:
+        return (GRPC,)
+
+    def unneeded_dials(self, nodes: Sequence[NodeFacts], dials: Sequence[Dial]) -> Iterable[Dial]:
+        return dials_against_direction(dials)
+
+    def recognise_server(
+        self, system: System, job: JobSpec, endpoint: str, greeting: bytes, ask: Ask
+    ) -> Obstacle | None:
+        words = f"a gRPC server, as JAX's coordinator is, already listens on {endpoint}"
+        return Obstacle(Occupant.OWN_JOB, words) if http2.is_server(greeting) else None
+
+    def is_client(self, opening: bytes) -> bool:
+        return http2.is_client(opening)

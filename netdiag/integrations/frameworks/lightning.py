@@ -1,0 +1,80 @@
+"""Lightning (its `fabric/plugins/environments/slurm.py`), which talks through torch."""
+
+from collections.abc import Sequence
+
+from netdiag.core import causes
+from netdiag.engine.cluster.hosts import parse_host_list
+from netdiag.engine.cluster.variables import number_if_valid
+from netdiag.engine.host.system import System
+from netdiag.facts.prediction import Prediction
+from netdiag.facts.spec import JobSpec
+from netdiag.integrations.frameworks.catalog import framework
+from netdiag.integrations.frameworks.torch_backend import (
+    UsesTorchStore,
+    backend_among,
+    usual_backend,
+)
+from netdiag.integrations.signature import (
+    Signature,
+    Weight,
+)
+
+FIRST_PORT, PORT_WITHOUT_A_JOB = 15000, 12910
+
+
+SIGNATURES = (
+    Signature(
+        "in Lightning",
+        r"You set `(devices|num_nodes)=\d+` in Lightning, but the number of",
+        causes.MISMATCH,
+        Weight.MISCONFIGURED,
+        "ValueError: You set `num_nodes=2` in Lightning, but the number of nodes configured "
+        "in SLURM",
+        "You set `num_nodes=2` in Lightning",
+        advice="Make num_nodes equal --nodes, and devices equal --ntasks-per-node.",
+    ),
+    Signature(
+        "DeadLock",
+        r"DeadLock detected from rank",
+        causes.COLLECTIVE_TIMEOUT,
+        Weight.FAINT,
+        "DeadlockDetectedException: DeadLock detected from rank: 1",
+        "DeadLock detection is off",
+    ),
+)
+
+
+class Lightning(UsesTorchStore):
+    """Predicts the address of torch's backend. Knows its master and port under Slurm."""
+
+    name, title, order, tested_with = "lightning", "Lightning", 120, "Lightning 2.6"
+    signatures = SIGNATURES
+    packages = ("lightning",)
+    aliases, is_fallback = ("pytorch-lightning",), False
+    # With its default of one node, it starts no distributed job.
+    script_pattern = (
+        r"(?s)\A(?=.*^\s*(import|from) +(lightning|pytorch_lightning|lightning_fabric)\b)"
+        r"(?=.*(num_nodes(?! *= *1\b)|LightningCLI))"
+    )
+
+    def predict(self, system: System, job: JobSpec) -> Prediction:
+        backend = framework(backend_among(job.frameworks) or usual_backend(system))
+        return backend.predict(system, job).lent_to(self.name, f"through {backend.title}")
+
+    def brings(self, system: System, chosen: Sequence[str]) -> tuple[str, ...]:
+        return () if backend_among(chosen) else (usual_backend(system),)
+
+    def complete(self, system: System, job: JobSpec) -> JobSpec:
+        is_interactive = system.setting("SLURM_JOB_NAME") in ("bash", "interactive")
+        if is_interactive or not system.setting("SLURM_NTASKS"):
+            return job
+        first = parse_host_list(system.setting("SLURM_NODELIST") or "127.0.0.1")[0].name
+        job_id = number_if_valid(system, "SLURM_JOB_ID")
+        port = PORT_WITHOUT_A_JOB if job_id is None else FIRST_PORT + job_id % 10_000
+        return job.given(
+            "Lightning's rule under Slurm",
+            host=None if system.setting("MASTER_ADDR") else first,
+            port=number_if_valid(system, "MASTER_PORT") or port,
+            min_nodes=job.max_nodes or None,  # Lightning reads the same variables as netdiag has.
+            max_nodes=job.max_nodes or None,
+        )

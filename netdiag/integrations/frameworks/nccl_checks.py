@@ -1,0 +1,228 @@
+"""What would make NCCL slow or fail on this host's RDMA. It is a model, so it only warns."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from netdiag.core import fixes
+from netdiag.core.findings import CheckResults, Finding, FindingKind, NotRun
+from netdiag.core.text import counted, listed
+from netdiag.engine.host.addresses import is_link_local, unmapped
+from netdiag.engine.host.answers import RdmaDevice, Unknown
+from netdiag.engine.host.system import System, Undecided, known
+from netdiag.facts.node_facts import RDMA, Trait
+from netdiag.integrations.base import Reading
+from netdiag.integrations.frameworks import nccl_rdma
+from netdiag.integrations.frameworks.nccl_rdma import NcclTransport, Setting, UsedPort
+
+SLOWER = "The job will run, but more slowly."
+ONLY_MODELLED = "NCCL may fail by it, but netdiag knows that only from its model of NCCL."
+
+FALLS_BACK = FindingKind(
+    "nccl-falls-back-to-sockets",
+    "NCCL would use sockets although the host has RDMA",
+    "NCCL passes over RDMA without a warning if the device files are not in the container, "
+    "libibverbs is missing, no port is active, NCCL_IB_HCA matches nothing, or EFA lacks its "
+    "plugin. The job then runs over TCP, often ten times more slowly.",
+    "Remove the obstacle. NCCL_NET=IB turns the silent fallback into an error.",
+    why_the_job_runs=SLOWER,
+)
+PORTS_DOWN = FindingKind(
+    "rdma-ports-down",
+    "all of the host's RDMA ports are down",
+    "NCCL will use sockets. If the ports are down on every node, they are taken to be unused, and "
+    "this is only a note.",
+    "Check the cables and the switch. If RDMA is not meant to be used, set NCCL_IB_DISABLE=1.",
+    why_the_job_runs=SLOWER,
+    is_normal_on_every_node=True,
+)
+BAD_GID = FindingKind(
+    "nccl-gid-index-unusable",
+    "NCCL would use a GID that is empty or cannot be routed",
+    "On RoCE, the GID index picks the port's source address. NCCL uses NCCL_IB_GID_INDEX without "
+    "checking it, and before 2.21 its default was 0. An empty entry makes `ibv_modify_qp` fail. A "
+    "link-local or RoCE v1 entry works only within one Ethernet segment. The indexes differ "
+    "between hosts and containers, so a copied value is the usual cause.",
+    "With NCCL 2.21 or later, unset NCCL_IB_GID_INDEX. Before that, name a RoCE v2 entry.",
+    why_the_job_runs=ONLY_MODELLED,
+)
+MEMLOCK = FindingKind(
+    "memlock-limit-low",
+    "the limit on locked memory is too low for RDMA",
+    "RDMA registers its buffers, which counts against the limit on locked memory. Past it, NCCL "
+    "stops with a failed `ibv_reg_mr` or `ibv_create_qp`. Slurm passes on the submitting shell's "
+    "limit.",
+    "Lift the limit, or give the container the capability IPC_LOCK.",
+    why_the_job_runs=ONLY_MODELLED,
+)
+SMALL_SHM = FindingKind(
+    "shared-memory-small",
+    "/dev/shm is too small for NCCL",
+    "NCCL before 2.24, or with a driver before CUDA 12.6, keeps buffers for the GPUs of one host "
+    "in /dev/shm. A container gets 64 MiB by default, and NCCL stops when that is full.",
+    "Give the container 1 GiB of /dev/shm or more.",
+    why_the_job_runs=ONLY_MODELLED,
+)
+ENOUGH_LOCKED_MEMORY = ENOUGH_SHARED_MEMORY = 256 << 20
+USES_CUMEM, FIRST_DRIVER_WITH_CUMEM = (2, 24), 560
+REPAIRS = {
+    "device-file": fixes.alternative(
+        "Pass the devices into the container. In Kubernetes, request the RDMA device plugin's "
+        "resource. With Docker:",
+        "--device=/dev/infiniband --cap-add=IPC_LOCK",
+    ),
+    "verbs": fixes.alternative(
+        "Install rdma-core in the image. On Debian or Ubuntu:",
+        "apt-get install libibverbs1 ibverbs-providers",
+    ),
+    "setting": fixes.step("Let NCCL take all active ports:", "unset NCCL_IB_HCA"),
+    "inactive": fixes.step("A port that stays in INIT has no subnet manager. Check that one runs."),
+    "down": fixes.step(PORTS_DOWN.remedy),
+    "plugin": fixes.step(
+        "Install aws-ofi-nccl and libfabric, and put the plugin's folder on LD_LIBRARY_PATH. If it "
+        "is called libnccl-net-ofi.so, set NCCL_NET_PLUGIN=ofi."
+    ),
+}
+
+
+def read_transport(system: System, setting: Setting, version: tuple[int, int]) -> Reading:
+    def has_library(name: str) -> bool:
+        if isinstance(found := system.has_library(name), Unknown):
+            raise Undecided(found.reason)
+        return found
+
+    try:
+        if isinstance(devices := system.rdma_devices(), Unknown):
+            raise Undecided(devices.reason)
+        transport = nccl_rdma.choose_transport(devices, setting, has_library, version)
+        findings = (
+            *_check_fallback(transport, devices, setting),
+            *_check_gids(transport, setting, version),
+            *_check_memlock(system, transport),
+            *_check_shared_memory(system, setting, version),
+        )
+    except Undecided as gap:
+        return Reading(CheckResults((), (NotRun("the prediction of NCCL's transport", str(gap)),)))
+    ports = transport.ports
+    over = f"{transport.name} over {listed(map(_port_words, ports), 8)}" if ports else ""
+    facts = {
+        "transport": transport.name,
+        "reason": transport.reason,
+        "version": "{}.{}".format(*version),
+        "ports": [
+            {
+                "device": used.device,
+                "port": used.port.number,
+                "link_layer": used.port.link_layer,
+                "rate": used.port.rate,
+                "gid_index": used.gid_index,
+            }
+            for used in ports
+        ],
+    }
+    row = "NCCL's data", over or f"TCP sockets, because {transport.reason}"
+    return Reading(CheckResults(findings), facts, row, traits=tuple(_traits(transport)))
+
+
+def _port_words(used: UsedPort) -> str:
+    if used.port.link_layer != "Ethernet":
+        return f"{used.name} ({used.port.rate})"
+    return f"{used.name} ({used.port.rate}, RoCE, GID index {used.gid_index})"
+
+
+def _traits(transport: NcclTransport) -> Iterator[Trait]:
+    ports = transport.ports
+    yield Trait(RDMA, "NCCL's transport", transport.name)
+    if ports:
+        yield Trait(RDMA, "the number of active RDMA ports", str(len(ports)))
+        yield Trait(RDMA, "the RDMA link rate", " and ".join(sorted({p.port.rate for p in ports})))
+        kinds = {
+            f"RoCE v{p.gid.version}" if p.gid and p.gid.version else p.port.link_layer
+            for p in ports
+        }
+        yield Trait(RDMA, "the kind of RDMA", " and ".join(sorted(kinds)))
+
+
+def _check_fallback(
+    transport: NcclTransport, devices: Sequence[RdmaDevice], setting: Setting
+) -> Iterator[Finding]:
+    if transport.obstacle:
+        forced = setting("NCCL_NET")
+        effect = f"stop, since NCCL_NET is {forced}" if forced else "silently use TCP sockets"
+        yield (PORTS_DOWN if transport.obstacle == "down" else FALLS_BACK).found(
+            "warning",
+            f"this host has {counted(len(devices), 'RDMA device')}, but {transport.reason}, so "
+            f"NCCL would {effect}",
+            (
+                f"{d.name}:{p.number} is {p.state} ({p.link_layer}, {p.rate})"
+                for d in devices
+                for p in d.ports
+            ),
+            REPAIRS[transport.obstacle],
+        )
+
+
+def _check_gids(
+    transport: NcclTransport, setting: Setting, version: tuple[int, int]
+) -> Iterator[Finding]:
+    for used in transport.ports:
+        gid, gids = used.gid, used.port.gids
+        best = used._replace(gid_index=nccl_rdma.searched_gid(gids, setting)).gid
+        is_routable = gid and not is_link_local(gid.address)
+        # RoCE v1 with an IP address is a choice that works on one segment.
+        if not gids or is_routable or (gid and (best is None or is_link_local(best.address))):
+            continue
+        if version >= nccl_rdma.SEARCHES_GIDS and setting("NCCL_IB_GID_INDEX"):
+            repair = fixes.step("Let NCCL search for it:", "unset NCCL_IB_GID_INDEX")
+        else:
+            repair = fixes.step(
+                "Name a usable one:", fixes.export("NCCL_IB_GID_INDEX", (best or gids[-1]).index)
+            )
+        yield BAD_GID.found(
+            "warning",
+            f"NCCL would use GID index {used.gid_index} of {used.name}, which is "
+            + ("link-local, so no router passes it" if gid else "empty, so it cannot connect"),
+            (f"index {g.index} is {unmapped(g.address)}, RoCE v{g.version or '?'}" for g in gids),
+            repair,
+        )
+        return
+
+
+def _check_memlock(system: System, transport: NcclTransport) -> Iterator[Finding]:
+    limit = system.locked_memory_limit() if transport.ports else None
+    if isinstance(limit, int) and limit < ENOUGH_LOCKED_MEMORY:
+        yield MEMLOCK.found(
+            "warning",
+            f"this process may lock only {limit >> 10:,} KiB, so NCCL may fail to register its "
+            "buffers",
+            ["`ulimit -l` gives that limit, and the process lacks CAP_IPC_LOCK"],
+            fixes.fix(
+                fixes.step("If the hard limit allows it:", "ulimit -l unlimited"),
+                fixes.alternative("Or with Docker:", "--ulimit memlock=-1"),
+            ),
+        )
+
+
+def _check_shared_memory(
+    system: System, setting: Setting, version: tuple[int, int]
+) -> Iterator[Finding]:
+    gpus = known(system.directory("/proc/driver/nvidia/gpus"))
+    driver = re.match(r"[0-9]{1,5}", system.text_of("/sys/module/nvidia/version") if gpus else "")
+    uses_cumem = (
+        version >= USES_CUMEM
+        and nccl_rdma.number_of(setting("NCCL_CUMEM_HOST_ENABLE"), 1)
+        and not (driver and int(driver[0]) < FIRST_DRIVER_WITH_CUMEM)
+    )
+    if uses_cumem or len(gpus) == 1 or nccl_rdma.number_of(setting("NCCL_SHM_DISABLE"), 0):
+        return
+    size = system.shared_memory_size()
+    if isinstance(size, int) and 0 < size < ENOUGH_SHARED_MEMORY:  # 0 is a tmpfs without a limit
+        yield SMALL_SHM.found(
+            "warning",
+            f"/dev/shm has only {size >> 20} MiB, so NCCL may run out of it between this host's "
+            "GPUs",
+            ["NCCL {}.{} keeps its buffers there on this host".format(*version)],
+            fixes.alternative(
+                "In Kubernetes, mount an emptyDir with `medium: Memory` at /dev/shm. With Docker:",
+                "--shm-size=1g",
+            ),
+        )

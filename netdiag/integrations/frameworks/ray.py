@@ -1,0 +1,133 @@
+"""Ray, which takes its address from the routing table (its `GetNodeIpAddressFromPerspective`)."""
+
+from netdiag.core import causes, fixes
+from netdiag.engine.host.addresses import is_loopback
+from netdiag.engine.host.system import System
+from netdiag.engine.protocols import http2
+from netdiag.engine.resolution.announce import Announcement
+from netdiag.engine.resolution.routes import PUBLIC_TARGET, PUBLIC_TARGET_V6
+from netdiag.facts.occupants import Obstacle, Occupant
+from netdiag.facts.prediction import Prediction
+from netdiag.facts.settings import GRPC, HTTP
+from netdiag.facts.spec import JobSpec, ServerKind
+from netdiag.integrations.base import Ask, Framework
+from netdiag.integrations.frameworks.rules import by_route_or_hostname, given_address
+from netdiag.integrations.signature import (
+    ENDPOINT,
+    NAME,
+    OUT_OF_MEMORY,
+    PORT,
+    Gravity,
+    Signature,
+    Weight,
+)
+
+SIGNATURES = (
+    Signature(
+        "onnect to ",
+        r"(Failed|Unable) to connect to (the default )?(GCS|Ray cluster|Redis|"
+        rf"ray head)[^\d]{{0,30}} (at|address) (address )?{ENDPOINT}",
+        causes.UNREACHABLE,
+        Weight.NO_CONNECTION,
+        "gcs_rpc_client.h:179: Failed to connect to GCS at address 10.0.0.1:6379 within 5 seconds.",
+        "Connecting to existing Ray cluster at address: 10.0.0.1:6379...",
+        gravity=Gravity.BY_LEVEL,
+    ),
+    Signature(
+        "onnect",
+        r"(Error:|ERROR .*--) (Failed|Unable|Could not) (to )?connect to (GCS|Ray|Redis)|"
+        r"ConnectionError: ray client connection timeout",
+        causes.UNREACHABLE,
+        Weight.VAGUE,
+        "RuntimeError: Failed to connect to GCS.",
+        "Connected to Ray cluster.",
+    ),
+    Signature(
+        "Failed to connect to GCS within",
+        r"Failed to connect to GCS within \d+ seconds\. GCS may have been killed",
+        causes.PEER_DIED,
+        Weight.ECHO,
+        "Failed to connect to GCS within 60 seconds. GCS may have been killed.",
+        "Reconnected to GCS within 2 seconds.",
+    ),
+    Signature(
+        "Version mismatch",
+        r"Version mismatch: The cluster was started with",
+        causes.MISMATCH,
+        Weight.MISCONFIGURED,
+        "RuntimeError: Version mismatch: The cluster was started with:",
+        "Python patch version mismatch: The cluster was started with:",
+        advice="Install the same versions of Ray and Python on every node.",
+    ),
+    Signature(
+        "grpc server",
+        rf"Failed to start the grpc server\. The specified port is {PORT}",
+        causes.PORT_IN_USE,
+        Weight.MISCONFIGURED,
+        "Check failed: server_ Failed to start the grpc server. The specified port is 6379.",
+        "GcsServer server started, listening on port 6379.",
+    ),
+    Signature(
+        "already running",
+        rf"Ray is trying to start at \S+:{PORT}, but is already running",
+        causes.PORT_IN_USE,
+        Weight.MISCONFIGURED,
+        "ConnectionError: Ray is trying to start at 10.0.0.1:6379, but is already running at "
+        "10.0.0.1:6379.",
+        "The dashboard is already running",
+    ),
+    Signature(
+        "marked dead",
+        rf"(address: {NAME} .*)?has been marked dead because the detector",
+        causes.PEER_DIED,
+        Weight.STALL,
+        "The node with address: 10.0.0.2 and node name: n2 has been marked dead because the "
+        "detector has missed",
+        "The actor was marked dead by ray.kill",
+    ),
+    Signature(
+        "low on memory",
+        r"killed due to (the node running low on memory|memory pressure)",
+        causes.NOT_NETWORK,
+        Weight.OWN_FAILURE,
+        "OutOfMemoryError: Task was killed due to the node running low on memory.",
+        "The node is not low on memory",
+        claim=OUT_OF_MEMORY,
+    ),
+)
+
+
+class Ray(Framework):
+    """Predicts the source address towards a public one, or else the hostname's."""
+
+    name, title, order = "ray", "Ray", 60
+    signatures = SIGNATURES
+    packages = ("ray",)
+    tested_with = "Ray 2.61"
+    signs_of_use = ("RAY_ADDRESS",)
+    route_advice = {PUBLIC_TARGET: "ray start --node-ip-address {address}"}
+    server, workers_go_by_route, mixes_ip_versions = ServerKind.STANDING, True, True
+
+    def predict(self, system: System, job: JobSpec) -> Prediction:
+        if job.launcher == self.name and job.details:
+            return given_address(system, self.name, "--node-ip-address", job.details)
+        return by_route_or_hostname(system, self.name, [PUBLIC_TARGET, PUBLIC_TARGET_V6])
+
+    def flag(self, good: Announcement) -> str:
+        return fixes.command("--node-ip-address", good.address)
+
+    def is_detected(self, system: System) -> bool:
+        return bool(system.setting("FQ_RAY_IP"))
+
+    def recognise_server(
+        self, system: System, job: JobSpec, endpoint: str, greeting: bytes, ask: Ask
+    ) -> Obstacle | None:
+        words = f"a gRPC server, as Ray's head is, already listens on {endpoint}"
+        return Obstacle(Occupant.OWN_JOB, words) if http2.is_server(greeting) else None
+
+    def proxy_clients(self, system: System, job: JobSpec) -> tuple[str, ...]:
+        return HTTP, GRPC
+
+    def worker_address(self, system: System, source: str | None) -> str | None:
+        """It rewrites a head on loopback to this host's address."""
+        return self.predict(system, JobSpec()).address if source and is_loopback(source) else source

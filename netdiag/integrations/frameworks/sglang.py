@@ -1,0 +1,80 @@
+"""SGLang, whose own queues go by the routing table (its `srt/utils/network.py`)."""
+
+from collections.abc import Sequence
+
+from netdiag.core import causes
+from netdiag.engine.host.system import System
+from netdiag.engine.resolution.announce import Announcement
+from netdiag.engine.resolution.routes import PUBLIC_TARGET, PUBLIC_TARGET_V6
+from netdiag.facts.node_facts import NodeFacts
+from netdiag.facts.prediction import Prediction
+from netdiag.facts.spec import JobSpec
+from netdiag.integrations.frameworks.rules import (
+    at,
+    by_route,
+    from_variable,
+    hostname_of,
+    links_of,
+    resolved,
+    using,
+)
+from netdiag.integrations.frameworks.torch_backend import UsesTorchStore, usual_backend
+from netdiag.integrations.signature import (
+    Signature,
+    Weight,
+)
+
+VARIABLE, INTERFACE = "SGLANG_HOST_IP", "SGLANG_LOCAL_IP_NIC"
+REFUSED = ("127.0.0.1", "0.0.0.0", "::1")  # but not 127.0.1.1
+
+
+SIGNATURES = (
+    Signature(
+        "Watchdog timeout",
+        r"[Ww]atchdog timeout \(self\.watchdog_timeout",
+        causes.COLLECTIVE_TIMEOUT,
+        Weight.STALL,
+        "[TP0] Watchdog timeout (self.watchdog_timeout=300)",
+        "server_args=ServerArgs(watchdog_timeout=300)",
+    ),
+)
+
+
+class Sglang(UsesTorchStore):
+    """Predicts `SGLANG_HOST_IP`, `HOST_IP`, `SGLANG_LOCAL_IP_NIC`, a route, or the hostname."""
+
+    name, title, order = "sglang", "SGLang", 140
+    address_variables = (VARIABLE, INTERFACE)
+    signatures = SIGNATURES
+    packages = ("sglang",)
+    tested_with = "The function of SGLang 1.0 that picks the address. The rest is modelled."
+    is_fallback = reads_master_variables = False
+    binds_one_address = mixes_ip_versions = True
+
+    def predict(self, system: System, job: JobSpec) -> Prediction:
+        if given := from_variable(system, self.name, VARIABLE):
+            return given
+        if given := from_variable(system, self.name, "HOST_IP"):
+            return given._replace(setting=None)  # many programs set it, so it is no sign of use
+        if interface := system.setting(INTERFACE):
+            links = [link for link in links_of(system) if link.interface == interface]
+            if usable := [
+                to for to in links if to.address not in REFUSED and "%" not in to.address
+            ]:
+                return using(system, self.name, INTERFACE, usable[:1], INTERFACE)
+        if routed := by_route(system, self.name, [PUBLIC_TARGET, PUBLIC_TARGET_V6]):
+            return routed
+        addresses = resolved(system, hostname_of(system))
+        if addresses and addresses[0] not in REFUSED:
+            return at(system, self.name, "no route, so the hostname", addresses[0])
+        return at(system, self.name, "no route or name, so every address", "0.0.0.0")
+
+    def pin(self, good: Announcement) -> dict[str, str]:
+        return {VARIABLE: good.address}
+
+    def brings(self, system: System, chosen: Sequence[str]) -> tuple[str, ...]:
+        return "gloo", usual_backend(system)  # it always has a Gloo group beside the GPUs' one
+
+    def addresses_to_dial(self, node: NodeFacts, prediction: Prediction) -> list[str]:
+        """Only rank 0 writes to a queue that other nodes read."""
+        return super().addresses_to_dial(node, prediction) or [] if node.leads else []

@@ -1,0 +1,608 @@
+"""torchrun's decisions (`torch/distributed/elastic/rendezvous/utils.py` and `api.py`)."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from netdiag.core import causes, fixes, values
+from netdiag.core.errors import BadInput
+from netdiag.core.findings import CheckResults, Finding, FindingKind, NotRun
+from netdiag.core.text import shortened
+from netdiag.engine.host.addresses import is_loopback, strict_address, with_port
+from netdiag.engine.host.answers import Lookup, Unknown
+from netdiag.engine.host.system import System, Undecided
+from netdiag.engine.protocols import tcpstore
+from netdiag.engine.resolution.announce import Announcement
+from netdiag.engine.resolution.config import read_config
+from netdiag.engine.resolution.endpoints import Endpoint, meant_endpoint
+from netdiag.engine.resolution.identity import fqdn_from
+from netdiag.engine.resolution.own_names import is_localhost
+from netdiag.engine.resolution.pods import has_own_service
+from netdiag.engine.resolution.verdicts import NameVerdict, judge
+from netdiag.facts.node_facts import MASTER, NodeFacts, grouped
+from netdiag.facts.occupants import Obstacle, Occupant
+from netdiag.facts.prediction import Prediction, Version
+from netdiag.facts.settings import HTTP
+from netdiag.facts.spec import JobSpec
+from netdiag.integrations.base import Ask, Reading, RepairRequest
+from netdiag.integrations.frameworks.rules import failing, hostname_of, is_local, resolved
+from netdiag.integrations.frameworks.torch_backend import (
+    WHY_IT_RUNS,
+    UsesTorchStore,
+    backend_among,
+    has_key,
+    usual_backend,
+)
+from netdiag.integrations.launchers.torchrun import (
+    C10D_PORT,
+    TorchLaunch,
+    TorchVersion,
+    launch_from_variables,
+    read_endpoint,
+    torch_version,
+)
+from netdiag.integrations.signature import (
+    ENDPOINT,
+    KILLED_FOR_MEMORY,
+    LOOK_FOR_THE_KILL,
+    PORT,
+    Gravity,
+    Signature,
+    Weight,
+    bound_port,
+)
+
+PAIR = rf"\((?P<host>[\w.:%,\[\]-]{{1,255}}?), {PORT}\)"  # it may be a piece of a Slurm list
+REJECTS = FindingKind(
+    "torchrun-rejects-endpoint",
+    "torchrun cannot read the endpoint",
+    "torchrun takes one HOST:PORT, with brackets around an IPv6 address. It refuses a list such as "
+    "Volcano's VC_*_HOSTS, a scheme such as tcp://, and with the static backend a missing port.",
+    "Pass one host with its port.",
+)
+MISSES = FindingKind(
+    "torchrun-misses-this-host",
+    "torchrun will not see that the endpoint is this host",
+    "With the c10d backend, the node that recognises the endpoint starts the store. torch compares "
+    "it with the hostname and the hostname's addresses, once, and never looks at the interfaces. "
+    "If it misses, nobody starts the store, and every node times out.",
+    "On this node alone, set `is_host=1` in the rendezvous configuration.",
+    rests_on=(*values.OF_THE_MEETING, values.HOST),
+)
+MISTAKES = FindingKind(
+    "torchrun-mistakes-this-host",
+    "torchrun will take the endpoint for this host",
+    "The endpoint is another host or a shared name, but it has an address in common with this "
+    "node's hostname. Or c10d was given no endpoint, and takes localhost. This node starts a store "
+    "of its own, and the job splits.",
+    "Give an endpoint that names one host, or on this node set `is_host=0` in the rendezvous "
+    "configuration.",
+    rests_on=(*values.OF_THE_MEETING, values.HOST),
+)
+
+SAME_ID = FindingKind(
+    "torchrun-nodes-share-an-id",
+    "torchrun will take two nodes for one",
+    "With the c10d backend, torchrun knows a node by its full name and its process id. Containers "
+    "that share a hostname, such as pods with hostNetwork on one machine, often have the same "
+    "process id too. They then count as one node, and the job waits without any message.",
+    "Run one such container on each machine, or give each its own name with `--local-addr`.",
+    rests_on=(*values.OF_THE_MEETING, values.HOST),
+)
+
+
+class Recognition(NamedTuple):
+    hosts_store: bool | None  # None where torch raises
+    reason: str
+    is_dialable: bool = True  # False while the endpoint does not resolve
+
+
+SIGNATURES = (
+    Signature(
+        "trying to connect to",
+        rf"timed out after \S+ while trying to connect to {ENDPOINT}",
+        causes.UNREACHABLE,
+        Weight.NO_CONNECTION,
+        "The client socket has timed out after 60s while trying to connect to 10.0.0.1:1234",
+        "[I] The client socket is trying to connect to 10.0.0.1:1234",
+    ),
+    Signature(
+        "(SIGKILL)",
+        r"(?i:signal) 9 \(SIGKILL\) received by PID",
+        causes.NOT_NETWORK,
+        Weight.FAINT,
+        "  traceback : Signal 9 (SIGKILL) received by PID 8546",
+        "  traceback : Signal 15 (SIGTERM) received by PID 8546",
+        claim=KILLED_FOR_MEMORY,
+        advice=LOOK_FOR_THE_KILL,
+    ),
+    Signature(
+        "addresses of",
+        rf"addresses of {PAIR} cannot be retrieved",
+        causes.UNRESOLVED,
+        Weight.MISCONFIGURED,
+        "[W socket.cpp:764] [c10d] The IPv6 network addresses of (n1, 29400) cannot be retrieved",
+        "[W socket.cpp:207] [c10d] The hostname of the client socket cannot be retrieved. err=-3",
+        gravity=Gravity.WARNING,
+    ),
+    Signature(
+        "onnect",
+        rf"(trying to connect to|any network address of) {PAIR}",
+        causes.UNREACHABLE,
+        Weight.NO_CONNECTION,
+        "DistNetworkError: The client socket has timed out while trying to connect to (n1, 29400).",
+        "[I socket.cpp:884] [c10d] The client socket will attempt to connect to (n1, 29400).",
+    ),
+    Signature(
+        "client socket has failed",
+        r"client socket has failed to connect to .*errno: \d+ - (Connection|"
+        r"No route|Network)",
+        causes.UNREACHABLE,
+        Weight.VAGUE,
+        "[W] [c10d] The client socket has failed to connect to n1:29400 (errno: 113 - No "
+        "route to host).",
+        "[W] The client socket has failed to connect to n1:1 (errno: 99 - Cannot assign "
+        "requested address).",
+        gravity=Gravity.WARNING,
+    ),
+    Signature(
+        "failed to listen",
+        r"server socket has failed to listen on any local network address(?!.*errno: "
+        r"(?!98|100))",
+        causes.PORT_IN_USE,
+        Weight.MISCONFIGURED,
+        "RuntimeError: The server socket has failed to listen on any local network address. "
+        "port: 29500",
+        "[W] The server socket cannot be initialized on [::]:29500 (errno: 97)",
+        endpoints=bound_port,
+        advice="Give each job a port of its own, with --master-port or in --rdzv-endpoint.",
+    ),
+    Signature(
+        "imed out",
+        r"Timed out after \d+ seconds waiting for clients|Timed out initializing "
+        r"process group",
+        causes.MISSING,
+        Weight.ABSENCE,
+        "DistStoreError: Timed out after 901 seconds waiting for clients. 2/3 clients joined.",
+        "Waiting in store based barrier to initialize process group for rank: 0 (timeout=0:30:00)",
+    ),
+    Signature(
+        "RendezvousTimeoutError",
+        r"RendezvousTimeoutError\s*(:|$|\")",
+        causes.MISSING,
+        Weight.ABSENCE,
+        "torch.distributed.elastic.rendezvous.api.RendezvousTimeoutError",
+        "The node 'n1' has failed to send a keep-alive heartbeat due to an error of type "
+        "RendezvousTimeoutError.",
+    ),
+    Signature(
+        "imeout",
+        r"DistStoreError: .*[Tt]imeout|[Ee]rror: (Socket Timeout|[Ww]ait timeout)",
+        causes.MISSING,
+        Weight.ABSENCE,
+        "DistBackendError: [1] store->get('0') got error: wait timeout after 600000ms",
+        "Starting elastic_operator with rdzv_configs: {'timeout': 900}",
+    ),
+    Signature(
+        "Failed to ",
+        r"Error.*Failed to (recv|send), (got|sent) 0 bytes",
+        causes.PEER_DIED,
+        Weight.ECHO,
+        "DistNetworkError: Failed to recv, got 0 bytes. Connection was likely closed.",
+        "[W TCPStore.cpp:125] [c10d] recvValue failed on SocketImpl(fd=3): Failed to recv, "
+        "got 0 bytes.",
+    ),
+    Signature(
+        "C10d store",
+        r"Error: The connection to the C10d store has failed",
+        causes.UNREACHABLE,
+        Weight.FAINT,
+        "RendezvousConnectionError: The connection to the C10d store has failed.",
+        "Process 7 hosts the TCP store for the C10d rendezvous backend.",
+    ),
+    Signature(
+        "RendezvousClosedError",
+        r"RendezvousClosedError\s*(:|$)",
+        causes.PEER_DIED,
+        Weight.ECHO,
+        "torch.distributed.elastic.rendezvous.api.RendezvousClosedError",
+        "    except RendezvousClosedError as error",
+    ),
+    Signature(
+        "failed (exitcode",
+        r"failed \(exitcode: -9\)",
+        causes.NOT_NETWORK,
+        Weight.KILLED,
+        "E1225 api.py:1002] failed (exitcode: -9) local_rank: 1 (pid: 8546)",
+        "E1225 api.py:1002] failed (exitcode: -6) local_rank: 1 (pid: 8546)",
+        claim=KILLED_FOR_MEMORY,
+        advice=LOOK_FOR_THE_KILL,
+    ),
+    Signature(
+        "mismatch between collectives",
+        r"Detected mismatch between collectives on ranks",
+        causes.MISMATCH,
+        Weight.OWN_FAILURE,
+        "RuntimeError: Detected mismatch between collectives on ranks. Rank 0 is running ALLREDUCE",
+        "RuntimeError: Mismatch between expected type Float and Long",
+        claim="the ranks called different collectives, or with different shapes",
+        advice="Make every rank take the same path through the training step.",
+    ),
+    Signature(
+        "monitoredBarrier",
+        r"(failed to pass|timed out in) monitoredBarrier",
+        causes.COLLECTIVE_TIMEOUT,
+        Weight.STALL,
+        "RuntimeError: [Rank 0]: Ranks 2 failed to pass monitoredBarrier in 9000 ms",
+        "Backend nccl does not support monitoredBarrier",
+    ),
+    Signature(
+        "nvalid",
+        r"Error: .*([Ii]nvalid rank|Invalid process group rank)",
+        causes.MISMATCH,
+        Weight.OWN_FAILURE,
+        "RuntimeError: Invalid rank 4, rank should be in the interval [0, 3]",
+        "ValueError: invalid literal for int() with base 10: 'rank'",
+    ),
+)
+
+
+class Torchrun(UsesTorchStore):
+    """Predicts who starts the store, and which `MASTER_ADDR` the workers get."""
+
+    name, title, order = "torchrun", "torchrun", 10
+    signatures = SIGNATURES
+    tested_with = "torch 2.13"
+    aliases = ("torch", "pytorch")
+    signs_of_use = ("PET_NNODES", "PET_RDZV_ENDPOINT", "PET_MASTER_ADDR", "TORCHELASTIC_RUN_ID")
+    explains_better = ("fqdn-unusable",)
+    often_used_with = ("gloo",)  # many programs that use NCCL make a Gloo group beside it
+    announces_name = True
+
+    def predict(self, system: System, job: JobSpec) -> Prediction:
+        version, launch = _torch(system, job)
+        return _master_addr(system, version, launch)._replace(version=Version(*version))
+
+    def fix(self, prediction: Prediction, good: Announcement) -> str:
+        version = TorchVersion(*prediction.version or ())
+        if version.honours_local_addr:
+            advice = "Tell torchrun this node's address (or pass --local-addr):"
+            return fixes.step(advice, fixes.export("PET_LOCAL_ADDR", good.address))
+        flags = {"rdzv_backend": "static", "master_addr": good.address, "node_rank": 0}
+        return fixes.alternative(
+            f"No flag of torch {version} changes that under c10d. Use the static backend, "
+            "here with:",
+            fixes.command(*(word for name in flags for word in (version.flag(name), flags[name]))),
+        )
+
+    def fix_for_every_node(self, prediction: Prediction) -> str | None:
+        if not TorchVersion(*prediction.version or (0, 0)).honours_local_addr:
+            return None
+        return fixes.step("On every node:", 'export PET_LOCAL_ADDR="$(netdiag whoami --address)"')
+
+    def brings(self, system: System, chosen: Sequence[str]) -> tuple[str, ...]:
+        """torchrun only starts the workers, which then meet again through Gloo or NCCL."""
+        return () if backend_among(chosen) else (usual_backend(system),)
+
+    def proxy_clients(self, system: System, job: JobSpec) -> tuple[str, ...]:
+        return (HTTP,) if _torch(system, job)[1].backend.startswith("etcd") else ()
+
+    def not_run(self, system: System, job: JobSpec) -> tuple[NotRun, ...]:
+        version = torch_version(system, job)
+        reason = f"this Python has no torch, so {version} is assumed; see --torch-version"
+        return (NotRun("reading torch's version", reason),) if version.is_assumed else ()
+
+    def refusal(self, system: System, job: JobSpec) -> Finding | None:
+        version, launch = _torch(system, job)
+        if not (isinstance(job.details, TorchLaunch) and launch.has_network_endpoint):
+            return None
+        if launch.nodes_awaited > 1:
+            return _standalone_with_nodes(launch.nodes_awaited, version)
+        is_ignored = launch.backend == "c10d" and launch.master_addr and not launch.endpoint
+        if is_ignored and launch.min_nodes > 1:
+            master = judge(system, read_config(system), launch.master_addr)
+            if master.verdict == "remote" and not master.meant_for_this_host:
+                return _ignored_master(launch.master_addr, version)
+        if isinstance(why := read_endpoint(launch.endpoint, launch.backend), str):
+            return _rejected_endpoint(
+                launch.endpoint, why, meant_endpoint(launch.endpoint), version
+            )
+        return None
+
+    def read_endpoint(
+        self,
+        system: System,
+        job: JobSpec,
+        first: Endpoint,
+        written: Sequence[str],
+        name: NameVerdict,
+    ) -> Reading:
+        version, launch = _torch(system, job)
+        refusals = ((text, read_endpoint(text, launch.backend)) for text in written)
+        findings = [
+            _rejected_endpoint(text, why, first, version)
+            for text, why in refusals
+            if isinstance(why, str)
+        ][:1]
+        try:
+            found = _recognise(system, first.host, version, launch)
+        except Undecided as gap:
+            return Reading(CheckResults(tuple(findings), (_not_recognised(gap),)))
+        if name.meant_for_this_host or name.verdict != "unknown":
+            findings += _check_recognition(
+                first.host, name.meant_for_this_host, found, version, launch
+            )
+        does = {True: "starts", False: "does not start", None: "crashes before it starts"}
+        row = f"torch {version} {does[found.hosts_store]} it here, with {launch.backend}"
+        note = "Without --rdzv-backend c10d, torchrun is static: --node-rank 0 starts the store."
+        facts = {"host": first.host, "version": str(version), "backend": launch.backend}
+        return Reading(
+            CheckResults(tuple(findings)),
+            {**facts, "hosts_store": found.hosts_store, "reason": found.reason},
+            ("the store", f"{row}: {found.reason}"),
+            note if launch.backend == "c10d" else None,
+        )
+
+    def describe(self, system: System, job: JobSpec, node: NodeFacts, is_meant: bool) -> NodeFacts:
+        version, launch = _torch(system, job)
+        node = node._replace(torch=Version(*version))
+        if not (job.details and launch.backend == "c10d"):  # then it hands out no name of its own
+            return node._replace(
+                predictions=tuple(p for p in node.predictions if p.name != self.name)
+            )
+        try:
+            node = node._replace(sort_key=launch.local_addr or _full_name(system))
+            found = _recognise(system, job.host or "", version, launch)
+        except Undecided as gap:
+            return node._replace(not_run=(*node.not_run, _not_recognised(gap)))
+        # A second node on the leader's host fails to bind, and torch then joins as a client.
+        if is_meant and not node.leads:
+            return node
+        findings = _check_recognition(job.host or "", node.leads, found, version, launch)
+        return node._replace(findings=(*node.findings, *findings))
+
+    def compare(self, nodes: Sequence[NodeFacts]) -> Iterator[Finding]:
+        known = (node for node in nodes if node.sort_key and node.launcher_pid)
+        groups = grouped(known, lambda node: (node.sort_key, node.launcher_pid)).values()
+        twins = [group for group in groups if len(group) > 1]
+        if twins and len(nodes) - sum(len(group) - 1 for group in twins) < nodes[0].min_nodes:
+            first = twins[0][0]
+            yield SAME_ID.found(
+                "error",
+                f"{len(twins[0])} nodes are all {first.sort_key} with process id "
+                f"{first.launcher_pid}, so torchrun counts them as one and waits for more",
+                ["torchrun tells nodes apart only by their full name and process id"],
+                fixes.step(SAME_ID.remedy),
+            )
+
+    def addresses_to_dial(self, node: NodeFacts, prediction: Prediction) -> list[str]:
+        return []  # only rank 0's name is dialled
+
+    def repair(
+        self, system: System, job: JobSpec, node: NodeFacts, request: RepairRequest
+    ) -> dict[str, str | None]:
+        version, launch = _torch(system, job._replace(repairs={}))
+        wanted: dict[str, str | None] = {}
+        if MASTER in request.failed and version.honours_local_addr:
+            wanted["PET_LOCAL_ADDR"] = None if launch.local_addr else request.address
+        if any(finding.id in (MISSES.id, MISTAKES.id) for finding in node.findings):
+            wanted["PET_RDZV_CONF"] = _conf_with_host(launch.conf, node.leads)
+        return wanted
+
+    def arrivals(self, system: System, job: JobSpec, ask: Ask) -> Sequence[str]:
+        if not (isinstance(job.details, TorchLaunch) and job.details.backend == "c10d"):
+            return ()
+        key = tcpstore.rendezvous_key(job.details.rdzv_id)
+        if has_key(system, job, ask, key) is not True:
+            return ()
+        return tcpstore.nodes_in(_stored_value(ask, key))
+
+    def fix_for_missing_server(self, job: JobSpec) -> str | None:
+        if not (isinstance(job.details, TorchLaunch) and job.details.backend == "c10d"):
+            return None
+        conf = _conf_with_host(job.details.conf, True)
+        advice = "Start the job again, on this node alone with this (or with it in --rdzv-conf):"
+        return fixes.step(advice, fixes.export("PET_RDZV_CONF", conf))
+
+    def recognise_server(
+        self, system: System, job: JobSpec, endpoint: str, greeting: bytes, ask: Ask
+    ) -> Obstacle | None:
+        if greeting or not isinstance(job.details, TorchLaunch):
+            return super().recognise_server(system, job, endpoint, greeting, ask)
+        is_c10d, run_id = job.details.backend == "c10d", job.details.rdzv_id
+        key = tcpstore.rendezvous_key(run_id) if is_c10d else tcpstore.exit_key(run_id)
+        if (is_present := has_key(system, job, ask, key)) is None:
+            return None
+        has_ended = is_present is True
+        if has_ended and is_c10d:
+            has_ended = tcpstore.is_closed_rendezvous(_stored_value(ask, key))
+        if has_ended:
+            words = f"the store of a job that has ended still has {endpoint}"
+            return Obstacle(Occupant.FINISHED_JOB, words)
+        if is_c10d and is_present:
+            words = f"the job's store already listens on {endpoint}, {WHY_IT_RUNS}"
+            return Obstacle(Occupant.OWN_JOB, words)
+        words = f"a torch store already listens on {endpoint}"
+        return Obstacle(Occupant.OTHER_STORE, words if is_c10d else f"{words}, {WHY_IT_RUNS}")
+
+
+def _torch(system: System, job: JobSpec) -> tuple[TorchVersion, TorchLaunch]:
+    """With no launch line to go by, c10d is the backend whose choices are worth predicting."""
+    launch = job.details if isinstance(job.details, TorchLaunch) else None
+    with suppress(BadInput):
+        launch = launch or launch_from_variables(system)
+    launch = launch or TorchLaunch(
+        "c10d",
+        conf=system.setting_if_known("PET_RDZV_CONF") or "",
+        local_addr=system.setting_if_known("PET_LOCAL_ADDR"),
+    )
+    return torch_version(system, job), launch._replace(
+        conf=job.repairs.get("PET_RDZV_CONF", launch.conf),
+        local_addr=job.repairs.get("PET_LOCAL_ADDR", launch.local_addr),
+    )
+
+
+def _stored_value(ask: Ask, key: str) -> bytes:
+    return tcpstore.value_of_get(ask(tcpstore.get(key), tcpstore.value_of_get).data)
+
+
+def _not_recognised(gap: Undecided) -> NotRun:
+    return NotRun("torch's reading of the endpoint", str(gap), needed=True)
+
+
+def _recognise(
+    system: System, host: str, version: TorchVersion, launch: TorchLaunch
+) -> Recognition:
+    """Whether this node starts the store. torch never looks at the interfaces."""
+    if launch.backend == "static":
+        return Recognition(
+            launch.node_rank == 0,
+            f"the backend is static, and the node's rank is {launch.node_rank}",
+        )
+    if launch.is_host is not None:
+        return Recognition(launch.is_host, "is_host says so")
+    literal, hostname = strict_address(host), hostname_of(system)
+    if host == "localhost" or (literal and is_loopback(literal)):
+        return Recognition(True, "it is loopback")
+    if host == hostname:
+        return Recognition(True, "it is the hostname")
+    own = resolved(system, hostname)
+    if not own:
+        return Recognition(None, f"the hostname {hostname} does not resolve, which raises gaierror")
+    lookup = system.lookup(hostname)
+    if isinstance(lookup, Lookup) and host == lookup.canonical_name:
+        return Recognition(True, "it is the hostname's canonical name")
+    if literal or version.resolves_endpoint:
+        addresses = [literal] if literal else resolved(system, host)
+        if set(addresses) & set(own):
+            return Recognition(True, "it shares an address with the hostname")
+        found = f"it is {', '.join(addresses)}" if addresses else "it does not resolve"
+        return Recognition(False, f"{found}, and the hostname is {', '.join(own)}", bool(addresses))
+    return Recognition(False, "as text it is neither the hostname nor its canonical name")
+
+
+def _master_addr(system: System, version: TorchVersion, launch: TorchLaunch) -> Prediction:
+    """The MASTER_ADDR that workers get if this node is rank 0."""
+    if launch.backend == "static":
+        endpoint = read_endpoint(launch.endpoint, "static")
+        if isinstance(endpoint, str):
+            return failing("torchrun", "static: the endpoint", f"refuses its endpoint: {endpoint}")
+        return Prediction("torchrun", endpoint[0], "static: the endpoint")
+    setting = None
+    if launch.local_addr and version.honours_local_addr:
+        name, rule, setting = launch.local_addr, "c10d: --local-addr", "--local-addr"
+    else:
+        name, rule = _full_name(system), "c10d: the FQDN"
+    addresses = resolved(system, name)
+    if not addresses:
+        return failing("torchrun", rule, f"hands out {name}, which does not resolve", setting)
+    trouble = None
+    # Peers resolve the name themselves, so 127.0.1.1 here is no trouble, but `localhost` is.
+    if is_localhost(name) or (strict_address(name) and is_loopback(addresses[0])):
+        trouble = f"hands out {name}, which on every other node means that node"
+    elif not any(is_local(system, address) for address in addresses):
+        trouble = f"hands out {name}, which resolves to {addresses[0]} and not to this host"
+    elif not setting and _is_known_only_in_this_pod(system, name, launch):
+        trouble = f"hands out {name}, which other pods cannot resolve, as this pod has no subdomain"
+    return Prediction("torchrun", name, rule, trouble, setting=setting)
+
+
+def _is_known_only_in_this_pod(system: System, name: str, launch: TorchLaunch) -> bool:
+    """Kubeflow's pods have no subdomain either, but each has a Service of its own name."""
+    pod = read_config(system).pod
+    if not (pod and pod.domain) or pod.subdomain or pod.uses_host_network or "." in name:
+        return False
+    # That Service may not publish the pod yet, but an endpoint of the same form shows it.
+    if has_own_service(launch.endpoint.partition(":")[0], pod, name):
+        return False
+    lookup = system.lookup(f"{name}.{pod.domain}.")
+    return isinstance(lookup, Lookup) and not (lookup.addresses or lookup.is_temporary)
+
+
+def _full_name(system: System) -> str:
+    hostname = hostname_of(system)
+    reverse = (
+        system.reverse_lookup(addresses[0]) if (addresses := resolved(system, hostname)) else None
+    )
+    if isinstance(reverse, Unknown):
+        raise Undecided(reverse.reason)
+    return fqdn_from(hostname, reverse)
+
+
+def _conf_with_host(conf: str, is_host: bool) -> str:
+    """A second --rdzv-conf replaces the first, so the user's settings go into ours."""
+    kept = [
+        item for item in conf.split(",") if item.strip() and item.split("=")[0].strip() != "is_host"
+    ]
+    return ",".join([*kept, f"is_host={int(is_host)}"])
+
+
+def _rejected_endpoint(
+    text: str, reason: str, meant: Endpoint | None, version: TorchVersion
+) -> Finding:
+    written = with_port(meant.host, meant.port or C10D_PORT) if meant else "HOST:PORT"
+    return REJECTS.found(
+        "error",
+        f"torchrun refuses this endpoint: {reason}",
+        [f"the endpoint is '{shortened(text)}'"],
+        fixes.alternative("Give it:", fixes.command(version.flag("rdzv_endpoint"), written)),
+    )
+
+
+def _check_recognition(
+    host: str, is_meant: bool, found: Recognition, version: TorchVersion, launch: TorchLaunch
+) -> Iterator[Finding]:
+    if launch.backend != "c10d" or launch.is_host is not None or found.hosts_store == is_meant:
+        return
+    conf = _conf_with_host(launch.conf, is_meant)
+    flag = fixes.command(version.flag("rdzv_conf"), conf)
+    if launch.words_after_flags is None:
+        repair = fixes.step(
+            f"On this node alone (or pass {flag}):", fixes.export("PET_RDZV_CONF", conf)
+        )
+    else:
+        repair = fixes.alternative("On this node alone, give the launcher:", flag)
+    if not found.is_dialable:
+        repair = fixes.fix(
+            fixes.step("This starts the store, but no node gets to it until the name resolves."),
+            repair,
+        )
+    evidence = [f"torch {version} on {host}: {found.reason}"]
+    if found.hosts_store is None:
+        summary = f"torch {version} will crash when it compares {host} with the hostname"
+        yield MISSES.found("error", summary, evidence, repair)
+    elif is_meant:
+        summary = (
+            f"torch {version} will not see that {host} is this host, so nobody starts the store"
+        )
+        yield MISSES.found("error", summary, evidence, repair)
+    else:
+        summary = f"torch {version} will take {host} for this host, and start a second store"
+        yield MISTAKES.found("error", summary, evidence, repair)
+
+
+def _ignored_master(master: str, version: TorchVersion) -> Finding:
+    flag = version.flag
+    return MISTAKES.found(
+        "error",
+        f"c10d ignores {flag('master_addr')} {master}, so this node will wait at localhost for a "
+        "job of its own",
+        [f"there is no {flag('rdzv_endpoint')}, and {master} is another host"],
+        fixes.alternative(
+            "On every node, give the launcher:",
+            fixes.command(flag("rdzv_endpoint"), with_port(master, C10D_PORT)),
+        ),
+    )
+
+
+def _standalone_with_nodes(count: int, version: TorchVersion) -> Finding:
+    flag = version.flag
+    return MISTAKES.found(
+        "error",
+        f"this node will wait for {count} nodes on a port of localhost, where no other can come",
+        [f"the launch is standalone, as `tune run` is without {flag('rdzv_endpoint')}"],
+        fixes.alternative(
+            "Remove any --standalone, and on every node, give the launcher:",
+            fixes.command(flag("rdzv_backend"), "c10d", flag("rdzv_endpoint"), f"HOST:{C10D_PORT}"),
+        ),
+    )

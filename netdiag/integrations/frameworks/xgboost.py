@@ -1,0 +1,126 @@
+"""XGBoost, whose tracker takes its address from the routing table (its `GetHostAddress`)."""
+
+from netdiag.core import causes
+from netdiag.engine.cluster.variables import number_if_valid
+from netdiag.engine.host.system import System
+from netdiag.engine.protocols import rabit
+from netdiag.engine.resolution.announce import Announcement
+from netdiag.engine.resolution.endpoints import parse_endpoint
+from netdiag.engine.resolution.routes import PRIVATE_TARGET
+from netdiag.facts.node_facts import NodeFacts
+from netdiag.facts.occupants import Obstacle, Occupant
+from netdiag.facts.prediction import Prediction
+from netdiag.facts.settings import port_of_launch
+from netdiag.facts.spec import JobSpec, ServerKind
+from netdiag.integrations.base import Ask, Framework, RepairRequest
+from netdiag.integrations.frameworks.rules import at, failing, source_towards
+from netdiag.integrations.signature import (
+    ENDPOINT,
+    NAME,
+    Signature,
+    Weight,
+)
+
+TRACKER = "DMLC_TRACKER_URI"
+
+
+SIGNATURES = (
+    Signature(
+        "Failed to ",
+        r"Failed to find IP address|Failed to bind socket.*Cannot assign requested",
+        causes.NO_INTERFACE,
+        Weight.MISCONFIGURED,
+        "- [socket.h:89]: Failed to bind socket. system error:Cannot assign requested address",
+        "Failed to find the model file",
+    ),
+    Signature(
+        "Failed to get addr",
+        rf"Failed to get addr(ess)? info( for)?: ?({NAME})?",
+        causes.UNRESOLVED,
+        Weight.MISCONFIGURED,
+        "- [socket.cc:36|08:26:43]: Failed to get addr info for: n1",
+        "Failed to get the device's ordinal",
+    ),
+    Signature(
+        "onnect",
+        rf"\]: Failed to connect to {ENDPOINT}",
+        causes.UNREACHABLE,
+        Weight.NO_CONNECTION,
+        "- [socket.cc:184|08:26:43]: Failed to connect to 10.0.0.2:9091",
+        "WARNING: socket.cc:143: Failed to connect to:10.0.0.2:9091 Error:",
+        dials_peer=None,
+    ),
+    Signature(
+        "Timeout waiting",
+        r"Timeout waiting for (the tracker|workers)",
+        causes.MISSING,
+        Weight.ABSENCE,
+        "- [coll_c_api.cc:101|08:26:43]: Timeout waiting for the tracker.",
+        "Waiting for the tracker, with a timeout of 60 s",
+    ),
+    Signature(
+        "Poll timeout",
+        r"\]: Poll timeout",
+        causes.COLLECTIVE_TIMEOUT,
+        Weight.STALL,
+        "- [poll_utils.h:180|08:26:43]: Poll timeout:1800 seconds.",
+        "Poll timeout is 30 s",
+    ),
+)
+
+
+class XGBoost(Framework):
+    """Predicts the source address towards 10.255.255.255."""
+
+    name, title, order = "xgboost", "XGBoost", 40
+    signatures = SIGNATURES
+    packages = ("xgboost", "xgboost-cpu")
+    tested_with = "XGBoost 3.2"
+    signs_of_use, coordinator_variable = (TRACKER,), TRACKER
+    server, workers_go_by_route = ServerKind.OWN, True
+    dies_at_a_stranger = True
+    script_pattern = r"\bCommunicatorContext\("
+    route_advice = {PRIVATE_TARGET: "RabitTracker(..., host_ip='{address}')"}
+    dial_context = "[Ff]ailed to connect to (the tracker|(?P<peer>other workers|ring next))"
+
+    def predict(self, system: System, job: JobSpec) -> Prediction:
+        rule = f"route to {PRIVATE_TARGET}"
+        if source := source_towards(system, PRIVATE_TARGET):
+            return at(system, self.name, rule, source)
+        return failing(self.name, rule, f"finds no usable route to {PRIVATE_TARGET}")
+
+    def flag(self, good: Announcement) -> str:
+        return f"RabitTracker(..., host_ip={good.address!r})"
+
+    def is_detected(self, system: System) -> bool:
+        return bool(system.setting(TRACKER))
+
+    def complete(self, system: System, job: JobSpec) -> JobSpec:
+        if port_of_launch(system):  # its tracker already runs, and the port in MASTER_PORT is free
+            return job
+        tracker, port = system.setting(TRACKER), number_if_valid(system, "DMLC_TRACKER_PORT")
+        job = job.given(TRACKER, host=tracker and parse_endpoint(tracker).host, port=port)
+        # Kubeflow Trainer, whose pods are an indexed job, counts each GPU as a worker.
+        if job.max_nodes or system.setting("JOB_COMPLETION_INDEX"):
+            return job
+        size = number_if_valid(system, "DMLC_NUM_WORKER")
+        return job.given("DMLC_NUM_WORKER", min_nodes=size, max_nodes=size)
+
+    def addresses_to_dial(self, node: NodeFacts, prediction: Prediction) -> list[str]:
+        return [node.seen_as]  # the tracker hands out the address that it sees
+
+    def repair(
+        self, system: System, job: JobSpec, node: NodeFacts, request: RepairRequest
+    ) -> dict[str, str | None]:
+        """The same host as before, by an address that works."""
+        return {TRACKER: request.leader} if self.name in request.failed else {}
+
+    def recognise_server(
+        self, system: System, job: JobSpec, endpoint: str, greeting: bytes, ask: Ask
+    ) -> Obstacle | None:
+        if greeting != rabit.MAGIC:
+            return None
+        return Obstacle(Occupant.OWN_JOB, f"a tracker already listens on {endpoint}")
+
+    def is_client(self, opening: bytes) -> bool:
+        return opening.startswith(rabit.MAGIC)

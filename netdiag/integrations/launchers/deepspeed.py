@@ -1,0 +1,88 @@
+"""DeepSpeed's launcher (its `launcher/runner.py`)."""
+
+import os
+from collections.abc import Sequence
+
+from netdiag.core.errors import BadInput
+from netdiag.engine.cluster.host_files import parse_host_file
+from netdiag.engine.cluster.hosts import Host
+from netdiag.engine.host.addresses import with_port
+from netdiag.engine.host.system import System
+from netdiag.facts.settings import USUAL_MASTER_PORT
+from netdiag.facts.spec import JobSpec, RemoteHosts
+from netdiag.integrations.base import Launcher, started_by
+from netdiag.integrations.launchers.flags import passed_variables, read_flags, whole_number
+from netdiag.integrations.launchers.torchrun import TorchLaunch
+
+PROGRAMS = ("deepspeed", "deepspeed.launcher.runner", "ds")
+SWITCHES = """
+    module no_python no_local_rank no_ssh no_ssh_check force_multi save_pid bind_cores_to_rank
+    quiet elastic_training help
+"""
+SHORT_FLAGS = {"H": "hostfile", "i": "include", "e": "exclude", "q": "quiet", "h": "help"}
+
+
+class DeepSpeedLauncher(Launcher):
+    """Checks the hosts of its host file over ssh. Under `--no_ssh`, the nodes meet instead."""
+
+    name, tested_with = "deepspeed", "DeepSpeed 0.20"
+    called_as = ("deepspeed", "python -m deepspeed.launcher.runner")
+
+    def read(self, system: System, command: Sequence[str], job: JobSpec) -> JobSpec | None:
+        if os.path.basename(command[0]) not in PROGRAMS:
+            return None
+        if "--no_ssh" not in command:
+            return started_by(self.name, job)._replace(remote=_remote_hosts(system, command))
+        flags = _flags(command)
+        size, rank = len(_hosts(system, flags)) or 1, whole_number(flags, "node_rank", 0)
+        if size > 1 and not flags.get("master_addr"):
+            raise BadInput("deepspeed has no --master_addr, and would ask the first host over ssh")
+        host = flags["master_addr"] if size > 1 else "127.0.0.1"
+        port = whole_number(flags, "master_port", USUAL_MASTER_PORT)
+        return job.given(
+            "deepspeed's command",
+            frameworks=("torchrun",),  # for its store and its backend
+            details=TorchLaunch(endpoint=with_port(host, port), node_rank=rank),
+            host=host,
+            port=port,
+            port_flag="--master_port",
+            min_nodes=size,
+            max_nodes=size,
+            rank=rank,
+            starts_server=rank == 0,
+        )
+
+
+def _hosts(system: System, flags: dict[str, str]) -> tuple[Host, ...]:
+    path = flags.get("hostfile", "/job/hostfile")
+    included = {item.partition(":")[0] for item in flags.get("include", "").split("@") if item}
+    excluded = flags.get("exclude", "").split("@")  # with slots, the host itself stays
+    hosts = [
+        host
+        for host in parse_host_file(system.text_of(path), path)
+        if host.name not in excluded and host.name in (included or [host.name])
+    ]
+    limit = whole_number(flags, "num_nodes", 0) if flags.get("num_nodes") != "-1" else 0
+    return tuple(hosts[: limit or None])
+
+
+def _flags(command: Sequence[str]) -> dict[str, str]:
+    return read_flags(command[1:], lambda n: (n, n not in SWITCHES.split()), SHORT_FLAGS)[0]
+
+
+def _remote_hosts(system: System, command: Sequence[str]) -> RemoteHosts | None:
+    try:
+        flags = _flags(command)
+        hosts = _hosts(system, flags)
+    except BadInput:  # DeepSpeed itself will say what is wrong with its line
+        return None
+    port = ("-p", flags["ssh_port"]) if flags.get("ssh_port") else ()
+    ssh = ("ssh", *(system.setting("PDSH_SSH_ARGS_APPEND") or "").split(), *port)
+    # It passes on these variables, and the lines of this file.
+    files = (f"{folder}/.deepspeed_env" for folder in (system.setting("HOME"), "."))
+    lines = [
+        line.strip() for path in files for line in system.text_of(path).splitlines() if "=" in line
+    ]
+    variables = (*passed_variables(system, "NCCL.*"), *lines)
+    via = None if flags.get("launcher", "pdsh").lower() != "pdsh" else "ssh"
+    return RemoteHosts(hosts, ssh, via, ("torchrun",), variables, "NCCL.*") if hosts else None

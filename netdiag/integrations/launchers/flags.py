@@ -1,0 +1,73 @@
+"""Read a launcher's flags as Python's argparse does."""
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+
+from netdiag.core.credentials import masked_address, names_an_address
+from netdiag.core.errors import BadInput
+from netdiag.core.text import shortened
+from netdiag.engine.host.system import System, known
+
+
+def is_subcommand(command: Sequence[str], program: str, subcommand: str) -> bool:
+    return (os.path.basename(command[0]), *command[1:2]) == (program, subcommand)
+
+
+def read_flags(
+    words: Sequence[str], look_up: Callable[[str], tuple[str, bool]], short: Mapping[str, str]
+) -> tuple[dict[str, str], int]:
+    """The flags before the script, and how many words are left from the script on.
+
+    `look_up` gives a flag's full name, and whether it takes a value. The last of a repeated flag
+    wins.
+    """
+    flags, rest = {}, list(words)
+    while rest and rest[0].startswith("-") and rest[0] not in ("-", "--"):
+        if (word := rest.pop(0)).startswith("--"):
+            written, equals, value = word[2:].partition("=")
+        else:
+            written, equals, value = short.get(word[1], word), word[2:], word[2:].removeprefix("=")
+        name, takes_value = look_up(written.replace("-", "_"))
+        if takes_value and not equals:
+            if not rest:
+                raise BadInput(f"the launcher's flag {word} has no value")
+            value = rest.pop(0)
+        flags[name] = _harmless(name, value) if takes_value else "1"
+    return flags, len(rest)
+
+
+def find_flags(words: Sequence[str], *names: str, takes_prefixes: bool = False) -> dict[str, str]:
+    """Some flags that take a value, wherever they stand among many unknown ones.
+
+    With `takes_prefixes`, a flag may be cut short while it fits only one name, as in argparse.
+    """
+    flags = {}
+    for position, word in enumerate(words):
+        written, equals, value = word.partition("=")
+        name = written[2:].replace("-", "_")
+        if takes_prefixes and name not in names:
+            fitting = [one for one in names if one.startswith(name)]
+            name = fitting[0] if len(fitting) == 1 else name
+        if written.startswith("--") and name in names:
+            if not equals and position + 1 == len(words):
+                raise BadInput(f"the launcher's flag {word} has no value")
+            flags[name] = _harmless(name, value if equals else words[position + 1])
+    return flags
+
+
+def _harmless(name: str, value: str) -> str:
+    """No framework takes a password in an address, and netdiag must not look one up in DNS."""
+    return masked_address(value) if names_an_address(name) else value
+
+
+def whole_number(flags: Mapping[str, str], name: str, default: int) -> int:
+    text = flags.get(name, str(default)).strip()
+    if not re.fullmatch("[0-9]{1,9}", text):
+        raise BadInput(f"the launcher's flag --{name} is '{shortened(text, 40)}', and not a number")
+    return int(text)
+
+
+def passed_variables(system: System, pattern: str) -> tuple[str, ...]:
+    names = known(system.variable_names(pattern))
+    return tuple(f"{name}={system.variable_if_known(name) or ''}" for name in names)

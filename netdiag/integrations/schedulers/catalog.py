@@ -1,0 +1,72 @@
+"""Choose among the sources of a job's hosts: what the user gave beats the scheduler."""
+
+from contextlib import suppress
+from functools import cache
+
+from netdiag.core.declarations import integrations_in
+from netdiag.core.errors import BadInput
+from netdiag.engine.cluster.hosts import Cluster
+from netdiag.engine.cluster.sources import completed, read_given
+from netdiag.engine.host.system import System, Undecided
+from netdiag.facts.spec import JobSpec
+from netdiag.integrations.base import Scheduler
+
+
+@cache
+def all_schedulers() -> dict[str, Scheduler]:
+    return integrations_in(__package__, Scheduler)
+
+
+def read_scheduler(system: System) -> Cluster | None:
+    """The job of the first scheduler that is present."""
+    try:
+        for kind, scheduler in all_schedulers().items():
+            if cluster := scheduler.read(system):
+                master = system.setting_if_known("MASTER_ADDR")
+                return completed(system, cluster._replace(kind=kind), master)
+    except Undecided as gap:
+        raise BadInput(f"Cannot read the job: {gap}.") from None
+    return None
+
+
+def read_stated_job(system: System) -> Cluster | None:
+    """The job as the framework's own variables give it, whatever the scheduler lists."""
+    for scheduler in all_schedulers().values():
+        with suppress(BadInput, Undecided):
+            cluster = scheduler.read(system) if scheduler.reads_the_jobs_variables else None
+            if cluster and cluster.is_size_stated:
+                return completed(system, cluster, system.setting_if_known("MASTER_ADDR"))
+    return None
+
+
+def find_cluster(
+    system: System, hosts: list[str] | None, hostfile: str | None, slots: int = 1
+) -> Cluster | None:
+    if given := read_given(system, hosts, hostfile, slots):
+        return given
+    cluster = read_scheduler(system)
+    # Most schedulers give no slots, or one task a node.
+    if cluster and slots > 1 and all(host.slots == 1 for host in cluster.hosts):
+        return cluster._replace(hosts=tuple(host._replace(slots=slots) for host in cluster.hosts))
+    return cluster
+
+
+def read_cluster(
+    system: System, hosts: list[str] | None = None, hostfile: str | None = None, slots: int = 1
+) -> Cluster:
+    if cluster := find_cluster(system, hosts, hostfile, slots):
+        return cluster
+    titles = ", ".join(filter(None, (scheduler.title for scheduler in all_schedulers().values())))
+    raise BadInput(
+        f"No job was found: give --hosts, --hostfile or a running job's --pid, run under a "
+        f"scheduler ({titles}), or set MASTER_ADDR."
+    )
+
+
+def cluster_of(system: System, job: JobSpec, slots: int = 1) -> Cluster:
+    """A launcher's own command line beats the scheduler's variables."""
+    if not (job.launcher and job.host):
+        return read_cluster(system, slots=slots)
+    cluster = find_cluster(system, None, None, slots) if job.hosts else None
+    cluster = cluster or Cluster(job.origins["host"], rank=job.rank, kind="process")
+    return cluster._replace(master=job.host, port=job.port, nodes=job.max_nodes)

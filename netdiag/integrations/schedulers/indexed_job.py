@@ -1,0 +1,27 @@
+"""A Kubernetes Job in indexed mode, alone or in a JobSet."""
+
+from netdiag.engine.cluster.hosts import Cluster
+from netdiag.engine.cluster.variables import number_in
+from netdiag.engine.host.system import System
+from netdiag.integrations.base import Scheduler
+from netdiag.integrations.schedulers.variables import PlainVariables
+
+
+class IndexedJob(Scheduler):
+    """Reads the rank from `JOB_COMPLETION_INDEX`, unless `NODE_RANK` or `RANK` is set."""
+
+    name, title, order = "indexed-job", "", 70
+
+    def read(self, system: System) -> Cluster | None:
+        if (index := number_in(system, "JOB_COMPLETION_INDEX")) is None:
+            return None
+        source = "a Kubernetes indexed job (JOB_COMPLETION_INDEX)"
+        plain = PlainVariables().read(system) or Cluster(
+            source, rank=number_in(system, "NODE_RANK")
+        )
+        # A pod is not told how many others there are.
+        plain = plain._replace(copies=index + 1, may_have_more_copies=True)
+        if plain.rank is not None:
+            return plain._replace(source=source)
+        # In a JobSet, the index starts again in each Job.
+        return plain._replace(source=source, rank=index, may_share_rank=True)

@@ -1,0 +1,39 @@
+"""Kubernetes' JobSet, which sets no variable of its own (its `jobset_controller.go`)."""
+
+import re
+
+from netdiag.engine.cluster.hosts import Cluster
+from netdiag.engine.host.system import System
+from netdiag.engine.resolution.config import read_config
+from netdiag.integrations.base import Scheduler
+from netdiag.integrations.schedulers.indexed_job import IndexedJob
+
+
+class JobSet(Scheduler):
+    """Knows a pod by its name, `SET-JOB-N-M.SET`, and takes the first pod for the master."""
+
+    name, title, order = "jobset", "JobSet", 68
+
+    def read(self, system: System) -> Cluster | None:
+        if not ((job := IndexedJob().read(system)) and (first := first_pod(system))):
+            return None
+        master = None if system.setting_if_known("MASTER_ADDR") else first
+        # Each Job of a replicated Job has pods of its own, whose index starts again.
+        place = re.search(r"-([0-9]{1,6})-[0-9]+$", read_config(system).hostname.partition(".")[0])
+        return job._replace(
+            source="a JobSet (this pod's name)",
+            master=master,
+            is_master_guessed=True,
+            copies=job.copies * (int(place[1]) + 1 if place else 1),
+        )
+
+
+def first_pod(system: System) -> str | None:
+    """Of this pod's replicated Job, by the full name that the kubelet puts in the hosts file."""
+    config = read_config(system)
+    for entry in config.hosts.naming(config.hostname):
+        pod, _, domain = entry.names[0].partition(".")
+        subdomain = domain.partition(".")[0]
+        if subdomain and (found := re.fullmatch(rf"({re.escape(subdomain)}-.+)-\d+-\d+", pod)):
+            return f"{found[1]}-0-0.{subdomain}"
+    return None
