@@ -71,7 +71,7 @@ def why(world):
     alarms = [finding.id for finding in verdict.results.findings if finding.severity != "info"]
     saw_a_job = any(view.jobs for view in verdict.views)
     return {
-        "kind": verdict.kind,
+        "kind": verdict.cause.id,
         "answer": verdict.answer,
         "alarms": alarms,
         "saw_a_job": saw_a_job,
@@ -82,7 +82,7 @@ def explained(result):
     readers = [LogReader(f"n{number}") for number, _ in enumerate(result["logs"], 1)]
     for reader, text in zip(readers, result["logs"], strict=True):
         reader.feed(text.encode())
-    return find_cause([reader.finish() for reader in readers]).kind
+    return find_cause([reader.finish() for reader in readers]).kind.id
 
 
 def marks(results, tool, kind_of):

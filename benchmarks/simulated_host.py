@@ -11,7 +11,7 @@ address = "10.1.{}.{}".format(*divmod(int(name[1:]), 256))
 time.sleep(float(os.environ.get("LOGIN_SECONDS", 0)))
 # A host that is named in FIREWALLED accepts no connection.
 firewalled = os.environ.get("FIREWALLED", "").split()
-print("netdiag-fleet", importlib.util.MAGIC_NUMBER.hex(), flush=True)
+print("netdiag-agent", importlib.util.MAGIC_NUMBER.hex(), flush=True)
 source.read(int(source.readline().split()[0]))
 for line in source:
     request = json.loads(line)

@@ -15,6 +15,22 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def rows_left_to_ci():
+    for line in (ROOT / "tests/left_to_ci.txt").read_text().splitlines():
+        if line.startswith("tests/"):
+            test = line
+        elif line.startswith(" "):
+            yield f"{test}[{line.strip()}]"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    left_to_ci = set(rows_left_to_ci())
+    for item in items:
+        if item.nodeid in left_to_ci:
+            item.add_marker(pytest.mark.full)
+
+
 @pytest.fixture
 def lab(tmp_path):
     need_namespaces()

@@ -5,8 +5,11 @@ import re
 import shutil
 import sys
 
+from netdiag.integrations.base import Integration, Variables
+from netdiag.integrations.framework import Framework
 from netdiag.integrations.frameworks.catalog import all_frameworks
 from netdiag.integrations.launchers.catalog import all_launchers
+from netdiag.integrations.rendezvous import Rendezvous
 from netdiag.integrations.schedulers.catalog import all_schedulers
 from tests.lab.network import LOCALHOST, NETDIAG, ROOT
 
@@ -25,6 +28,7 @@ SAME_SPELLING = {
     "cli/launch.py": {"srun"},  # --via
     "cli/remote_options.py": {"srun"},  # --via
     "commands/snapshots/redaction.py": {"nccl"},  # part of a file's name
+    "commands/snapshots/meetings.py": {"torch"},  # a field of older files
 }
 ORDINARY_WORDS = {"env", "shell", "variables"}
 
@@ -32,7 +36,7 @@ ORDINARY_WORDS = {"env", "shell", "variables"}
 def test_the_examples_in_the_docs_work_with_no_other_edit(lab, tmp_path):
     for folder in ("netdiag", "tests"):
         shutil.copytree(ROOT / folder, tmp_path / "copy" / folder)
-    page = (ROOT / "docs/architecture.md").read_text()
+    page = (ROOT / "docs/extending.md").read_text()
     for path, code in re.findall(r"```python\n# (\S+)\n(.*?)```", page, re.S):
         (tmp_path / "copy" / path).write_text(code)
     (tmp_path / "hgrun").write_text("#!/bin/sh\necho $MERCURY_HOST\n")
@@ -51,11 +55,18 @@ def test_the_examples_in_the_docs_work_with_no_other_edit(lab, tmp_path):
     assert {"mercury", "hgrun", "olympus"} <= set(
         re.findall(r"\w+", n1.run(sys.executable, "-c", pages).out)
     )
-    fixed = [
-        node.start(*NETDIAG, "preflight", "--fix", "hgrun", "--nodes=2", "--at=n1:7000")
-        for node in nodes
-    ]
+    # The launcher is called by its path, and the script has flags of the same names.
+    launch = [tmp_path / "hgrun", "--verbose", "--nodes=2", "--at", "n1:7000", "job", "--nodes=9"]
+    fixed = [node.start(*NETDIAG, "preflight", "--fix", *launch) for node in nodes]
     assert [process.succeeded().out for process in fixed] == ["10.0.0.1\n", "10.0.0.2\n"]
+
+
+def test_the_docs_name_every_member_of_the_interfaces():
+    page = (ROOT / "docs/extending.md").read_text()
+    members = [name for kind in (Integration, Framework, Rendezvous) for name in vars(kind)]
+    public = [name for name in (*members, *Variables._fields) if not name.startswith("_")]
+
+    assert [name for name in public if f"`{name}`" not in page] == []
 
 
 def test_no_other_code_names_an_integration():

@@ -15,10 +15,10 @@ from netdiag.cli.app import build_app
 from netdiag.cli.common import EXIT_CODES
 from netdiag.cli.launch import LaunchTransport
 from netdiag.cli.main import EXIT_USAGE
-from netdiag.commands.logs.advice import CLAIMS
 from netdiag.commands.tracker.job import Job
 from netdiag.commands.tracker.reception import Reception
-from netdiag.core.causes import NONE, STOPPED
+from netdiag.core import causes
+from netdiag.core.causes import CauseKind
 from netdiag.core.events import Event
 from netdiag.engine.cluster.host_files import FORMATS
 from netdiag.engine.host.icmp import IcmpError
@@ -90,7 +90,7 @@ def vocabulary():
         "--for": [word for f in all_frameworks().values() for word in (f.name, *f.aliases)],
         "--format": FORMATS,
         "--via": [via.value for via in LaunchTransport],
-        "cause.kind": [*CLAIMS, NONE, STOPPED],
+        "cause.kind": [one.id for one in vars(causes).values() if isinstance(one, CauseKind)],
         "icmp field": IcmpError._fields,
         "service": SERVICES,
         "source_kind": all_schedulers(),

@@ -11,7 +11,7 @@ from netdiag.core.text import shortened
 
 @cache
 def all_kinds() -> dict[str, FindingKind]:
-    packages = ("checks", "frameworks", "launchers", "schedulers")
+    packages = ("checks", "integrations")
     declared = (value for package in packages for value in declared_in(f"netdiag.{package}"))
     return dict(
         sorted({kind.id: kind for kind in declared if isinstance(kind, FindingKind)}.items())

@@ -91,7 +91,7 @@ def check_endpoint(
         )
         if chosen:
             diagnosis = for_frameworks(
-                system, diagnosis, written, JobSpec(chosen, versions=versions)
+                system, diagnosis, written, JobSpec(chosen).with_command(versions=versions)
             )
     run.finish(diagnosis, endpoints_text, endpoints_json)
 

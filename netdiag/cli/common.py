@@ -20,6 +20,7 @@ from netdiag.report.output import Row, print_json, print_note, print_rows, print
 from netdiag.report.results import envelope, print_results, results_rows, source_rows
 
 if TYPE_CHECKING:
+    from netdiag.commands.peer_tests.settings import PeerTests
     from netdiag.commands.snapshots.origin import Origin
     from netdiag.facts.spec import JobSpec
 
@@ -116,6 +117,15 @@ def only_one_of(flags: dict[str, object]) -> None:
     given = [flag for flag, value in flags.items() if value]
     if len(given) > 1:
         raise BadInput(f"{given[0]} cannot go with {given[1]}.")
+
+
+def peer_tests(mesh: bool, bandwidth: bool, min_bandwidth: str | None) -> "PeerTests":
+    from netdiag.commands.peer_tests.settings import PeerTests
+    from netdiag.core.rates import parse_rate
+
+    if min_bandwidth is None:
+        return PeerTests(mesh, bandwidth)
+    return PeerTests(mesh, bandwidth=True, min_bandwidth=parse_rate(min_bandwidth))
 
 
 def versions_given(torch_version: str | None) -> dict[str, str]:

@@ -1,5 +1,3 @@
-import os
-import sys
 import time
 from typing import Annotated
 
@@ -19,37 +17,23 @@ from netdiag.cli.common import (
     Verbose,
     ignored_ids,
     only_one_of,
+    peer_tests,
 )
-from netdiag.cli.remote_options import (
-    Container,
-    Namespace,
-    Reach,
-    RemoteFlags,
-    SelectorOption,
-    Ssh,
-    ViaOption,
-)
+from netdiag.cli.remote_options import Container, Namespace, Reach, SelectorOption, Ssh, ViaOption
 from netdiag.commands.fleet.patience import USUAL_TIMEOUT, patience_for_fleet
 from netdiag.commands.fleet.run import FleetOptions, survey
-from netdiag.commands.fleet.verdicts import decide
-from netdiag.commands.preflight.verdict import verdict_of
+from netdiag.commands.fleet.saved import read_survey
+from netdiag.commands.fleet.targets import choose_targets
+from netdiag.commands.fleet.verdicts import FleetVerdict, Word, decide
+from netdiag.commands.remote.choice import HostChoice
 from netdiag.core.deadline import Deadline, checked_seconds
-from netdiag.core.errors import BadInput
-from netdiag.core.limits import MAX_MESH_NODES
-from netdiag.core.rates import parse_rate
 from netdiag.engine.host.live import LiveSystem
 from netdiag.integrations.frameworks.catalog import frameworks_named
-from netdiag.report.files import make_folder, write_atomically
+from netdiag.report.files import make_folder
 from netdiag.report.fleet import (
-    fleet_answer,
-    fleet_json,
-    fleet_text,
-    host_list,
     progress,
-    unchecked_note,
 )
-from netdiag.report.output import Row, print_json, print_rows, print_value
-from netdiag.report.results import envelope
+from netdiag.report.fleet_outputs import FleetOutputs, publish_fleet
 
 
 def fleet(
@@ -103,64 +87,37 @@ def fleet(
 
     Example: netdiag fleet --hosts 'gpu[01-64]'
     """
-    flags = RemoteFlags(hosts, hostfile, via, ssh, namespace, selector, container)
+    choice = HostChoice(hosts, hostfile, via.value, ssh, namespace, selector, container)
     only_one_of({"--bad": bad, "--good": good, "--json": as_json})
-    only_one_of({"--from": source, "a choice of hosts": flags.are_given})
-    ignored, floor = (
-        ignored_ids(ignore),
-        None if min_bandwidth is None else parse_rate(min_bandwidth),
-    )
+    only_one_of({"--from": source, "a choice of hosts": choice.is_given})
+    ignored = ignored_ids(ignore)
+    tests = peer_tests(mesh, bandwidth, min_bandwidth)
     seconds = USUAL_TIMEOUT if timeout is None else checked_seconds("--timeout", timeout)
     deadline = Deadline(seconds - (time.monotonic() - STARTED))
-    options = FleetOptions(
-        frameworks_named(frameworks or []),
-        mesh=mesh,
-        bandwidth=bandwidth or bool(floor),
-        min_bandwidth=floor,
-    )
+    options = FleetOptions(frameworks_named(frameworks or []), tests=tests)
     if save is not None:
         make_folder(save)
     if source is None:
-        targets = flags.targets(LiveSystem(deadline), deadline, with_objects=True)
-        if mesh and len(targets.commands) > MAX_MESH_NODES:
-            raise BadInput(f"--mesh takes up to {MAX_MESH_NODES} hosts.")
+        targets = choose_targets(LiveSystem(deadline), choice, deadline, with_objects=True)
         patience = patience_for_fleet(timeout, len(targets.commands), time.monotonic() - STARTED)
         with progress() as on_progress:
             found = survey(targets, options, patience, on_progress)
     else:
-        from netdiag.commands.fleet.saved import read_survey
-
-        found = read_survey(source)
-        found = found._replace(
-            record=found.record._replace(min_bandwidth=floor or found.record.min_bandwidth)
-        )
+        found = read_survey(source, tests.min_bandwidth)
     verdict = decide(found, ignored, strict=strict)
-    pairs, status = (
-        verdict_of(found.record, verdict.results, mesh, all_links=True),
-        verdict.results.status(strict),
-    )
-    document = envelope("fleet", status, verdict.results, fleet_json(verdict, pairs))
-    if bad or good:
-        names = verdict.named("good") if good else verdict.named("bad", "unreached")
-        print_value(*[host_list(names)] * bool(names))
-        if verdict.why_unchecked:
-            print_rows([Row(unchecked_note(verdict), "netdiag: ", verbatim=True)], sys.stderr)
-    elif as_json:
-        print_json(document)
-    else:
-        print_rows(fleet_text(verdict, pairs, verbose))
-    if save is not None:
-        from netdiag.commands.fleet.saved import files_to_save
+    listed: tuple[Word, ...] = ()
+    if good:
+        listed = ("good",)
+    elif bad:
+        listed = ("bad", "unreached")
+    publish_fleet(verdict, FleetOutputs(listed, as_json, verbose, mesh, strict, junit, save))
+    raise typer.Exit(_exit_code(verdict, bad=bad, good=good, strict=strict))
 
-        for name, text in files_to_save(found, document).items():
-            write_atomically(os.path.join(save, name), text)
-    if junit is not None:
-        from netdiag.report.ci import junit_xml
 
-        write_atomically(
-            junit, junit_xml(verdict.results, strict, fleet_answer(verdict, pairs), "fleet")
-        )
+def _exit_code(verdict: FleetVerdict, *, bad: bool, good: bool, strict: bool) -> int:
     if (bad or good) and not verdict.named("good", "bad", "unreached"):
-        raise typer.Exit(EXIT_CODES["inconclusive"])
-    # A list of bad hosts is an answer, and must not stop a script that runs under `set -e`.
-    raise typer.Exit(0 if bad or (good and verdict.named("good")) else EXIT_CODES[status])
+        return EXIT_CODES["inconclusive"]
+    # A list of hosts is an answer, and must not stop a script that runs under `set -e`.
+    if bad or (good and verdict.named("good")):
+        return 0
+    return EXIT_CODES[verdict.results.status(strict)]

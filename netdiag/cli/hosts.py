@@ -4,7 +4,6 @@ from typing import Annotated, NoReturn, TextIO
 
 import typer
 
-from netdiag.checks.job.cluster import check_announcements, discovery_failed
 from netdiag.cli.common import (
     EXIT_CODES,
     Discover,
@@ -21,26 +20,21 @@ from netdiag.cli.common import (
     job_of_process,
     only_one_of,
 )
+from netdiag.commands.one_host.hosts import HostsFound, find_hosts, recover_workers
 from netdiag.core.deadline import DEFAULT_TIMEOUT, Deadline, checked_seconds
 from netdiag.core.errors import BadInput
-from netdiag.core.events import Event
-from netdiag.core.files import read_pieces
-from netdiag.core.findings import CheckResults, NotRun
-from netdiag.engine.cluster.announcements import AnnouncementParser
+from netdiag.core.findings import CheckResults
 from netdiag.engine.cluster.host_files import FORMATS
-from netdiag.engine.cluster.hosts import Cluster, parse_slots
-from netdiag.engine.cluster.sources import completed, with_rank_by_lookup
-from netdiag.engine.cluster.watch import Watch
+from netdiag.engine.cluster.host_source import HostSource
+from netdiag.engine.cluster.hosts import parse_slots
 from netdiag.engine.host.live import LiveSystem
 from netdiag.engine.host.system import System
-from netdiag.integrations.schedulers.catalog import cluster_of, read_cluster
+from netdiag.integrations.schedulers.catalog import cluster_of
 from netdiag.report.discovery import (
     announcements_json,
     announcements_text,
-    change_lines,
-    trouble_lines,
+    print_changes,
 )
-from netdiag.report.files import event_json
 from netdiag.report.hosts import cluster_json, cluster_text
 from netdiag.report.output import Row, print_json, print_note, print_rows, print_value
 from netdiag.report.results import envelope, print_results
@@ -96,41 +90,25 @@ def hosts(
     )
     if watch and discover is None:
         raise BadInput("--watch needs --discover.")
-    ignored, default_slots = ignored_ids(ignore), parse_slots(str(slots))
+    ignored = ignored_ids(ignore)
+    source = HostSource(host_list, hostfile, discover, parse_slots(str(slots)), interval)
     if announcements is not None:
         _show_announcements(announcements, as_json, strict, ignored)
-    deadline = Deadline(checked_seconds("--timeout", timeout))
-    system: System = LiveSystem(deadline)
-    if pid is not None:
-        job, system = job_of_process(system, pid)
-        cluster = cluster_of(system, job, default_slots)
-    elif discover is None:
-        cluster = read_cluster(system, host_list, hostfile, default_slots)
-        if not (master or output_format):
-            cluster = with_rank_by_lookup(system, cluster, deadline)
+    system: System = LiveSystem(Deadline(checked_seconds("--timeout", timeout)))
+    if watch:
+        source.watch(system, timeout, partial(print_changes, as_json=as_json)).run()
+        return
+    if pid is None:
+        found = find_hosts(system, source, timeout, with_rank=not (master or output_format))
     else:
-        on_events = partial(_show_changes, as_json) if watch else lambda _: None
-        watcher = Watch(
-            system,
-            discover,
-            checked_seconds("--interval", interval),
-            timeout,
-            default_slots,
-            on_events,
-        )
-        watcher.run() if watch else watcher.poll()
-        watcher.stop()
-        cluster = Cluster(discover, watcher.hosts, kind="discovery")
-        if watcher.failure:  # with no hosts to show, it cannot be ignored
-            failure = CheckResults((discovery_failed(discover, watcher.failure),))
-            _finish(failure, strict, cluster_json(cluster) if as_json else None, sys.stderr)
-        here = (
-            rank for rank, host in enumerate(watcher.hosts) if watcher.machines.is_here(host.name)
-        )
-        cluster = completed(system, cluster._replace(rank=next(here, None)))
+        job, system = job_of_process(system, pid)
+        found = HostsFound(cluster_of(system, job, source.slots))
+    cluster = found.cluster
+    if found.results.findings:  # There are no hosts to show, so --ignore does not apply.
+        _finish(found.results, strict, cluster_json(cluster) if as_json else None, sys.stderr)
     if (master and not cluster.master) or (output_format and not cluster.hosts):
         print_note(f"No {'master' if master else 'list of hosts'} comes from {cluster.source}.")
-        raise typer.Exit(3)
+        raise typer.Exit(EXIT_CODES["inconclusive"])
     if master:
         print_value(cluster.master or "")
     elif output_format:
@@ -144,6 +122,7 @@ def hosts(
 def _finish(
     results: CheckResults, strict: bool, facts: dict[str, object] | None, stream: TextIO
 ) -> NoReturn:
+    """With `facts`, the report is JSON."""
     status = results.status(strict)
     if facts is None:
         print_results(results, stream)
@@ -152,26 +131,12 @@ def _finish(
     raise typer.Exit(EXIT_CODES[status])
 
 
-def _show_changes(as_json: bool, events: list[Event]) -> None:
-    for event in events:
-        if event.kind != "hosts":
-            print_rows((Row(line, verbatim=True) for line in trouble_lines(event)), sys.stderr)
-        elif as_json:
-            print_json(event_json(event), one_line=True)
-        else:
-            print_value(*change_lines(event))
-
-
 def _show_announcements(path: str, as_json: bool, strict: bool, ignored: set[str]) -> NoReturn:
-    parser = AnnouncementParser()
-    for text in read_pieces(path):
-        parser.feed(text)
-    found = parser.finish()
-    is_empty = not (found.workers or found.ambiguous or found.unfinished)
-    gaps = (
-        NotRun("recovering workers", "the stream holds no announcement", needed=True),
-    ) * is_empty
-    results = CheckResults(tuple(check_announcements(found)), gaps).ranked(ignored)
-    if not as_json:
-        print_rows([*announcements_text(found), *[Row()] * bool(results.findings or gaps)])
-    _finish(results, strict, announcements_json(found) if as_json else None, sys.stdout)
+    found, results = recover_workers(path)
+    results = results.ranked(ignored)
+    if as_json:
+        _finish(results, strict, announcements_json(found), sys.stdout)
+    print_rows(announcements_text(found))
+    if results.findings or results.not_run:
+        print_rows([Row()])
+    _finish(results, strict, None, sys.stdout)

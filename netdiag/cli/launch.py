@@ -1,28 +1,23 @@
 import os
 import signal
 import sys
-import threading
 from enum import Enum
 from typing import Annotated
 
 import typer
 
 from netdiag.cli.common import Discover, Hostfile, Hosts, IntervalOption, Slots, only_one_of
-from netdiag.cli.remote_options import Ssh, ssh_words
+from netdiag.cli.remote_options import Ssh
 from netdiag.commands.launch.group import Task
-from netdiag.commands.launch.roster import Roster
-from netdiag.commands.launch.supervisor import Supervisor, Supply
-from netdiag.commands.remote.transport import Transport, best_transport
+from netdiag.commands.launch.supervisor import Supervisor
+from netdiag.commands.launch.supply import JobSize, hosts_for
+from netdiag.commands.remote.transport import transport_for
 from netdiag.commands.tracker.opening import CannotOpen
 from netdiag.core.deadline import DEFAULT_TIMEOUT, Deadline, checked_seconds
 from netdiag.core.errors import BadInput
-from netdiag.core.text import counted
-from netdiag.engine.cluster.hosts import Host, parse_slots
-from netdiag.engine.cluster.machines import Machines
-from netdiag.engine.cluster.watch import Watch
+from netdiag.engine.cluster.host_source import HostSource
+from netdiag.engine.cluster.hosts import parse_slots
 from netdiag.engine.host.live import LiveSystem
-from netdiag.engine.host.system import System
-from netdiag.integrations.schedulers.catalog import find_cluster
 from netdiag.report.launch import LaunchDisplay
 from netdiag.report.results import print_results
 
@@ -105,91 +100,42 @@ def launch(
         raise BadInput("No command was given: put it after --.")
     only_one_of({"--discover": discover is not None, "--hosts": host_list, "--hostfile": hostfile})
     only_one_of({"--np": np is not None, "--min-np or --max-np": (min_np, max_np) != (None, None)})
-    fewest, most = (np, np) if np is not None else (min_np, max_np)
-    if min(n for n in (fewest, most, 1) if n is not None) < 1 or (fewest or 1) > (
-        most or fewest or 1
-    ):
-        raise BadInput(
-            "The numbers of workers must be from 1 up, and the fewest no more than the most."
-        )
-    if max_restarts is not None and max_restarts < 0:
-        raise BadInput("--max-restarts must be 0 or more.")
-    for flag, seconds in (("--cooldown", cooldown), ("--wait", wait)):
-        checked_seconds(flag, seconds, zero_allowed=True)
-    display, system = LaunchDisplay(log_dir), LiveSystem(Deadline(DEFAULT_TIMEOUT))
-
-    watch = None
-    if discover is not None:
-        watch = Watch(
-            system,
-            discover,
-            checked_seconds("--interval", interval),
-            DEFAULT_TIMEOUT,
-            parse_slots(str(slots)),
-            display.events,
-        )
-        supply = _watched(watch)
-    else:
-        supply = _fixed(system, host_list, hostfile, parse_slots(str(slots)), most or fewest)
-        total = sum(host.slots for host in supply.hosts())
-        fewest = fewest or (total if most is None else 1)
-        if total < fewest:
-            raise BadInput(
-                f"The hosts have {counted(total, 'slot')} for {fewest:,} workers; give slots "
-                "as HOST:N."
-            )
     is_elastic = discover is not None or (min_np, max_np) != (None, None)
+    if max_restarts is None:
+        max_restarts = ELASTIC_RESTARTS if is_elastic else 0
+    if max_restarts < 0:
+        raise BadInput("--max-restarts must be 0 or more.")
+    size = _size(np, np) if np is not None else _size(min_np, max_np)
+    source = HostSource(host_list, hostfile, discover, parse_slots(str(slots)), interval)
+    checked_seconds("--cooldown", cooldown, zero_allowed=True)
+    checked_seconds("--wait", wait, zero_allowed=True)
+    display, system = LaunchDisplay(log_dir), LiveSystem(Deadline(DEFAULT_TIMEOUT))
     task = Task(
         command,
         _variables(env or []),
-        Transport(
-            system,
-            best_transport(system) if via is LaunchTransport.AUTO else via.value,
-            ssh_words(ssh),
-        ),
+        transport_for(system, via.value, ssh),
         checked_seconds("--host-timeout", host_timeout),
     )
-    supervisor = Supervisor(
-        task, supply, Roster(fewest or 1, most, cooldown), display.output, display.events
-    )
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda caught, _: supervisor.interrupt(caught))
     try:
-        ending = supervisor.run(
-            ELASTIC_RESTARTS * is_elastic if max_restarts is None else max_restarts, wait
-        )
+        with hosts_for(system, source, size, cooldown, display.events) as (supply, roster):
+            supervisor = Supervisor(task, supply, roster, display.output, display.events)
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, lambda caught, _: supervisor.interrupt(caught))
+            result = supervisor.run(max_restarts, wait)
     except CannotOpen as failure:
         print_results(failure.results.ranked(), sys.stderr)
         raise typer.Exit(1) from None
-    finally:
-        if watch:
-            watch.stop()
-    display.ending(ending)
-    raise typer.Exit(ending.status)
+    display.ending(result)
+    raise typer.Exit(result.status)
 
 
-def _watched(watch: Watch) -> Supply:
-    threading.Thread(target=watch.run, daemon=True).start()
-    return Supply(
-        lambda: watch.hosts,
-        watch.machines.is_here,
-        lambda: watch.failure.message if watch.failure else None,
-    )
-
-
-def _fixed(
-    system: System,
-    host_list: list[str] | None,
-    hostfile: str | None,
-    slots: int,
-    workers: int | None,
-) -> Supply:
-    machines = Machines()
-    cluster = find_cluster(system, host_list, hostfile, slots)
-    if not (cluster and cluster.hosts):
-        return Supply(lambda: [Host("localhost", workers or slots)], lambda _: True, lambda: None)
-    hosts = machines.distinct(system, cluster.hosts)
-    return Supply(lambda: hosts, machines.is_here, lambda: None)
+def _size(fewest: int | None, most: int | None) -> JobSize:
+    given = [number for number in (fewest, most) if number is not None]
+    if any(number < 1 for number in given) or given != sorted(given):
+        raise BadInput(
+            "The numbers of workers must be from 1 up, and the fewest no more than the most."
+        )
+    return JobSize(fewest, most)
 
 
 def _variables(given: list[str]) -> dict[str, str]:

@@ -6,7 +6,7 @@ import signal
 import sys
 
 from netdiag.cli.handover import become, hide_service_port, is_on, start_unchecked
-from netdiag.cli.init import let_signals_end_process_one
+from netdiag.commands.hangs.init import let_signals_end_process_one
 from netdiag.core.errors import BadInput
 from netdiag.report.output import print_note
 from netdiag.report.streams import prepare_streams

@@ -1,5 +1,7 @@
 import os
 import time
+from collections.abc import Sequence
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -14,24 +16,27 @@ from netdiag.cli.common import (
     WaitingNotes,
     ignored_ids,
     only_one_of,
+    peer_tests,
     versions_given,
 )
 from netdiag.cli.handover import WAITING_LAUNCHER, become, is_on, start_unchecked
 from netdiag.cli.hooked import answer_launcher
-from netdiag.cli.init import stay_as_init
 from netdiag.cli.settings import load_settings
+from netdiag.commands.hangs.init import stay_as_init
 from netdiag.commands.one_host.job import JobFlags
 from netdiag.commands.one_host.node import Repairs
-from netdiag.commands.preflight.options import Request, Tolerance
-from netdiag.commands.preflight.plan import DEFAULT_PORT, Plan
+from netdiag.commands.preflight.place import DEFAULT_PORT
+from netdiag.commands.preflight.request import Request, Tolerance
 from netdiag.commands.preflight.run import Preflight, run_preflight
 from netdiag.core.deadline import DEFAULT_TIMEOUT, Deadline, checked_seconds
 from netdiag.core.errors import BadInput
-from netdiag.core.rates import parse_rate
+from netdiag.core.evidence import Assumption
 from netdiag.engine.cluster.sources import read_given
 from netdiag.engine.host.live import LiveSystem
+from netdiag.engine.host.system import System
 from netdiag.engine.resolution.endpoints import parse_endpoint, parse_port
 from netdiag.facts.node_facts import MeetingRecord
+from netdiag.facts.spec import RemoteHosts
 from netdiag.integrations.frameworks.catalog import frameworks_named
 from netdiag.report.preflight_outputs import Outputs, announce_later_check, publish
 
@@ -66,10 +71,23 @@ def _as_flags(context: typer.Context, overrides: dict[str, Any]) -> list[str]:
     return flags
 
 
-def _check_remote_hosts(plan: Plan, request: Request) -> tuple[MeetingRecord, Repairs]:
-    from netdiag.cli.launchers_hosts import check_launchers_hosts
+# Every job waits for this command, so these two functions import what few jobs need.
+def _check_remote_hosts(
+    machine: System, remote: RemoteHosts, assumptions: Sequence[Assumption], request: Request
+) -> tuple[MeetingRecord, Repairs]:
+    from netdiag.commands.fleet.launchers_job import check_launchers_hosts
+    from netdiag.report.fleet import progress
 
-    return check_launchers_hosts(plan, request)
+    with progress() as on_progress:
+        return check_launchers_hosts(machine, remote, assumptions, request, on_progress)
+
+
+def _files_to_save(system: System, preflight: Preflight) -> dict[str, str]:
+    from netdiag.commands.snapshots.meetings import files_to_save
+
+    if preflight.job is None:
+        return {}
+    return files_to_save(system, preflight.job, preflight.records)
 
 
 def preflight(
@@ -217,9 +235,7 @@ def preflight(
             seconds_spent=time.monotonic() - STARTED,
             is_local_only=local,
             token=os.environb.get(b"NETDIAG_TOKEN", b""),
-            mesh=mesh,
-            bandwidth=bandwidth or min_bandwidth is not None,
-            min_bandwidth=None if min_bandwidth is None else parse_rate(min_bandwidth),
+            tests=peer_tests(mesh, bandwidth, min_bandwidth),
             fix=fix,
             own_flags=_as_flags(context, {"hosts": hosts, "hostfile": hostfile}),
             waiting_launcher=WAITING_LAUNCHER,
@@ -241,7 +257,7 @@ def preflight(
         if preflight.is_silent:
             announce_later_check(preflight, outputs)
         else:
-            publish(preflight, decision, outputs)
+            publish(preflight, decision, outputs, partial(_files_to_save, system, preflight))
     except Exception as error:
         if not job:
             raise
@@ -249,9 +265,9 @@ def preflight(
         start_unchecked(job, str(error) if is_input else f"netdiag failed with {error!r}")
     if decision.starts_job:
         if is_watched:
-            from netdiag.cli.watch import start_watcher
+            from netdiag.cli.watch import watch_this_process
 
-            start_watcher(terminate, has_init=has_init)
+            watch_this_process(terminate, has_init=has_init)
         become(*preflight.command_with(decision.settings))
     if WAITING_LAUNCHER:
         answer_launcher({"exit": EXIT_CODES[decision.status]})

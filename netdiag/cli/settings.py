@@ -9,7 +9,7 @@ import typer
 from netdiag.cli.handover import is_on
 from netdiag.core.errors import BadInput
 from netdiag.core.files import read_text
-from netdiag.engine.host.lines import as_plain_text
+from netdiag.core.saved_text import as_plain_text
 
 DEFAULT_FILE = "pyproject.toml"
 

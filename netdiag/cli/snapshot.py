@@ -4,8 +4,8 @@ from typing import Annotated
 import typer
 
 from netdiag.cli.common import Run, Timeout, only_one_of
-from netdiag.commands.snapshots.origin import script_for
 from netdiag.commands.snapshots.redaction import redacted
+from netdiag.commands.snapshots.script import script_for
 from netdiag.commands.snapshots.snapshot import snapshot_text, take_snapshot
 from netdiag.core.deadline import DEFAULT_TIMEOUT
 from netdiag.core.errors import BadInput

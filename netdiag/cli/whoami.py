@@ -47,16 +47,15 @@ def whoami(
     run = Run("whoami", as_json, timeout, strict, ignore, verbose, source)
     only_one_of({"--address": address, "--json": as_json})
     only_one_of({"--address": address, "--for": frameworks})
-    job = JobSpec(frameworks_named(frameworks or []), versions=versions_given(torch_version))
+    versions = versions_given(torch_version)
+    job = JobSpec(frameworks_named(frameworks or [])).with_command(versions=versions)
     only_one_of({"--pid": pid is not None, "--from": source})
     system = run.system()
     if pid is not None:
         running, system = job_of_process(system, pid)
         system = system.afresh(run.deadline())
-        job = running._replace(
-            frameworks=(*running.frameworks, *job.frameworks),
-            versions={**running.versions, **job.versions},
-        )
+        job = running._replace(frameworks=(*running.frameworks, *job.frameworks))
+        job = job.with_command(versions={**running.command.versions, **versions})
     with run.progress():
         if address:
             if announcement := choose_address(system):

@@ -7,17 +7,10 @@ import typer
 from netdiag.checks.hangs.judge import judge
 from netdiag.cli import STARTED
 from netdiag.cli.common import Hostfile, Hosts, Ignore, Json, Run, Strict, Verbose, only_one_of
-from netdiag.cli.remote_options import (
-    Container,
-    Namespace,
-    Reach,
-    RemoteFlags,
-    SelectorOption,
-    Ssh,
-    ViaOption,
-)
+from netdiag.cli.remote_options import Container, Namespace, Reach, SelectorOption, Ssh, ViaOption
 from netdiag.commands.fleet.patience import USUAL_TIMEOUT, patience_for_views
 from netdiag.commands.hangs.view import look
+from netdiag.commands.remote.choice import HostChoice
 from netdiag.core.deadline import DEFAULT_TIMEOUT
 from netdiag.core.errors import BadInput
 from netdiag.core.findings import NotRun
@@ -68,10 +61,10 @@ def why(
 
     Example: netdiag why
     """
-    flags = RemoteFlags(hosts, hostfile, via, ssh, namespace, selector, container)
-    only_one_of({"--from": sources, "a choice of hosts": flags.are_given})
-    only_one_of({"a process id": subjects and not sources, "a choice of hosts": flags.are_given})
-    usual_timeout = USUAL_TIMEOUT if flags.are_given else DEFAULT_TIMEOUT
+    choice = HostChoice(hosts, hostfile, via.value, ssh, namespace, selector, container)
+    only_one_of({"--from": sources, "a choice of hosts": choice.is_given})
+    only_one_of({"a process id": subjects and not sources, "a choice of hosts": choice.is_given})
+    usual_timeout = USUAL_TIMEOUT if choice.is_given else DEFAULT_TIMEOUT
     run = Run(
         "why", as_json, usual_timeout if timeout is None else timeout, strict, ignore, verbose
     )
@@ -80,11 +73,12 @@ def why(
         from netdiag.commands.snapshots.views import read_views
 
         views = read_views([*sources, *(subjects or ())])
-    elif flags.are_given:
+    elif choice.is_given:
         from netdiag.commands.fleet.run import gather_views
+        from netdiag.commands.fleet.targets import choose_targets
         from netdiag.report.fleet import progress
 
-        targets = flags.targets(run.system(), run.deadline(), with_objects=False)
+        targets = choose_targets(run.system(), choice, run.deadline(), with_objects=False)
         patience = patience_for_views(timeout, len(targets.commands), time.monotonic() - STARTED)
         with progress() as on_progress:
             views, gaps = gather_views(targets, patience, on_progress)

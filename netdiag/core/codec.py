@@ -48,6 +48,8 @@ def decode(shape: Any, value: Any) -> Any:
         return shape(value)
     if get_origin(shape) is tuple and isinstance(value, list):
         return tuple(decode(get_args(shape)[0], item) for item in value)
+    if get_origin(shape) is list and isinstance(value, list):
+        return value  # A list holds plain JSON, which its reader checks.
     if hasattr(shape, "_fields") and isinstance(value, dict):
         fields = shape.__annotations__
         return shape(**{key: decode(fields[key], value[key]) for key in fields if key in value})

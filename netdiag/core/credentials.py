@@ -172,6 +172,7 @@ def without_private_settings(conf: str) -> str:
 
 def harmless_value(name: str, value: str) -> str:
     """A variable as netdiag reads it, so that no later step can quote or look up a credential."""
+    # This rule stands here, and not with torchrun, so that it holds whatever has been imported.
     if name == "PET_RDZV_CONF":
         return without_private_settings(value)
     if name.lower().endswith("_proxy"):

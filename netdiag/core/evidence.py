@@ -14,6 +14,8 @@ from netdiag.core.findings import KINDS, CheckResults, Finding
 # For a node that only an inferred value makes netdiag expect.
 LONGEST_WAIT_ON_A_GUESS = 30.0
 ASSUMED = "netdiag assumed that "
+# This is the remedy for an assumption that no flag can state.
+ONLY_STRICT_STOPS_IT = "--strict stops such a job"
 
 
 class Assumption(NamedTuple):

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 
 from netdiag.core.errors import BadInput
 from netdiag.core.limits import MAX_FILE_BYTES
+from netdiag.core.saved_text import is_utf16
 from netdiag.core.text import shortened
 
 PIECE_BYTES = 1 << 20
@@ -43,10 +44,9 @@ def read_pieces(path: str) -> Iterator[bytes]:
     with opened(path) as raw:
         opening = raw.peek(2)[:2]
         file: io.BufferedIOBase = gzip.GzipFile(fileobj=raw) if opening == b"\x1f\x8b" else raw
-        is_utf16 = opening in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
         decoder = codecs.getincrementaldecoder("utf-16")(errors="replace")
         with suppress(
             EOFError, zlib.error
         ):  # an archive that was cut short still has its beginning
             while piece := file.read1(PIECE_BYTES):
-                yield decoder.decode(piece).encode() if is_utf16 else piece
+                yield decoder.decode(piece).encode() if is_utf16(opening) else piece

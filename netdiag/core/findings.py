@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from netdiag.core import values
+from netdiag.core.causes import CauseKind
 
 Severity = Literal["error", "warning", "info"]
 Status = Literal["ok", "failed", "inconclusive"]
@@ -33,18 +34,33 @@ class FindingKind:
 
     def __init__(
         self,
-        id: str,  # never renamed or reused: scripts pass it to --ignore
-        title: str,  # a clause that can stand in a headline
-        meaning: str,  # what it is, and how a job fails by it
+        id: str,
+        title: str,
+        meaning: str,
         remedy: str,
         *,
-        why_the_job_runs: str = "",  # without this, preflight gives its warning as info
+        cause: CauseKind,
+        why_the_job_runs: str = "",
         rests_on: tuple[str, ...] = values.OF_THE_MEETING,
-        caused_by: tuple[str, ...] = (),  # the ids of the findings of which it can be a symptom
-        is_normal_on_every_node: bool = False,  # so only a node that differs gets a warning
+        caused_by: tuple[str, ...] = (),
+        is_normal_on_every_node: bool = False,
     ) -> None:
-        self.id, self.title, self.meaning, self.remedy = id, title, meaning, remedy
-        self.why_the_job_runs, self.rests_on, self.caused_by = why_the_job_runs, rests_on, caused_by
+        # Scripts pass the id to --ignore, so it is never renamed or reused.
+        self.id = id
+        # The title is a clause that can stand in a headline.
+        self.title = title
+        # This says what the fault is, and how a job fails by it.
+        self.meaning = meaning
+        self.remedy = remedy
+        # `why` reports this kind of cause, and so does `explain` for a log with this error.
+        self.cause = cause
+        # Without this sentence, preflight lowers the finding's warning to info.
+        self.why_the_job_runs = why_the_job_runs
+        # If one of these values of the job is only inferred, an error becomes a warning.
+        self.rests_on = rests_on
+        # The finding can be a symptom of those with these ids, and is then hidden.
+        self.caused_by = caused_by
+        # If all nodes have the finding, it is only info. A node that differs gets a warning.
         self.is_normal_on_every_node = is_normal_on_every_node
         KINDS[id] = self
 
@@ -75,7 +91,9 @@ class NotRun(NamedTuple):
 
 class Gap(NamedTuple):
     not_run: NotRun
-    nodes: tuple[str, ...]  # that it leaves unchecked
+    nodes: tuple[str, ...]  # It leaves these unchecked.
+    # Where the reason quotes a message or gives advice, this is the reason without those.
+    headline: str = ""
 
 
 def failing_severities(strict: bool) -> tuple[Severity, ...]:

@@ -31,3 +31,14 @@ def raise_file_limit(wanted: int) -> int:
             resource.setrlimit(resource.RLIMIT_NOFILE, (target, hard))
             soft = target
     return soft - used
+
+
+def keep_only_stderr() -> None:
+    """For a process beside the job. Else a reader of the job's pipes would not see them close."""
+    nothing = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nothing, 0)
+    os.dup2(nothing, 1)
+    for descriptor in map(int, os.listdir("/dev/fd")):
+        with suppress(OSError):
+            if descriptor > 2:
+                os.close(descriptor)

@@ -13,7 +13,7 @@ from netdiag.core.limits import MAX_ENDPOINTS
 from netdiag.engine.host.addresses import is_address, is_loopback
 from netdiag.engine.resolution.announce import Announcement
 from netdiag.engine.resolution.ranges import named
-from netdiag.facts.prediction import Prediction, Version
+from netdiag.facts.prediction import Prediction
 
 Key = TypeVar("Key", bound=Hashable)
 # A dial's purpose is the name of the framework that would make it, or one of these.
@@ -83,8 +83,7 @@ class NodeFacts(NamedTuple):
     held: tuple[str, ...] = ()
     predictions: tuple[Prediction, ...] = ()
     good: Announcement | None = None  # on the network that it shares with the leader
-    torch: Version = Version(0, 0)  # in older records, the version of every prediction
-    sort_key: str | None = None  # the node with the lowest becomes rank 0, and hands out its name
+    sort_key: str | None = None  # An elastic rendezvous chooses rank 0 by this.
     findings: tuple[Finding, ...] = ()
     not_run: tuple[NotRun, ...] = ()
     source: str = ""  # its end of the connection to the leader
@@ -138,11 +137,35 @@ class Dial(NamedTuple):
         return self.is_main and self.purpose not in (NAME, MASTER, BANDWIDTH)
 
 
-class MeetingRecord(NamedTuple):
-    endpoint: str
-    min_nodes: int
-    max_nodes: int
+class PeerResults(NamedTuple):
+    """The nodes of a meeting or a fleet, and the results of the dials between them."""
+
     nodes: tuple[NodeFacts, ...]
+    dials: tuple[Dial, ...] = ()
+    # The nodes are a fleet, so none may count on the role that one job would give it.
+    is_for_any_job: bool = False
+    min_bandwidth: float | None = None
+
+    def is_sound(self) -> bool:
+        return all(node.is_sound() for node in self.nodes) and all(map(self._fits, self.dials))
+
+    def _fits(self, dial: Dial) -> bool:
+        if not (0 <= dial.source < len(self.nodes) and 0 <= dial.target < len(self.nodes)):
+            return False
+        if dial.purpose in (MASTER, NAME):
+            return True
+        offered = (ROUTE, BANDWIDTH, *(p.name for p in self.nodes[dial.target].predictions))
+        return dial.purpose in offered and is_address(dial.host)
+
+
+class MeetingRecord(NamedTuple):
+    """All that the leader of a preflight has learnt."""
+
+    nodes: tuple[NodeFacts, ...]
+    # Hosts that a launcher starts by itself are checked at no endpoint, and await nobody.
+    endpoint: str = ""
+    min_nodes: int = 0
+    max_nodes: int = 0
     hosts: tuple[str, ...] = ()  # that the job is known to have
     dials: tuple[Dial, ...] = ()
     waited: float = 0.0
@@ -155,25 +178,16 @@ class MeetingRecord(NamedTuple):
     other_version: str = ""  # of a node that could not take part
     abandoned: str = ""  # why the checks were given up
     not_run: tuple[NotRun, ...] = ()
-    is_for_any_job: bool = False  # a fleet's: no node may count on the role that one job gives it
     min_bandwidth: float | None = None
     is_too_large: bool = False  # for its allocation
     findings: tuple[Finding, ...] = ()  # that do not follow from the nodes and their dials
 
-    def is_sound(self) -> bool:
-        def fits(dial: Dial) -> bool:
-            if not (0 <= dial.source < len(self.nodes) and 0 <= dial.target < len(self.nodes)):
-                return False
-            offered = (ROUTE, BANDWIDTH, *(p.name for p in self.nodes[dial.target].predictions))
-            return dial.purpose in (MASTER, NAME) or (
-                dial.purpose in offered and is_address(dial.host)
-            )
+    @property
+    def peer_results(self) -> PeerResults:
+        return PeerResults(self.nodes, self.dials, min_bandwidth=self.min_bandwidth)
 
-        return (
-            all(node.is_sound() for node in self.nodes)
-            and all(map(fits, self.dials))
-            and 0 <= self.min_nodes <= MAX_ENDPOINTS
-        )
+    def is_sound(self) -> bool:
+        return self.peer_results.is_sound() and 0 <= self.min_nodes <= MAX_ENDPOINTS
 
 
 def assumptions_in(nodes: Iterable[NodeFacts]) -> list[Assumption]:

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from enum import Enum, auto
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from netdiag.core.evidence import Assumption
 from netdiag.engine.cluster.hosts import Host
 
+Details = TypeVar("Details")
 NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
@@ -62,50 +63,100 @@ class Scheduled(NamedTuple):
     may_be_more: bool
 
 
+class JobServer(NamedTuple):
+    """The server at which the job's nodes meet, and how they treat it."""
+
+    kind: ServerKind = ServerKind.UNKNOWN
+    # This is a usual port, which the job may not use.
+    guessed_port: int | None = None
+    # A fix tells the user to choose another port with this.
+    port_flag: str = "the job's own flag"
+    # This is the launcher's own id for the job.
+    run_id: str | None = None
+    # This node starts the server. With None, the node that the endpoint means does.
+    starts_here: bool | None = None
+    # This node connects to the endpoint even if it has started a server of its own.
+    joins_endpoint_anyway: bool = False
+    # The job waits this many seconds for its nodes.
+    patience: float | None = None
+    # Another node starts the server, and this one cannot do without it.
+    is_awaited: bool = False
+    # The job needs no fixed endpoint.
+    is_standalone: bool = False
+    # The leader's size counts, and the other nodes' own numbers do not.
+    leader_sets_size: bool = False
+
+
+class Allocation(NamedTuple):
+    """What the scheduler has given the job, and this process's place in that."""
+
+    scheduler_id: str = ""
+    task: LocalTask = LocalTask()
+    # This is a batch script, which sees all the hosts but runs on one.
+    runs_alone: bool = False
+    # This says why the scheduler may never bring all the nodes.
+    caveat: str = ""
+    # The job needs more nodes than this allocation has, and nothing shows that it spans several.
+    is_too_small: bool = False
+    scheduled: Scheduled | None = None
+
+
+class JobCommand(NamedTuple):
+    """What the job's command line runs, and with which settings."""
+
+    # This is the name of the launcher that has read the command.
+    launcher: str = ""
+    # This is that launcher's own record of the command. Read it through `details_as`.
+    details: object = None
+    # The command starts the other nodes itself. `remote` has them, where they are known.
+    starts_others: bool = False
+    remote: RemoteHosts | None = None
+    # The command may run these Python files.
+    scripts: tuple[str, ...] = ()
+    interception: Interception | None = None
+    # No wrapper stands before the launcher, so it will have netdiag's process id.
+    keeps_process_id: bool = False
+    # This is the process id of a launcher that has started, and waits in preflight's hook.
+    waiting_launcher: int = 0
+    # This names a wrapper in the command that netdiag cannot see through.
+    hidden_by: str = ""
+    # Wrappers set these variables, and unset those whose value is None.
+    variables: Mapping[str, str | None] = NOTHING
+    # --fix has set these variables.
+    repairs: Mapping[str, str] = NOTHING
+    # The job runs these versions of packages, whatever netdiag's own Python has.
+    versions: Mapping[str, str] = NOTHING
+
+    def details_as(self, kind: type[Details]) -> Details | None:
+        return self.details if isinstance(self.details, kind) else None
+
+
 class JobSpec(NamedTuple):
+    # Set the values of this first group through `given` or `inferred`, which note their origin.
     frameworks: tuple[str, ...] = ()
     host: str | None = None
     port: int | None = None
-    guessed_port: int | None = None  # a usual one, which the job may not use
-    port_flag: str = "the job's own flag"
-    min_nodes: int = 0  # 0 where the size is unknown
+    min_nodes: int = 0  # Both are 0 where the size is unknown.
     max_nodes: int = 0
-    rank: int | None = None  # that this node claims
+    rank: int | None = None  # This node claims it.
     hosts: tuple[str, ...] = ()
-    listed_as: str | None = None  # this node's name among them
-    task: LocalTask = LocalTask()
-    scheduler_id: str = ""
-    run_id: str | None = None  # the launcher's own id for the job
-    server: ServerKind = ServerKind.UNKNOWN
-    starts_server: bool | None = None  # None where the node that the endpoint means does
-    joins_endpoint_anyway: bool = False  # even if it has started a server of its own
-    patience: float | None = None  # how long the job waits for its nodes
-    waits_for_server: bool = False  # which another node starts, and the job cannot do without
-    is_standalone: bool = False  # it needs no fixed endpoint
-    no_meeting: str | None = None  # why its nodes cannot meet on its port
-    starts_others: bool = False  # the command starts the other nodes itself
-    remote: RemoteHosts | None = None  # those nodes, where they are known
-    runs_alone: bool = False  # a batch script: it sees all the hosts, but runs on one
-    caveat: str = ""  # why the scheduler may never bring all the nodes
-    is_too_large: bool = False  # for its allocation, and nothing shows that it spans several
-    leader_sets_size: bool = False  # so the other nodes' own numbers count for nothing
-    scheduled: Scheduled | None = None
-    scripts: tuple[str, ...] = ()  # the Python files that the command may run
-    interception: Interception | None = None
-    launcher: str = ""
-    keeps_process_id: bool = False  # the launcher is the command itself, with no wrapper
-    waiting_launcher: int = 0  # its process id, where it has started and waits in the hook
-    details: Any = None  # the launcher's own reading of its command, for it and its framework
-    variables: Mapping[str, str | None] = NOTHING  # that wrappers set, or with None, unset
-    repairs: Mapping[str, str] = NOTHING  # the variables that --fix has set
-    versions: Mapping[str, str] = NOTHING  # by package, where the user named one
-    origins: Mapping[str, str] = NOTHING  # by field: where its value came from
-    guesses: frozenset[str] = frozenset()  # the fields whose values are inferred, and not stated
-    hidden_by: str = ""  # a wrapper in the command that netdiag cannot see through
-    assumptions: tuple[Assumption, ...] = ()  # about what has no field here
+    listed_as: str | None = None  # This is this node's name among `hosts`.
+
+    # For each of those fields, this says where its value came from.
+    origins: Mapping[str, str] = NOTHING
+    # The values of these fields are inferred, and not stated.
+    guesses: frozenset[str] = frozenset()
+    # netdiag has also assumed these, about things that have no field here.
+    assumptions: tuple[Assumption, ...] = ()
+    # This says why the nodes cannot meet on the job's port.
+    no_meeting: str | None = None
+
+    server: JobServer = JobServer()
+    allocation: Allocation = Allocation()
+    command: JobCommand = JobCommand()
 
     def given(self, origin: str, **values: Any) -> "JobSpec":
-        """With those of the values that are not None, as stated by that origin."""
+        """Set the values that are not None, as stated by that origin."""
         known = {field: value for field, value in values.items() if value is not None}
         return self._replace(
             **known,
@@ -114,7 +165,7 @@ class JobSpec(NamedTuple):
         )
 
     def inferred(self, origin: str, **values: Any) -> "JobSpec":
-        """The same for values that may be wrong, and so can stop no job."""
+        """Set the values that are not None, as guesses. A guess can stop no job."""
         job = self.given(origin, **values)
         known = (field for field, value in values.items() if value is not None)
         return job._replace(guesses=job.guesses.union(known))
@@ -122,6 +173,17 @@ class JobSpec(NamedTuple):
     def assuming(self, assumption: Assumption) -> "JobSpec":
         return self._replace(assumptions=(*self.assumptions, assumption))
 
+    def with_server(self, **values: Any) -> "JobSpec":
+        return self._replace(server=self.server._replace(**values))
+
+    def with_allocation(self, **values: Any) -> "JobSpec":
+        return self._replace(allocation=self.allocation._replace(**values))
+
+    def with_command(self, **values: Any) -> "JobSpec":
+        return self._replace(command=self.command._replace(**values))
+
     @property
     def job_id(self) -> str:
-        return self.scheduler_id + ("" if self.run_id is None else f" {self.run_id}")
+        if self.server.run_id is None:
+            return self.allocation.scheduler_id
+        return f"{self.allocation.scheduler_id} {self.server.run_id}"

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
+from netdiag.core.causes import CauseKind
+
 
 class Weight(IntEnum):
     """File order is not time order, so a cause beats its echoes by what it is."""
@@ -65,13 +67,17 @@ def bound_port(line: str) -> Endpoints:
 class Signature(NamedTuple):
     trigger: str  # a part of every line that matches, which is much cheaper to look for
     pattern: str  # its groups `host` and `port` name the place
-    cause: str
+    cause: CauseKind
     weight: Weight
     example: str
     look_alike: str  # a line that must not give this cause
     gravity: Gravity = Gravity.FATAL
     dials_peer: bool | None = False  # and not its coordinator; None where another line says which
+    # This matches that other line. Its group `peer` matches if a peer was dialled.
+    dial_context: str | None = None
     endpoints: Callable[[str], Endpoints] | None = None  # from the line, in place of the groups
-    claim: str = ""  # what has happened, where it knows better than its cause
-    advice: str = ""  # and likewise what to do
+    # These replace the words of its cause, where the line shows more. A doubt needs a claim.
+    claim: str = ""
+    doubt: str = ""
+    advice: str = ""
     framework: str = ""  # filled in from the framework that declares it

@@ -1,13 +1,25 @@
 """What a watched source does, as lines."""
 
+import sys
 from collections.abc import Iterator
 
 from netdiag.core.events import Event
 from netdiag.core.text import counted, listed
 from netdiag.engine.cluster.announcements import Announcements
 from netdiag.engine.host.addresses import with_port
-from netdiag.report.output import Row
+from netdiag.report.files import event_json
+from netdiag.report.output import Row, print_json, print_rows, print_value
 from netdiag.report.results import headline
+
+
+def print_changes(events: list[Event], *, as_json: bool) -> None:
+    for event in events:
+        if event.kind != "hosts":
+            print_rows((Row(line, verbatim=True) for line in trouble_lines(event)), sys.stderr)
+        elif as_json:
+            print_json(event_json(event), one_line=True)
+        else:
+            print_value(*change_lines(event))
 
 
 def change_lines(event: Event) -> list[str]:

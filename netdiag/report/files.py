@@ -20,6 +20,13 @@ def make_folder(path: str) -> None:
         raise BadInput(f"Cannot make the folder {path}: {error.strerror}.") from None
 
 
+def save_with_verdict(folder: str, files: dict[str, str], report: dict[str, object]) -> None:
+    """Write the files of --save, and the JSON report beside them."""
+    make_folder(folder)
+    for name, text in {**files, "verdict.json": to_json(report, indent=1) + "\n"}.items():
+        write_atomically(os.path.join(folder, name), text)
+
+
 def write_atomically(path: str, text: str) -> None:
     """A reader sees the old file or the whole new one."""
     # A device or a pipe, such as /dev/stdout, must be written to, not replaced.

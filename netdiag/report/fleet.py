@@ -1,6 +1,5 @@
 """The report of `fleet`."""
 
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,7 +18,6 @@ from netdiag.report.preflight import matrix_json, measurement_rows
 from netdiag.report.results import gravest_trouble, headline, results_rows
 
 SECONDS_BEFORE_A_NOTE, SECONDS_BETWEEN_NOTES = 3.0, 10.0
-QUOTE_OR_ADVICE = r' \("|\. '
 
 
 def host_list(names: list[str]) -> str:
@@ -39,8 +37,8 @@ def fleet_json(verdict: FleetVerdict, pairs: PreflightVerdict) -> dict[str, obje
 def unchecked_note(verdict: FleetVerdict) -> str:
     """For stderr, beside a list that has no place for these hosts."""
     by_reason: dict[str, list[str]] = {}
-    for name, reason in verdict.why_unchecked.items():
-        by_reason.setdefault(reason, []).append(name)
+    for name, gap in verdict.why_unchecked.items():
+        by_reason.setdefault(gap.not_run.reason, []).append(name)
     parts = (f"{host_list(names)}: {reason}" for reason, names in by_reason.items())
     return f"These hosts are unchecked, and in neither list. {'. '.join(parts)}."
 
@@ -57,7 +55,8 @@ def fleet_answer(verdict: FleetVerdict, pairs: PreflightVerdict) -> str:
         if bad or (unchecked and others.status() == "failed"):
             why = f": {gravest_trouble(others)}"
         elif unchecked:
-            why = f": {re.split(QUOTE_OR_ADVICE, verdict.why_unchecked[unchecked[0]])[0]}"
+            first = verdict.why_unchecked[unchecked[0]]
+            why = f": {first.headline or first.not_run.reason}"
         return f"Of {counted(total, 'host')}, {', and '.join(parts)}{why}."
     if trouble := gravest_trouble(verdict.results):
         return f"No host of {total:,} is bad, but {trouble}."

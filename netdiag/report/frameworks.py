@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from netdiag.core.text import listed
 from netdiag.facts.prediction import Prediction
-from netdiag.integrations.base import Predictions
+from netdiag.facts.readings import Predictions
 from netdiag.report.output import Row, table
 
 NAMES_A_LINE = 4  # more would leave no room for the outcome at 80 columns

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from netdiag.commands.logs.advice import CLAIMS, advice, claim, confirmation
+from netdiag.commands.logs.advice import advice, claim, confirmation, doubt
 from netdiag.commands.logs.cause import MAX_TIMELINE, Cause
 from netdiag.commands.logs.reader import Sighting
 from netdiag.core import causes
@@ -18,15 +18,15 @@ def cause_json(cause: Cause) -> dict[str, object]:
     confirm = confirmation(cause)
     return {
         "cause": {
-            "kind": cause.kind,
+            "kind": cause.kind.id,
             "hosts": cause.hosts,
             "ports": cause.ports,
             "likely": not cause.is_certain,
             "evidence": list(map(line, cause.evidence)),
-            "timeline": [{**line(one), "kind": one.signature.cause} for one in cause.timeline],
+            "timeline": [{**line(one), "kind": one.signature.cause.id} for one in cause.timeline],
             "silent": [suspect.name for suspect in cause.suspects],
             "advice": None if cause.kind == causes.NONE else advice(cause),
-            "confirm": confirm[1] if confirm else None,
+            "confirm": confirm.command if confirm else None,
         }
     }
 
@@ -59,27 +59,29 @@ def cause_text(cause: Cause, log_count: int = 1) -> Iterator[Row]:
     yield from _timeline_rows(cause)
     yield from (Row(), Row(advice(cause), "What to do: "))
     if confirm := confirmation(cause):
-        yield Row(f"To confirm it, run this {confirm[0]}:")
-        yield Row(confirm[1], "    ", "green", verbatim=True)
+        yield Row(f"To confirm it, run this {confirm.where}:")
+        yield Row(confirm.command, "    ", "green", verbatim=True)
 
 
 def _answer(cause: Cause, log_count: int) -> str:
-    silent, first = [suspect.name for suspect in cause.suspects], cause.evidence[0]
     answer = f"{'Cause' if cause.is_certain else 'Likely cause'}: {claim(cause)}"
-    if silent:
-        what = answer.partition(", and the log does not")[0]
-        return f"{what}. The suspect is {listed(silent)}, whose log went silent."
-    hosts = listed(host for host in cause.hosts if host != first.writer.host)
-    parts = [hosts, cause.ports and f"port {listed(map(str, cause.ports))}"]
-    where = ", ".join(part for part in parts if part and isinstance(part, str))
-    what, doubt, rest = answer.partition(", and the log does not")
-    reporter = _writer(first) or (first.path if log_count > 1 else "")
-    return (
-        what
-        + f" ({where})" * bool(where)
-        + f"{doubt}{rest}."
-        + f" It was reported by {reporter}." * bool(reporter)
-    )
+    if cause.suspects:
+        silent = listed(suspect.name for suspect in cause.suspects)
+        return f"{answer}. The suspect is {silent}, whose log went silent."
+    first = cause.evidence[0]
+    where = []
+    if hosts := [host for host in cause.hosts if host != first.writer.host]:
+        where.append(listed(hosts))
+    if cause.ports:
+        where.append(f"port {listed(map(str, cause.ports))}")
+    if where:
+        answer += f" ({', '.join(where)})"
+    if open_question := doubt(cause):
+        answer += f", and {open_question}"
+    reporter = _writer(first)
+    if not reporter and log_count > 1:
+        reporter = first.path
+    return f"{answer}. It was reported by {reporter}." if reporter else f"{answer}."
 
 
 def _timeline_rows(cause: Cause) -> Iterator[Row]:
@@ -90,6 +92,6 @@ def _timeline_rows(cause: Cause) -> Iterator[Row]:
     for one in cause.timeline[:MAX_TIMELINE]:
         clock = "{:02}:{:02}:{:02} ".format(*one.time[2:]) if one.time else ""
         who = f"{_writer(one)} ({_place(one)})" if _writer(one) else _place(one)
-        yield Row(f"{clock}{who}: {CLAIMS[one.signature.cause].partition(', and')[0]}", "  ")
+        yield Row(f"{clock}{who}: {one.signature.cause.claim}", "  ")
     if (more := len(cause.timeline) - MAX_TIMELINE) > 0:
         yield Row(f"and {counted(more, 'other')}", "  ")

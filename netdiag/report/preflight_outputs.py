@@ -2,10 +2,11 @@
 
 import os
 import sys
+from collections.abc import Callable
 from typing import NamedTuple
 
 from netdiag.commands.preflight.run import Decision, Preflight
-from netdiag.report.files import make_folder, write_atomically
+from netdiag.report.files import save_with_verdict, write_atomically
 from netdiag.report.output import Row, print_json, print_note, print_rows
 from netdiag.report.preflight import preflight_answer, preflight_json, preflight_text
 from netdiag.report.results import envelope
@@ -21,13 +22,19 @@ class Outputs(NamedTuple):
 
 def announce_later_check(preflight: Preflight, outputs: Outputs) -> None:
     """With --json, the report that comes later is all that is printed."""
-    interception = preflight.plan and preflight.plan.job.interception
+    interception = preflight.job and preflight.job.command.interception
     if interception and not outputs.as_json:
         line = f"preflight will check this job when it starts {interception.launcher}."
         print_rows([Row(line)], sys.stderr)
 
 
-def publish(preflight: Preflight, decision: Decision, outputs: Outputs) -> None:
+def publish(
+    preflight: Preflight,
+    decision: Decision,
+    outputs: Outputs,
+    files_to_save: Callable[[], dict[str, str]],
+) -> None:
+    """It calls `files_to_save` only under --save, and after the report has been printed."""
     verdict, results, settings = preflight.verdict, decision.results, decision.settings
     answer = preflight_answer(verdict, results, decision.status, starts_job=decision.starts_job)
     facts = preflight_json(verdict, preflight.endpoint, settings)
@@ -43,13 +50,8 @@ def publish(preflight: Preflight, decision: Decision, outputs: Outputs) -> None:
             from netdiag.report.ci import annotations
 
             print_rows((Row(line, verbatim=True) for line in annotations(results)), sys.stderr)
-        if outputs.save is not None and (plan := preflight.plan) and not plan.job.task.position:
-            from netdiag.commands.snapshots.meetings import SECONDS_FOR_A_SNAPSHOT, files_to_save
-
-            make_folder(outputs.save)
-            system, targets = plan.system(SECONDS_FOR_A_SNAPSHOT), [plan.target] * bool(plan.host)
-            for name, text in files_to_save(system, targets, document, preflight.records).items():
-                write_atomically(os.path.join(outputs.save, name), text)
+        if outputs.save is not None and (files := files_to_save()):
+            save_with_verdict(outputs.save, files, document)
         if outputs.junit:
             from netdiag.report.ci import junit_xml
 

@@ -60,17 +60,6 @@ def prepare_streams() -> None:
     _replace_stderr(partial(write_all, STDERR))
 
 
-def keep_only_stderr() -> None:
-    """For a process beside the job. Else a reader of the job's pipes would not see them close."""
-    nothing = os.open(os.devnull, os.O_RDWR)
-    os.dup2(nothing, 0)
-    os.dup2(nothing, 1)
-    for descriptor in map(int, os.listdir("/dev/fd")):
-        with suppress(OSError):
-            if descriptor > STDERR:
-                os.close(descriptor)
-
-
 def never_wait_for_stderr() -> None:
     """For a server, which must go on serving when nobody reads its log."""
     _replace_stderr(BackgroundWriter(partial(write_all, STDERR)).put)

@@ -15,7 +15,7 @@ from netdiag.report.results import headline, results_rows
 def why_json(verdict: HangVerdict) -> dict[str, object]:
     return {
         "answer": verdict.answer,
-        "cause": {"kind": verdict.kind, "hosts": verdict.hosts, "ports": verdict.ports},
+        "cause": {"kind": verdict.cause.id, "hosts": verdict.hosts, "ports": verdict.ports},
         "jobs": [
             {
                 "node": view.hostname,

@@ -35,7 +35,7 @@ def test_a_framework_that_only_a_newer_node_knows_is_dialled_and_blamed():
     dials = tuple(
         dial._replace(outcome=DialOutcome.DROPPED) for dial in plan_dials(nodes, mesh=False)
     )
-    record = MeetingRecord("n1:1", 2, 2, nodes, dials=dials)
+    record = MeetingRecord(nodes, "n1:1", 2, 2, dials=dials)
 
     assert (record.is_sound(), {dial.purpose for dial in dials}) == (True, {"mercury"})
     assert [finding.id for finding in compare(record).findings] == ["node-unreachable"]

@@ -5,10 +5,9 @@ import pytest
 
 from tests.checks.scenarios import SCENARIOS
 from tests.lab.worlds import build
-from tests.sampling import sampled
 
 
-@pytest.mark.parametrize("name", sampled(SCENARIOS))
+@pytest.mark.parametrize("name", SCENARIOS)
 def test_scenario(lab, name):
     scenario = SCENARIOS[name]
     host = build(lab, scenario.world)

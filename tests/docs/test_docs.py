@@ -15,6 +15,14 @@ DOCUMENTS = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"<!-- on: ([\w-]+) -->\n```(console|pycon)\n(.*?)```\n", re.S)
 # Whether these notes appear on stderr depends on how busy the machine is.
 PROGRESS = re.compile(r"netdiag: ([a-z ]+: \d+ of \d+ hosts? done|(still )?waiting for .*)\n")
+# A pipe would hide the exit code.
+NOTE_WRONG_USAGE = """
+netdiag() {
+    python -m netdiag "$@"
+    status=$?
+    if [ $status = 2 ]; then touch wrong-usage; fi
+    return $status
+}"""
 EXAMPLES = [
     pytest.param(path, number, id=f"{path.name}-{number}")
     for path in DOCUMENTS
@@ -28,6 +36,24 @@ def steady(text):
     return re.sub(r"\d+ SYNs|[\d.]+ m?s\b|glibc [\d.]+|pid \d+", "N", text)
 
 
+def output_of(host, commands):
+    """An example may show a failed check, but never a wrong command or a crash."""
+    real = ""
+    for command in commands:
+        script = f"{NOTE_WRONG_USAGE}\n{{ {command}\n}} 2>&1"
+        output = host.run("sh", "-c", script, env={"COLUMNS": "80"}).out
+        assert not (host.folder / "wrong-usage").exists(), output
+        assert "Traceback" not in output, output
+        real += f"$ {command}\n{output}"
+    return PROGRESS.sub("", real)
+
+
+def test_a_wrong_command_cannot_become_an_example(lab):
+    (host,) = lab.nodes(1)
+    with pytest.raises(AssertionError, match="no-such-flag"):
+        output_of(host, ["netdiag whoami --no-such-flag | head -n 3"])
+
+
 @pytest.mark.parametrize(("path", "number"), EXAMPLES)
 @pytest.mark.full
 def test_example(lab, path, number):
@@ -37,11 +63,7 @@ def test_example(lab, path, number):
         (host.folder / "example.txt").write_text(shown)
         host.sh("python -m doctest example.txt")
         return
-    real = ""
-    for command in re.findall(r"^\$ (.*)", shown, re.M):
-        script = f'netdiag() {{ python -m netdiag "$@"; }}\n{{ {command}\n}} 2>&1'
-        real += f"$ {command}\n" + host.run("sh", "-c", script, env={"COLUMNS": "80"}).out
-    real = PROGRESS.sub("", real)
+    real = output_of(host, re.findall(r"^\$ (.*)", shown, re.M))
     if UPDATE and steady(real) != steady(shown):
         with open(path, "r+") as file:
             fcntl.flock(file, fcntl.LOCK_EX)  # other workers update other examples

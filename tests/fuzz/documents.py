@@ -4,10 +4,12 @@ import json
 
 from netdiag.checks.hangs.judge import judge
 from netdiag.checks.kubernetes.objects import Observed, check_objects
-from netdiag.commands.fleet.saved import parse_survey
+from netdiag.commands.fleet.run import Survey
+from netdiag.commands.fleet.saved import FORMAT as FLEET
 from netdiag.commands.fleet.verdicts import decide
 from netdiag.commands.preflight.verdict import verdict_of
-from netdiag.commands.snapshots.views import parse_views
+from netdiag.commands.snapshots.views import FORMAT as VIEWS
+from netdiag.commands.snapshots.views import SavedViews
 from netdiag.engine.cluster import kubernetes
 from netdiag.engine.host.system import known
 from netdiag.report.fleet import fleet_json, fleet_text
@@ -66,12 +68,12 @@ def of_kubectl(lists):
 
 
 def of_views(document):
-    verdict = judge(parse_views(json.dumps(document), "view"))
+    verdict = judge(VIEWS.parse(json.dumps(document), "view", SavedViews).views)
     why_json(verdict), list(why_text(verdict, verdict.results, True))
 
 
 def of_a_fleet(document):
-    verdict = decide(parse_survey(json.dumps(document), "fleet"), (), strict=True)
+    verdict = decide(FLEET.parse(json.dumps(document), "fleet", Survey), (), strict=True)
     pairs = verdict_of(verdict.survey.record, verdict.results, True)
     fleet_json(verdict, pairs), list(fleet_text(verdict, pairs, True))
 

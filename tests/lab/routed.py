@@ -1,5 +1,6 @@
 """A client and a server with a real router between them, over IPv4 and IPv6."""
 
+import random
 import sys
 from typing import NamedTuple
 
@@ -63,3 +64,9 @@ def firewall(host, hook, *rules):
 def translate(host, hook, rule):
     chain = f"chain {hook} {{ type nat hook {hook} priority 0; {rule}; }}"
     host.run(need_program("nft"), f"table ip translation {{ {chain}; }}").succeeded()
+
+
+def seeded_loss(percent, seed):
+    """The end of a firewall rule that drops the same packets, by their count, in every run."""
+    lost = sorted(random.Random(seed).sample(range(1000), round(10 * percent)))
+    return f"numgen inc mod 1000 {{ {', '.join(map(str, lost))} }} drop"

@@ -8,15 +8,13 @@ from netdiag.checks.hangs.hung_job import Explanation, HungJob, Part, lateness, 
 from netdiag.checks.job.frameworks import UNUSABLE
 from netdiag.checks.names.missing_names import UNRESOLVED
 from netdiag.core import causes, fixes
+from netdiag.core.causes import OPEN_THE_FIREWALL
 from netdiag.core.evidence import Assumption
 from netdiag.core.text import counted, listed
 from netdiag.engine.host.addresses import is_ipv6, is_loopback_literal, with_port
 from netdiag.engine.resolution.ranges import named
 from netdiag.facts.views import MeetingPoint, Stall
 
-OPEN_THE_FIREWALL = (
-    "Allow all TCP ports between the job's nodes, both ways, in the firewall or security group."
-)
 SECONDS_TO_START_A_SERVER = 3.0
 IS_BETWEEN_RANKS = Assumption("this connection is between two ranks", "only its port suggests that")
 
@@ -52,10 +50,10 @@ def check_server(job: HungJob) -> Iterator[Explanation]:
                     ],
                     target.fix or fixes.step("Make this node the master, and start the job again."),
                 ),
-                causes.UNRESOLVED if is_unresolved else causes.UNREACHABLE,
                 (target.host,),
                 (target.port,),
                 (here,),
+                exact_cause=causes.UNRESOLVED if is_unresolved else None,
             )
             return
 
@@ -72,7 +70,6 @@ def check_names(job: HungJob) -> Iterator[Explanation]:
                 [f"on {named(nodes)}, the lookup of {target.host} gives: {target.detail}"],
                 fixes.step("To see each query:", fixes.command("netdiag", "resolve", target.host)),
             ),
-            causes.UNRESOLVED,
             (target.host,),
             (target.port,),
             nodes,
@@ -128,7 +125,7 @@ def _unanswered(job: HungJob, stalls: list[tuple[Part, Stall]]) -> Explanation:
     repair = fixes.fix(fixes.step(advice), tracing)
     hosts, nodes = _about(job, part, stall)
     finding = kinds.UNANSWERED.found("error", summary, evidence, repair)
-    return Explanation(finding, causes.UNREACHABLE, hosts, (stall.port,), nodes)
+    return Explanation(finding, hosts, (stall.port,), nodes)
 
 
 def _unacknowledged(job: HungJob, stalls: list[tuple[Part, Stall]]) -> Explanation:
@@ -153,7 +150,7 @@ def _unacknowledged(job: HungJob, stalls: list[tuple[Part, Stall]]) -> Explanati
             fixes.command("netdiag", "probe", "--path", with_port(stall.address, 9)),
         ),
     )
-    return Explanation(finding, causes.UNREACHABLE, _about(job, part, stall)[0], (stall.port,))
+    return Explanation(finding, _about(job, part, stall)[0], (stall.port,))
 
 
 def check_blocked_targets(job: HungJob) -> Iterator[Explanation]:
@@ -176,7 +173,7 @@ def check_blocked_targets(job: HungJob) -> Iterator[Explanation]:
         ),
     )
     hosts = tuple(dict.fromkeys((target.host, target.address)))
-    yield Explanation(finding, causes.UNREACHABLE, hosts, (target.port,), (part.node.hostname,))
+    yield Explanation(finding, hosts, (target.port,), (part.node.hostname,))
 
 
 def check_announced(job: HungJob) -> Iterator[Explanation]:
@@ -198,7 +195,9 @@ def check_announced(job: HungJob) -> Iterator[Explanation]:
                 fixes.step("To see the setting that changes it, run this there:", "netdiag whoami"),
             )
             kind = causes.LOOPBACK if is_loopback_literal(listener.address) else causes.UNREACHABLE
-            yield Explanation(finding, kind, (*nodes, listener.address), (listener.port,), nodes)
+            yield Explanation(
+                finding, (*nodes, listener.address), (listener.port,), nodes, exact_cause=kind
+            )
             return
 
 
@@ -227,7 +226,7 @@ def check_server_address(job: HungJob) -> Iterator[Explanation]:
             ),
         )
         hosts = tuple(dict.fromkeys((target.host, target.address)))
-        yield Explanation(finding, causes.UNREACHABLE, hosts, (target.port,), (master.hostname,))
+        yield Explanation(finding, hosts, (target.port,), (master.hostname,))
         return
 
 
@@ -250,7 +249,7 @@ def check_closed_targets(job: HungJob) -> Iterator[Explanation]:
                 f"If the job has started on {target.host} too, run there:", "netdiag why"
             ),
         )
-        yield Explanation(finding, causes.UNREACHABLE, (target.host,), (target.port,))
+        yield Explanation(finding, (target.host,), (target.port,))
         return
 
 
@@ -265,4 +264,4 @@ def check_outside_services(job: HungJob) -> Iterator[Explanation]:
             [f"it has tried for {span(stall.seconds)}"],
             fixes.step("Nothing, unless the job needs that service."),
         )
-        yield Explanation(finding, causes.NONE)
+        yield Explanation(finding, exact_cause=causes.NONE)

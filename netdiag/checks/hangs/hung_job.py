@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from netdiag.core.causes import CauseKind
 from netdiag.core.evidence import Assumption, doubt_of, weighed
-from netdiag.core.findings import Finding, Severity
+from netdiag.core.findings import KINDS, Finding, Severity
 from netdiag.engine.host.addresses import with_port
 from netdiag.engine.resolution.routes import drawback_of
 from netdiag.facts.views import JobProcess, JobView, NodeView
@@ -14,11 +15,16 @@ SECONDS_UNTIL_OVERDUE = 300.0
 
 class Explanation(NamedTuple):
     finding: Finding
-    kind: str
     hosts: tuple[str, ...] = ()
     ports: tuple[int, ...] = ()
     nodes_to_check: tuple[str, ...] = ()  # whose own findings may show the reason
     is_a_guess: bool = False
+    # The check sets this where it knows better than the finding's kind does.
+    exact_cause: CauseKind | None = None
+
+    @property
+    def cause(self) -> CauseKind:
+        return self.exact_cause or KINDS[self.finding.id].cause
 
     def assuming(self, assumptions: Sequence[Assumption]) -> "Explanation":
         if doubt_of(self.finding, assumptions) is None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from netdiag.checks.hangs import connections, members
 from netdiag.checks.hangs.hung_job import Explanation, HungJob, Part, span
 from netdiag.core import causes
+from netdiag.core.causes import CauseKind
 from netdiag.core.findings import SEVERITIES, CheckResults, Finding, NotRun
 from netdiag.core.text import counted, listed
 from netdiag.engine.resolution.ranges import named
@@ -31,7 +32,7 @@ CAUSES_FIRST = (
 class HangVerdict(NamedTuple):
     answer: str
     results: CheckResults
-    kind: str = causes.NONE
+    cause: CauseKind = causes.NONE
     hosts: tuple[str, ...] = ()
     ports: tuple[int, ...] = ()
     views: Sequence[NodeView] = ()
@@ -64,14 +65,14 @@ def judge(views: Sequence[NodeView], gaps: Sequence[NotRun] = ()) -> HangVerdict
     explained.sort(key=lambda pair: _gravity(pair[1]))
     findings = tuple(finding for pair in explained for finding in _with_reasons(*pair))
     results = CheckResults(findings, not_run)
-    if not explained or (first := explained[0][1]).kind == causes.NONE:
+    if not explained or (first := explained[0][1]).cause == causes.NONE:
         return HangVerdict(_without_a_cause(jobs[0], results), results, views=views)
     answer = first.finding.summary + "."
     answer = (
         answer.capitalize()[0] + answer[1:] if answer.startswith(("the ", "nobody ")) else answer
     )
     return HangVerdict(
-        answer, results, first.kind, first.hosts, first.ports, views, first.is_a_guess
+        answer, results, first.cause, first.hosts, first.ports, views, first.is_a_guess
     )
 
 
@@ -87,7 +88,7 @@ def _jobs_in(views: Sequence[NodeView]) -> list[HungJob]:
 
 
 def _gravity(explanation: Explanation) -> tuple[int, bool]:
-    return SEVERITIES.index(explanation.finding.severity), explanation.kind == causes.NONE
+    return SEVERITIES.index(explanation.finding.severity), explanation.cause == causes.NONE
 
 
 def _best_explanation(job: HungJob) -> Explanation | None:

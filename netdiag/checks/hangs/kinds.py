@@ -1,5 +1,6 @@
 """The findings about a running job."""
 
+from netdiag.core import causes
 from netdiag.core.findings import FindingKind
 
 STOPPED = FindingKind(
@@ -10,6 +11,7 @@ STOPPED = FindingKind(
     "acknowledges all data, so the other nodes see nothing wrong and wait for it. It is only noted "
     "if the job goes on without it, or if the wait in the kernel may just be a slow write.",
     "Let the process continue, or repair the storage that it waits for.",
+    cause=causes.STOPPED,
     rests_on=(),
 )
 UNANSWERED = FindingKind(
@@ -18,7 +20,8 @@ UNANSWERED = FindingKind(
     "A process keeps sending the first packet of a TCP connection, and nothing comes back. A "
     "firewall drops it, the host is down, or the peer has announced an address on a network that "
     "this node is not on.",
-    "Allow all TCP ports between the job's nodes, or name the interface that they share.",
+    f"{causes.OPEN_THE_FIREWALL} Or name the interface that they share.",
+    cause=causes.UNREACHABLE,
     rests_on=(),
 )
 UNACKNOWLEDGED = FindingKind(
@@ -27,6 +30,7 @@ UNACKNOWLEDGED = FindingKind(
     "The connection was made, but its data no longer arrives. Either the peer's host or link has "
     "gone down, or the path drops large packets because its MTU is smaller than the hosts think.",
     "See whether the host is up. If it is, measure the path's MTU with `netdiag probe --path`.",
+    cause=causes.UNREACHABLE,
     rests_on=(),
 )
 NO_SERVER = FindingKind(
@@ -37,6 +41,7 @@ NO_SERVER = FindingKind(
     "not recognised the endpoint as its own, and waits for a server that nobody will start. It "
     "is also a fault if the server listens on another address than the endpoint leads to.",
     "Start the master. If it runs, tell it that it is the master, and start the job again.",
+    cause=causes.UNREACHABLE,
 )
 WAITING = FindingKind(
     "waiting-for-nodes",
@@ -45,6 +50,7 @@ WAITING = FindingKind(
     "while. It becomes a warning after five minutes, or after half of the job's own timeout if "
     "that is shorter.",
     "Run `netdiag why` on a missing node, or ask the scheduler why it has not started.",
+    cause=causes.MISSING,
 )
 OUTSIDE = FindingKind(
     "rank-outside-collective",
@@ -53,4 +59,5 @@ OUTSIDE = FindingKind(
     "in a collective operation, and one is doing something else. That is normal while it saves a "
     "checkpoint or loads data, so it becomes a warning only after five minutes.",
     "Look at that rank's stack, for example with `py-spy dump`.",
+    cause=causes.NOT_NETWORK,
 )

@@ -66,7 +66,9 @@ def check_halted(job: HungJob) -> Iterator[Explanation]:
     claim, repair = f"{job.who(part, member)} {HALTED[member.activity]}", repairs[member.activity]
     if not _holds_up(part.job, member):
         summary = f"{claim}, but nothing shows that the job is stuck on it"
-        yield Explanation(kinds.STOPPED.found("info", summary, evidence, repair), causes.NONE)
+        yield Explanation(
+            kinds.STOPPED.found("info", summary, evidence, repair), exact_cause=causes.NONE
+        )
         return
     finding = kinds.STOPPED.found(
         "warning" if member.activity == "uninterruptible" else "error",
@@ -75,7 +77,7 @@ def check_halted(job: HungJob) -> Iterator[Explanation]:
         repair,
     )
     hosts = (p.node.hostname for p, m in halted if _holds_up(p.job, m))
-    yield Explanation(finding, causes.STOPPED, tuple(dict.fromkeys(hosts)))
+    yield Explanation(finding, tuple(dict.fromkeys(hosts)))
 
 
 def _lateness(job: HungJob, part: Part, member: JobProcess) -> Severity:
@@ -99,7 +101,7 @@ def check_gathering(job: HungJob) -> Iterator[Explanation]:
             [f"each takes {gatherings[0][0].job.endpoint} for itself"],
             fixes.step("Give every node the same endpoint, and one that names a single host."),
         )
-        yield Explanation(finding, causes.MISMATCH, servers)
+        yield Explanation(finding, servers)
         return
     part, found = max(gatherings, key=lambda pair: (pair[1].is_server, pair[1].arrived or 0))
     missing = found.missing or tuple(node.hostname for node in job.nodes if not node.jobs)
@@ -121,7 +123,7 @@ def check_gathering(job: HungJob) -> Iterator[Explanation]:
             "netdiag why --hosts HOSTS",
         ),
     )
-    yield Explanation(finding, causes.MISSING, missing)
+    yield Explanation(finding, missing)
 
 
 def check_connecting(job: HungJob) -> Iterator[Explanation]:
@@ -142,7 +144,7 @@ def check_connecting(job: HungJob) -> Iterator[Explanation]:
             "netdiag why --hosts HOSTS",
         ),
     )
-    yield Explanation(finding, causes.MISSING, tuple({p.node.hostname: 0 for p, _ in late}))
+    yield Explanation(finding, tuple({p.node.hostname: 0 for p, _ in late}))
 
 
 def _way_of_waiting(member: JobProcess) -> str:
@@ -176,4 +178,4 @@ def check_outsiders(job: HungJob) -> Iterator[Explanation]:
             f"On {part.node.hostname}, see what it is doing:", f"py-spy dump --pid {member.pid}"
         ),
     )
-    yield Explanation(finding, causes.NOT_NETWORK, tuple({p.node.hostname: 0 for p, _ in odd}))
+    yield Explanation(finding, tuple({p.node.hostname: 0 for p, _ in odd}))

@@ -1,7 +1,7 @@
 """The job's size against the nodes that its scheduler has started."""
 
 from netdiag.checks.nodes.roster import MISSING, SPANS_ALLOCATIONS
-from netdiag.core import fixes
+from netdiag.core import causes, fixes
 from netdiag.core.findings import CheckResults, Finding, FindingKind, NotRun
 from netdiag.core.text import counted
 from netdiag.facts.node_facts import BETWEEN_NODES
@@ -15,12 +15,13 @@ FEWER = FindingKind(
     "nodes stay idle, or wait until they time out.",
     "Give the launcher the number of nodes that the scheduler starts. For one job on each node, "
     "say so with `--standalone` or `--nnodes=1`.",
+    cause=causes.MISMATCH,
     why_the_job_runs="The job runs on the nodes that it asks for.",
 )
 
 
 def check_scheduled(job: JobSpec) -> CheckResults:
-    if (scheduled := job.scheduled) is None:
+    if (scheduled := job.allocation.scheduled) is None:
         return CheckResults()
     is_known = scheduled.nodes > job.max_nodes
     count = "at least " * scheduled.may_be_more + counted(scheduled.nodes, "node")
@@ -43,7 +44,7 @@ def check_scheduled(job: JobSpec) -> CheckResults:
 def too_large(job: JobSpec) -> Finding:
     return MISSING.found(
         "error",
-        f"the job waits for {job.min_nodes} nodes, and {job.caveat}",
+        f"the job waits for {job.min_nodes} nodes, and {job.allocation.caveat}",
         ["no node has come from another allocation"],
         fixes.step(SPANS_ALLOCATIONS),
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from netdiag.core import fixes
+from netdiag.core import causes, fixes
 from netdiag.core.findings import Finding, FindingKind
 from netdiag.core.text import counted, shortened
 from netdiag.engine.cluster.announcements import Announcements
@@ -16,6 +16,7 @@ DISCOVERY_FAILED = FindingKind(
     "and asks again. In Horovod, the same fault can silently end the thread that "
     "watches, so that the job never sees another change.",
     "Repair the source; the evidence has its error.",
+    cause=causes.MISSING,
 )
 INTERLEAVED = FindingKind(
     "announcements-interleaved",
@@ -24,6 +25,7 @@ INTERLEAVED = FindingKind(
     "these interleave, and the launcher fails to parse a line. A looser pattern stops the crash, "
     "but can pair one worker's port with another's address.",
     "Wrap each worker in `netdiag wrap`, which writes whole lines.",
+    cause=causes.GARBLED,
 )
 WRAP_ADVICE = fixes.alternative(
     "In Julia, have each worker's lines written whole:",

@@ -1,12 +1,12 @@
 """A framework would fail here, or announce what peers cannot use; and its own setting for that."""
 
 from netdiag.checks.evidence import on_interface
-from netdiag.core import fixes, values
+from netdiag.core import causes, fixes, values
 from netdiag.core.findings import Finding, FindingKind, Severity
 from netdiag.core.text import listed
 from netdiag.engine.resolution.announce import Announcement
 from netdiag.facts.prediction import WORKER_RULE, Prediction, SettingOrigin
-from netdiag.integrations.frameworks.catalog import framework
+from netdiag.integrations.frameworks.catalog import announces_name, framework
 
 IF_IT_IS_USED = "The job fails only if it has to use that address."
 
@@ -16,6 +16,7 @@ FAILS = FindingKind(
     "The framework's own rule for choosing its address gives nothing here, so it stops at start. "
     "Each framework has a rule of its own, which is why a healthy host can fail just one.",
     "Give the framework its address or interface, by the flag or variable in the fix.",
+    cause=causes.NO_INTERFACE,
     why_the_job_runs=IF_IT_IS_USED,
     rests_on=values.OF_THE_ADDRESSES,
 )
@@ -27,6 +28,7 @@ UNUSABLE = FindingKind(
     " out. NCCL and Open MPI can use every interface that matches, so one bad "
     "interface among them can be enough.",
     "Give the framework its address or interface, by the flag or variable in the fix.",
+    cause=causes.NO_INTERFACE,
     why_the_job_runs=IF_IT_IS_USED,
     rests_on=values.OF_THE_ADDRESSES,
 )
@@ -37,6 +39,7 @@ BAD_SETTING = FindingKind(
     "them and also drops NCCL's own exclusion of `lo` and `docker0`. GLOO_SOCKET_IFNAME takes "
     "exact names only. A value copied from another cluster is the usual cause.",
     "Name an interface that `netdiag whoami` lists.",
+    cause=causes.NO_INTERFACE,
     why_the_job_runs=IF_IT_IS_USED,
     rests_on=values.OF_THE_ADDRESSES,
 )
@@ -65,7 +68,7 @@ def _removal(setting: SettingOrigin) -> str:
 
 
 def kind_of_trouble(prediction: Prediction) -> FindingKind:
-    if prediction.setting and not framework(prediction.name).announces_name:
+    if prediction.setting and not announces_name(prediction.name):
         return BAD_SETTING
     return FAILS if prediction.address is None else UNUSABLE
 

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Collection, Iterator
 
-from netdiag.core import fixes
+from netdiag.core import causes, fixes
 from netdiag.core.findings import Finding, FindingKind, Severity
 from netdiag.core.text import listed, shortened
 from netdiag.engine.resolution.endpoints import meant_endpoint
 from netdiag.facts.settings import GRPC, HTTP, USUAL_MASTER_PORT, JobSettings, Proxy
-from netdiag.integrations.frameworks.catalog import framework
+from netdiag.integrations.frameworks.catalog import rendezvous_of
 
 MASTER_MALFORMED = FindingKind(
     "master-variable-malformed",
@@ -17,6 +17,7 @@ MASTER_MALFORMED = FindingKind(
     "scheme, a list or a stray space make it a name that does not exist, and the job retries until "
     "its timeout. MASTER_PORT must be a number up to 65535.",
     "Put one bare host in MASTER_ADDR, and the port in MASTER_PORT.",
+    cause=causes.UNRESOLVED,
     why_the_job_runs="The job fails only if it reads that variable as it is.",
 )
 EPHEMERAL_PORT = FindingKind(
@@ -25,6 +26,7 @@ EPHEMERAL_PORT = FindingKind(
     "The port lies in `ip_local_port_range`, so any outgoing connection on the master may hold it "
     'when the job starts. The job then fails now and then with "address already in use".',
     "Use a port below that range.",
+    cause=causes.PORT_IN_USE,
     why_the_job_runs="The job starts unless the port is taken at that very moment.",
 )
 PROXY = FindingKind(
@@ -36,12 +38,13 @@ PROXY = FindingKind(
     "networks such as 10.0.0.0/8 in `no_proxy`. gRPC reads only lower-case variables, prefers "
     "`no_grpc_proxy`, and does not take `*` to mean every host.",
     "Add the job's hosts to `no_proxy`.",
+    cause=causes.PROXY,
     why_the_job_runs="The job fails only if the proxy cannot reach its nodes.",
 )
 
 
 def check_master_variables(settings: JobSettings, chosen: Collection[str]) -> Iterator[Finding]:
-    is_read = any(framework(name).reads_master_variables for name in chosen)
+    is_read = any(one.reads_master_variables for one in rendezvous_of(chosen))
     severity: Severity = "error" if is_read else "warning"
     address, port = settings.master_addr, settings.master_port
     if address is not None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from netdiag.checks.evidence import reasons
-from netdiag.core import fixes
+from netdiag.core import causes, fixes
 from netdiag.core.findings import Finding, FindingKind
 from netdiag.core.text import counted, listed
 from netdiag.engine.host.addresses import is_ipv6, is_link_local, is_loopback
@@ -19,12 +19,14 @@ NOT_THIS_HOST = FindingKind(
     " name, or a public or Service address that NAT translates on the way. The "
     "tracker cannot listen on it.",
     "Start the tracker on that node, or leave the host out so that netdiag chooses.",
+    cause=causes.NO_INTERFACE,
 )
 ON_LOOPBACK = FindingKind(
     "tracker-on-loopback",
     "the tracker listens on loopback",
     "That is right for a job on one machine. Workers on any other cannot connect.",
     "For a job on several machines, leave the host out so that netdiag chooses.",
+    cause=causes.LOOPBACK,
 )
 TOO_FEW_FILES = FindingKind(
     "open-file-limit",
@@ -32,6 +34,7 @@ TOO_FEW_FILES = FindingKind(
     "The server holds one connection for each peer that waits. netdiag raises its own soft limit, "
     "but the hard limit is below the job's size, so the last peers could never join.",
     "Raise the hard limit for the shell, the service or the container.",
+    cause=causes.NOT_NETWORK,
     why_the_job_runs="The job fails only if its own server needs as many files.",
 )
 WORKER_UNUSABLE = FindingKind(
@@ -41,6 +44,7 @@ WORKER_UNUSABLE = FindingKind(
     "reached the tracker. If a worker came over loopback, a link-local address or "
     "the other IP version, the rest cannot reach it, and the job never starts.",
     "Give every worker the same `dmlc_tracker_uri`, also those on the tracker's machine.",
+    cause=causes.NO_INTERFACE,
 )
 WORKERS_MISSING = FindingKind(
     "workers-missing",
@@ -49,6 +53,7 @@ WORKERS_MISSING = FindingKind(
     "is still loading its data, or cannot reach the tracker. With `--expect`, the finding names "
     "the hosts that never came.",
     "Read the log of a missing worker, and test the way to the tracker from its host.",
+    cause=causes.MISSING,
 )
 
 

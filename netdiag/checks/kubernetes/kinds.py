@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 
-from netdiag.core import fixes
+from netdiag.core import causes, fixes
 from netdiag.core.findings import FindingKind
 from netdiag.engine.cluster.kubernetes import Pod
 
@@ -15,6 +15,7 @@ NO_SUBDOMAIN = FindingKind(
     "of a headless Service, and whose `hostname` is set. Without that, the pod knows its own name "
     "from its hosts file, and no other pod can resolve it.",
     "Set `subdomain` in the pod template to the Service's name, and create the pods again.",
+    cause=causes.UNRESOLVED,
 )
 NO_CLUSTER_DNS = FindingKind(
     "pod-without-cluster-dns",
@@ -22,6 +23,7 @@ NO_CLUSTER_DNS = FindingKind(
     "A pod with `hostNetwork` gets its node's resolv.conf, unless its `dnsPolicy` is "
     "ClusterFirstWithHostNet. The node's name servers know no Service and no pod.",
     "Set `dnsPolicy: ClusterFirstWithHostNet` in the pod template, and create the pods again.",
+    cause=causes.UNRESOLVED,
 )
 UNPUBLISHED = FindingKind(
     "service-does-not-publish-pod",
@@ -30,6 +32,7 @@ UNPUBLISHED = FindingKind(
     "and either the pod is ready or the Service sets `publishNotReadyAddresses`. From inside a pod "
     "the three faults look alike. `netdiag fleet --via kubectl` tells them apart.",
     "Create the Service, correct its `selector`, or set `publishNotReadyAddresses: true`.",
+    cause=causes.UNRESOLVED,
 )
 CLUSTER_IP = FindingKind(
     "service-has-cluster-ip",
@@ -38,6 +41,7 @@ CLUSTER_IP = FindingKind(
     "Service's listed ports. A job needs a headless Service, and the name of one pod behind it.",
     "Delete the Service and create it again with `clusterIP: None`, since that field cannot be "
     "patched.",
+    cause=causes.UNREACHABLE,
 )
 CACHED = FindingKind(
     "missing-name-cached",
@@ -45,6 +49,7 @@ CACHED = FindingKind(
     "The name was looked up before its record existed. The name server remembers that answer, in "
     "Kubernetes usually for 30 s, and gives it to every pod although the record is there now.",
     "Wait until the cached answer expires.",
+    cause=causes.UNRESOLVED,
 )
 POLICY = FindingKind(
     "network-policy-blocks-pods",
@@ -53,6 +58,7 @@ POLICY = FindingKind(
     "other pods. Frameworks connect on ports that they choose at random. Only some network plugins "
     "enforce policies, so this is an error only if the connections between the pods fail too.",
     "Add a policy that allows all traffic among the job's pods.",
+    cause=causes.UNREACHABLE,
 )
 POLICY_WITHOUT_DNS = FindingKind(
     "network-policy-blocks-dns",
@@ -61,6 +67,7 @@ POLICY_WITHOUT_DNS = FindingKind(
     "these pods reach port 53 outside their namespace. Every name then fails after a long wait. "
     "Only some network plugins enforce policies, so this is an error only if DNS is silent too.",
     "Add a policy that allows the pods' traffic to port 53.",
+    cause=causes.UNRESOLVED,
 )
 # Labels that differ between two runs of one manifest, so that no selector should hold them.
 PASSING_LABEL = re.compile(r".*(controller-uid|-hash)")

@@ -13,7 +13,7 @@ from netdiag.checks.evidence import (
 )
 from netdiag.checks.names.facts import NameFacts, Unexplained, examples, names_of, verb
 from netdiag.checks.network.routes import NO_ROUTE, ONE_HOST_ADVICE, ROUTE_ADVICE
-from netdiag.core import fixes
+from netdiag.core import causes, fixes
 from netdiag.core.findings import Finding, FindingKind
 from netdiag.core.text import listed
 from netdiag.engine.host.addresses import (
@@ -36,6 +36,7 @@ MIXED = FindingKind(
     "all its pods. Every one of those nodes can take itself for the master, and each connection "
     "may reach a different one.",
     "Give the job a name that belongs to one node.",
+    cause=causes.MISMATCH,
     why_the_job_runs=IF_PEERS_USE_IT,
 )
 LOOPBACK = FindingKind(
@@ -45,6 +46,7 @@ LOOPBACK = FindingKind(
     "name cannot be reached from other nodes, and every node with the same hosts line takes "
     "itself for the endpoint.",
     "Use the host's real address, or correct the hosts line.",
+    cause=causes.LOOPBACK,
     why_the_job_runs=IF_PEERS_USE_IT,
 )
 UNUSABLE = FindingKind(
@@ -54,6 +56,7 @@ UNUSABLE = FindingKind(
     "node, such as `docker0` or IPVS's `kube-ipvs0`. Peers cannot reach this host there, and each "
     "may take the endpoint for itself.",
     "Use the address that `netdiag whoami --address` prints on the master.",
+    cause=causes.UNREACHABLE,
     why_the_job_runs=IF_PEERS_USE_IT,
 )
 SHARED = FindingKind(
@@ -63,6 +66,7 @@ SHARED = FindingKind(
     "is stale, as when a new pod inherits the address of a deleted one. That host takes itself for "
     "both nodes, and the other is never reached.",
     "Correct the stale line or record. In Kubernetes it expires within about 30 s.",
+    cause=causes.UNRESOLVED,
     why_the_job_runs=IF_PEERS_USE_IT,
 )
 ODD_SPELLING = FindingKind(
@@ -71,6 +75,7 @@ ODD_SPELLING = FindingKind(
     "The C library reads a leading zero as octal, so 010.0.0.1 is 8.0.0.1, and takes a bare "
     "number for an address, so a port without its host becomes one. The job dials that address.",
     "Write four decimal numbers without leading zeros, and check for an unset variable.",
+    cause=causes.UNRESOLVED,
     why_the_job_runs=IF_PEERS_USE_IT,
 )
 NEEDS_SUFFIX = FindingKind(
@@ -80,6 +85,7 @@ NEEDS_SUFFIX = FindingKind(
     "name. torch before 2.0 compares the text, so no node starts the store. Later versions "
     "resolve the name, and succeed only if its DNS record exists when they start.",
     "On this node alone, pass `--rdzv_conf is_host=1` to torchrun. Or use the full name.",
+    cause=causes.NONE,
 )
 TRACE_DISAGREES = FindingKind(
     "trace-disagrees",
@@ -90,6 +96,7 @@ TRACE_DISAGREES = FindingKind(
     "does not follow, or a record that has just changed. The job will get the "
     "system resolver's answer, so that one counts.",
     "Run the command again. If the difference stays, flush the cache or look at the module.",
+    cause=causes.NONE,
 )
 UNEXPECTED = FindingKind(
     "endpoint-not-as-expected",
@@ -98,6 +105,7 @@ UNEXPECTED = FindingKind(
     "remote` passes if it resolves only to other hosts, and is not one of this "
     "host's own names.",
     "Run the command on the intended node, or correct the endpoint.",
+    cause=causes.MISMATCH,
 )
 
 MASTER_ADDRESS_ADVICE = fixes.alternative(

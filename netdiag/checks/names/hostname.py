@@ -11,7 +11,7 @@ from netdiag.checks.evidence import (
 )
 from netdiag.checks.names.facts import NameFacts, Unexplained
 from netdiag.checks.names.missing_names import failure_evidence
-from netdiag.core import fixes
+from netdiag.core import causes, fixes
 from netdiag.core.findings import Finding, FindingKind
 from netdiag.core.text import listed
 from netdiag.engine.host.addresses import is_loopback
@@ -33,6 +33,7 @@ UNRESOLVED = FindingKind(
     "Neither the hosts file nor DNS knows this host's own name. torchrun's c10d backend stops "
     "with a `gaierror`, and Gloo falls back on 127.0.0.1, where no other node can reach it.",
     "Add the name and the host's real address to the hosts file, or to DNS.",
+    cause=causes.UNRESOLVED,
     why_the_job_runs=IF_IT_IS_USED,
 )
 LOOPBACK = FindingKind(
@@ -43,6 +44,7 @@ LOOPBACK = FindingKind(
     "it to its peers, which then connect to themselves. torchrun also takes the "
     "host's real address for another machine's.",
     "Name the interface for the framework, or map the hostname to the host's real address.",
+    cause=causes.LOOPBACK,
     why_the_job_runs=IF_IT_IS_USED,
 )
 NOT_LOCAL = FindingKind(
@@ -52,6 +54,7 @@ NOT_LOCAL = FindingKind(
     "address that the kernel does not deliver here. A server cannot bind to it, and a framework "
     "that compares addresses concludes that this host is some other node.",
     "Correct the line or the record that the evidence cites.",
+    cause=causes.UNRESOLVED,
     why_the_job_runs=IF_IT_IS_USED,
 )
 UNUSABLE = FindingKind(
@@ -60,6 +63,7 @@ UNUSABLE = FindingKind(
     "The hostname's first address is this host's, but it is link-local, on a container bridge, or "
     "on an interface that is down. Gloo listens there and tells it to peers, which cannot connect.",
     "Name the interface for the framework, or map the hostname to the host's real address.",
+    cause=causes.NO_INTERFACE,
     caused_by=("no-usable-address",),
     why_the_job_runs=IF_IT_IS_USED,
 )
@@ -70,6 +74,7 @@ TRUNCATED = FindingKind(
     "nothing, never equals the name that the scheduler hands out, and can be the same on several "
     "pods.",
     "Shorten the job's name.",
+    cause=causes.UNRESOLVED,
     why_the_job_runs=IF_IT_IS_USED,
 )
 FQDN_UNUSABLE = FindingKind(
@@ -81,6 +86,7 @@ FQDN_UNUSABLE = FindingKind(
     "reverse (PTR) record in DNS can cause that.",
     "In /etc/hosts, put the host's real name first on the line with its address, or"
     " correct the PTR record.",
+    cause=causes.UNRESOLVED,
     why_the_job_runs=IF_IT_IS_USED,
 )
 

@@ -12,7 +12,7 @@ from netdiag.checks.names.facts import (
     names_of,
     verb,
 )
-from netdiag.core import fixes
+from netdiag.core import causes, fixes
 from netdiag.core.findings import Finding, FindingKind
 from netdiag.engine.host.hosts_file import PATH as HOSTS_PATH
 from netdiag.engine.host.hosts_file import plain_name
@@ -36,6 +36,7 @@ OWN_NAME_MISSING = FindingKind(
     "after its command starts.",
     "Wait for the record before the job starts, or publish it earlier. Using the "
     "long name from the hosts file helps only on this host.",
+    cause=causes.UNRESOLVED,
     why_the_job_runs="The job can begin once the record is published.",
 )
 UNRESOLVED = FindingKind(
@@ -45,6 +46,7 @@ UNRESOLVED = FindingKind(
     "It is misspelt, lacks a suffix that the search list does not supply, or belongs to a peer "
     "whose record is not published yet. The job cannot dial it.",
     "Check the spelling against the queries in the evidence, or wait for the record.",
+    cause=causes.UNRESOLVED,
 )
 
 

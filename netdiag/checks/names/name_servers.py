@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from netdiag.checks.evidence import lookup_line, own_name_lines, reply_line
 from netdiag.checks.names.facts import NameFacts, Unexplained, examples, has_failed, names_of, verb
-from netdiag.core import fixes
+from netdiag.core import causes, fixes
 from netdiag.core.findings import Finding, FindingKind, Severity
 from netdiag.core.text import duration, listed
 from netdiag.engine.host import resolv_conf
@@ -26,6 +26,7 @@ DEAD = FindingKind(
     " query is delayed by a whole timeout, once for each search suffix.",
     "Remove the server from resolv.conf, or repair the way to it. In Kubernetes, look at the "
     "cluster's DNS pods and at network policies that block port 53.",
+    cause=causes.UNRESOLVED,
     caused_by=("no-usable-address",),
     why_the_job_runs="The job starts more slowly, and fails if it needs a name from there.",
 )
@@ -36,6 +37,7 @@ REFUSING = FindingKind(
     "It does not serve this network, or cannot reach the servers that it forwards to. After "
     "REFUSED, glibc skips the remaining search suffixes.",
     "Use a server that serves this host, or repair its access list or its forwarders.",
+    cause=causes.UNRESOLVED,
 )
 SLOW = FindingKind(
     "name-server-slow",
@@ -45,6 +47,7 @@ SLOW = FindingKind(
     "delays add up to a rendezvous timeout.",
     "Use a closer or less loaded server. Where AAAA queries vanish, set the resolver's `no-aaaa` "
     "option (glibc 2.36 and later).",
+    cause=causes.UNRESOLVED,
     why_the_job_runs="The job starts more slowly.",
 )
 DISAGREEING = FindingKind(
@@ -55,6 +58,7 @@ DISAGREEING = FindingKind(
     "once. So the nodes can get different answers for one name. The usual cause is "
     "a public name server listed beside a private one.",
     "List only servers that know the cluster's names.",
+    cause=causes.UNRESOLVED,
 )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from netdiag.checks.evidence import lookup_line, own_name_lines, reply_line
 from netdiag.checks.names.facts import NameFacts, Unexplained, examples, has_failed, verb
-from netdiag.core import fixes
+from netdiag.core import causes, fixes
 from netdiag.core.findings import Finding, FindingKind, Severity
 from netdiag.core.text import counted, listed
 from netdiag.engine.host import hosts_file, nsswitch, resolv_conf
@@ -21,6 +21,7 @@ LINE_MISREAD = FindingKind(
     "line, indented lines of resolv.conf are ignored, and so is a fourth name server. The file "
     "looks right while names fail to resolve.",
     "Save the file as plain UTF-8 with LF line ends, and repair the lines that the finding cites.",
+    cause=causes.UNRESOLVED,
 )
 FILE_UNREADABLE = FindingKind(
     "resolver-file-unreadable",
@@ -29,6 +30,7 @@ FILE_UNREADABLE = FindingKind(
     "limit. Without resolv.conf the resolver asks 127.0.0.1. Without hosts, even `localhost` "
     "depends on DNS. A file that only root can read gives root and the job different answers.",
     "Restore the file, and make it readable by everyone.",
+    cause=causes.UNRESOLVED,
 )
 SOURCE_SKIPPED = FindingKind(
     "nsswitch-skips-source",
@@ -37,6 +39,7 @@ SOURCE_SKIPPED = FindingKind(
     "that source, or ends the lookup before it with an action such as `[NOTFOUND=return]`. `dig` "
     "finds the name and the job does not. `mdns4_minimal` does this to every name in `.local`.",
     "Put `files dns` first on the `hosts:` line.",
+    cause=causes.UNRESOLVED,
 )
 
 

@@ -12,7 +12,7 @@ from netdiag.checks.evidence import (
 )
 from netdiag.checks.names.facts import NameFacts, Unexplained, examples, names_of, verb
 from netdiag.checks.names.missing_names import wait_command, wait_for_dns_step, wait_step
-from netdiag.core import fixes
+from netdiag.core import causes, fixes
 from netdiag.core.findings import Finding, FindingKind, Severity
 from netdiag.core.text import listed
 from netdiag.engine.host.addresses import is_ipv6, is_loopback, is_private
@@ -31,6 +31,7 @@ CAPTURED = FindingKind(
     "record is still missing. The name resolves, so nothing waits, and the job "
     "connects to the wrong host.",
     "Give the job the full name with a final dot, which turns the search list off.",
+    cause=causes.UNRESOLVED,
 )
 STALE = FindingKind(
     "own-name-stale",
@@ -39,6 +40,7 @@ STALE = FindingKind(
     "After a pod restarts, DNS keeps its old address for some seconds. This host does not "
     "recognise itself in the name, and its peers dial an address where nobody listens.",
     "Wait for DNS to catch up before the job starts, or correct the record.",
+    cause=causes.UNRESOLVED,
 )
 SHADOWED = FindingKind(
     "hosts-shadows-dns",
@@ -47,6 +49,7 @@ SHADOWED = FindingKind(
     "If its line is stale, this host connects to the wrong machine. Nodes without "
     "that line get the answer of DNS, so the nodes disagree about the name.",
     "Remove the line if DNS is right. If the line is deliberate, give it to every node.",
+    cause=causes.UNRESOLVED,
 )
 
 

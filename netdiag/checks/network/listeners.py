@@ -2,7 +2,7 @@
 
 import errno
 
-from netdiag.core import fixes
+from netdiag.core import causes, fixes
 from netdiag.core.findings import Finding, FindingKind
 from netdiag.engine.host.addresses import with_port
 from netdiag.engine.host.answers import TcpSocket, Unknown
@@ -15,6 +15,7 @@ PORT_IN_USE = FindingKind(
     "leftover of the last run, or a second job with the same default port. Peers then talk to the "
     "wrong server, or time out.",
     "End the process if it is a leftover, or give the job another port.",
+    cause=causes.PORT_IN_USE,
 )
 CANNOT_LISTEN = FindingKind(
     "cannot-listen",
@@ -22,6 +23,7 @@ CANNOT_LISTEN = FindingKind(
     "`bind` failed for another reason than a taken port. Ports below 1024 need privilege, and an "
     "IPv6 address cannot be used until the kernel has checked that it is unique.",
     "Use a port from 1024 up, on an address that `netdiag whoami` lists.",
+    cause=causes.NO_INTERFACE,
 )
 
 

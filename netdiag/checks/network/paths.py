@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from netdiag.checks.network.ports import places
-from netdiag.core import fixes, values
+from netdiag.core import causes, fixes, values
 from netdiag.core.findings import Finding, FindingKind
 from netdiag.core.text import listed
 from netdiag.engine.probes.mtu import PathMtu
@@ -20,6 +20,7 @@ BLACK_HOLE = FindingKind(
     "and then hang at the first large message, which is usually the first "
     "all-reduce.",
     "Lower the hosts' MTU to what passes, or raise the link's.",
+    cause=causes.UNREACHABLE,
     why_the_job_runs="The job hangs only if it sends data that way.",
     rests_on=values.OF_THE_ADDRESSES,
 )
@@ -30,6 +31,7 @@ DUPLICATE = FindingKind(
     "and break when that changes. One machine with two interfaces on the same network also "
     "answers twice, which is harmless.",
     "Find the machines by their hardware addresses, and give one another address.",
+    cause=causes.UNREACHABLE,
     rests_on=values.OF_THE_ADDRESSES,
 )
 MIDDLEBOX = FindingKind(
@@ -39,6 +41,7 @@ MIDDLEBOX = FindingKind(
     "router. A firewall sent the reset, or a proxy accepted the connection, so the port's state "
     "says nothing about the host.",
     "Look at the gateway's rules.",
+    cause=causes.UNREACHABLE,
 )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from netdiag.checks.network.listeners import holder_line, holder_words
-from netdiag.core import fixes
+from netdiag.core import causes, fixes
 from netdiag.core.findings import Finding, FindingKind, Severity
 from netdiag.core.text import duration, listed
 from netdiag.engine.host.addresses import is_ipv6, is_loopback, is_unspecified, unmapped, with_port
@@ -21,6 +21,7 @@ CLOSED = FindingKind(
     "A reset came back, so the way to the host works. The server has not started, has died, or "
     "listens on another address or port. A firewall can also send the reset in the host's name.",
     "Probe the port on that host itself, where netdiag can see what listens.",
+    cause=causes.UNREACHABLE,
 )
 ELSEWHERE = FindingKind(
     "listens-on-other-address",
@@ -28,6 +29,7 @@ ELSEWHERE = FindingKind(
     "A process on this host has the port, but is bound to loopback, to one IP version, or to "
     "another interface's address. Connections to the probed address are reset.",
     "Bind the server to the address that its peers use, or to 0.0.0.0.",
+    cause=causes.UNREACHABLE,
 )
 REJECTED = FindingKind(
     "port-rejected",
@@ -35,6 +37,7 @@ REJECTED = FindingKind(
     "An ICMP error came back in place of an answer. Its sender is where the rule is. Programs "
     'report it as "Connection refused" or "No route to host", which hides the firewall.',
     "Allow the port on the firewall that answered.",
+    cause=causes.UNREACHABLE,
 )
 DROPPED = FindingKind(
     "port-dropped",
@@ -43,6 +46,7 @@ DROPPED = FindingKind(
     "host is down behind a router, or its answers have no way back. A server whose queue is full "
     "is silent too. The job would hang until its timeout.",
     "Allow the port between the job's nodes. `--path` shows how far the packets get.",
+    cause=causes.UNREACHABLE,
 )
 UNREACHABLE = FindingKind(
     "host-unreachable",
@@ -50,6 +54,7 @@ UNREACHABLE = FindingKind(
     "This host or a router has no route to the address, or nothing answers ARP for it. The host "
     "is down, the address is stale, or the networks are not joined. The port does not matter.",
     "Compare the address with `netdiag whoami` on that host.",
+    cause=causes.UNREACHABLE,
 )
 WRONG_SERVICE = FindingKind(
     "wrong-service",
@@ -58,6 +63,7 @@ WRONG_SERVICE = FindingKind(
     "has the port, or a proxy or sidecar accepts connections with nothing behind it. The job's "
     "clients would connect and then hang or fail.",
     "End the other program, use another port, or exempt the port from the proxy.",
+    cause=causes.PORT_IN_USE,
 )
 KINDS = {"closed": CLOSED, "rejected": REJECTED, "dropped": DROPPED, "unreachable": UNREACHABLE}
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from netdiag.checks.evidence import route_line
-from netdiag.core import fixes
+from netdiag.core import causes, fixes
 from netdiag.core.findings import Finding, FindingKind, Severity
 from netdiag.engine.host.addresses import is_link_local
 from netdiag.engine.host.answers import Interface
@@ -19,6 +19,7 @@ NO_ROUTE = FindingKind(
     "where there is no default route: XGBoost's tracker stops, and Dask and Ray fall back on the "
     "hostname.",
     "Add the route, or tell the framework its address.",
+    cause=causes.UNREACHABLE,
 )
 SOURCE_UNUSABLE = FindingKind(
     "route-source-unusable",
@@ -26,6 +27,7 @@ SOURCE_UNUSABLE = FindingKind(
     "The route leaves by loopback, a link-local address or a container bridge. A framework that "
     "takes its own address from this route announces one that no other node can reach.",
     "Tell the framework its address, or move the bridge's subnet off the cluster's range.",
+    cause=causes.NO_INTERFACE,
 )
 SOURCES_DIFFER = FindingKind(
     "route-sources-differ",
@@ -34,6 +36,7 @@ SOURCES_DIFFER = FindingKind(
     "to 8.8.8.8. On this host those leave by different addresses. That is normal with several "
     "networks, and matters only if peers can reach just one of them.",
     "Tell each framework the address on the network that the nodes share.",
+    cause=causes.NONE,
 )
 NO_ADDRESS = FindingKind(
     "no-usable-address",
@@ -41,6 +44,7 @@ NO_ADDRESS = FindingKind(
     "Every address here is loopback, link-local, on a container bridge, or on an interface that "
     "is down. A job on this one machine works; one on several cannot.",
     "Give the host or the container a network.",
+    cause=causes.NO_INTERFACE,
 )
 
 ROUTE_ADVICE = fixes.alternative(
@@ -57,7 +61,7 @@ def _commands_for(address: str, *, only_public: bool = False) -> list[str]:
     return [
         template.format(address=fixes.command(address))
         for one in all_frameworks().values()
-        for target, template in one.route_advice.items()
+        for target, template in one.sockets.route_advice.items()
         if not (only_public and target == PRIVATE_TARGET)
     ]
 

@@ -8,7 +8,7 @@ from netdiag.checks.job.frameworks import kind_of_trouble, prediction_lines, rem
 from netdiag.checks.network.paths import DUPLICATE
 from netdiag.checks.nodes.failed_dials import Failures
 from netdiag.checks.nodes.roster import duplicate_hostnames, namesakes
-from netdiag.core import fixes, values
+from netdiag.core import causes, fixes, values
 from netdiag.core.findings import Finding, FindingKind
 from netdiag.engine.host.addresses import is_ipv6, is_loopback
 from netdiag.engine.resolution.routes import drawback_of
@@ -19,7 +19,7 @@ from netdiag.facts.node_facts import (
     names,
 )
 from netdiag.facts.prediction import Prediction
-from netdiag.integrations.frameworks.catalog import framework
+from netdiag.integrations.frameworks.catalog import announces_name, framework
 
 REMEDIES_SHOWN = 3
 
@@ -30,6 +30,7 @@ FAMILIES = FindingKind(
     "stops with a mismatch of address families. Usually one node's hostname has an IPv6 address "
     "first.",
     "Name the interface, which makes Gloo and NCCL take its IPv4 address.",
+    cause=causes.MISMATCH,
     rests_on=values.OF_THE_ADDRESSES,
 )
 
@@ -41,7 +42,7 @@ def check_announced(failures: Failures) -> Iterator[Finding]:
         for p in node.predictions:
             if (
                 p.trouble
-                and not framework(p.name).announces_name
+                and not announces_name(p.name)
                 and (p.address is None or (position, p.name) in failed_at)
             ):
                 groups.setdefault((p.name, p.trouble if p.address is None else p.rule), []).append(
@@ -116,7 +117,7 @@ def check_families(failures: Failures) -> Iterator[Finding]:
             [t for (t, p), host in main.items() if p == name and (is_ipv6(host)) == is_v6]
             for is_v6 in (True, False)
         ]
-        if not all(sides) or framework(name).mixes_ip_versions:
+        if not all(sides) or framework(name).sockets.mixes_ip_versions:
             continue
         odd = failures.nodes[sides[0][0]]
         failures.take(lambda dial, name=name: dial.purpose == name)

@@ -1,6 +1,7 @@
 """Can the nodes reach each other where the framework will send them? If not, whose fault is it?"""
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from netdiag.checks.catalog import all_kinds
 from netdiag.checks.job import frameworks
@@ -33,6 +34,7 @@ from netdiag.facts.node_facts import (
     DialOutcome,
     MeetingRecord,
     NodeFacts,
+    PeerResults,
     assumptions_in,
     names,
 )
@@ -57,8 +59,17 @@ CAUSES_FIRST = (
 )
 
 
+class Gathered(NamedTuple):
+    """What was found while the nodes of a meeting gathered. A fleet has no such stage."""
+
+    results: CheckResults = CheckResults()
+    is_abandoned: bool = False
+    # The finding about the missing nodes already quotes the leader's warning with this id.
+    quoted_warning: str | None = None
+
+
 def compare(record: MeetingRecord) -> CheckResults:
-    blames, not_run = compare_with_blame(record)
+    blames, not_run = compare_with_blame(record.peer_results, _gathered(record))
     assumptions = assumptions_in(record.nodes)
     if record.abandoned:
         assumptions.append(FAULT_LASTS)
@@ -66,60 +77,74 @@ def compare(record: MeetingRecord) -> CheckResults:
 
 
 def has_fault(record: MeetingRecord) -> bool:
-    """Even one that rests on an assumption, since --fix does no harm by mending it."""
-    return any(blame.finding.severity == "error" for blame in compare_with_blame(record)[0])
+    """A fault that rests on an assumption counts too, since --fix does no harm by mending it."""
+    blames, _ = compare_with_blame(record.peer_results, _gathered(record))
+    return any(blame.finding.severity == "error" for blame in blames)
 
 
-def compare_with_blame(record: MeetingRecord) -> tuple[list[Blame], tuple[NotRun, ...]]:
-    local = merged_by_kind((node.name, node.findings) for node in record.nodes)
-    not_run = [*record.not_run, *(check for node in record.nodes for check in node.not_run)]
+def _gathered(record: MeetingRecord) -> Gathered:
+    not_run = list(record.not_run)
     if record.abandoned:
-        not_run.insert(0, NotRun(BETWEEN_NODES, record.abandoned, True))
+        not_run.insert(0, NotRun(BETWEEN_NODES, record.abandoned, needed=True))
     elif len(record.nodes) < record.min_nodes:
         reason = "no preflight came from there"
-        not_run.insert(0, NotRun(f"the checks of {absent(record)}", reason, True))
-    failures = Failures(record)
+        not_run.insert(0, NotRun(f"the checks of {absent(record)}", reason, needed=True))
+    results = CheckResults((*record.findings, *check_roster(record)), tuple(not_run))
+    warning = unpublished_leader(record)
+    return Gathered(results, bool(record.abandoned), warning.id if warning else None)
+
+
+def compare_with_blame(
+    tested: PeerResults, gathered: Gathered | None = None
+) -> tuple[list[Blame], tuple[NotRun, ...]]:
+    gathered = gathered or Gathered()
+    local = merged_by_kind((node.name, node.findings) for node in tested.nodes)
+    failures = Failures(tested)
     failures.blamed.update(local)
-    findings = [*record.findings, *check_roster(record), *(blame.finding for blame in local)]
+    findings = [*gathered.results.findings, *(blame.finding for blame in local)]
     findings += (found for check in CAUSES_FIRST for found in check(failures))
-    findings = without_symptoms(findings, (MISSING.id, LOST.id) if record.abandoned else ())
+    findings = without_symptoms(findings, (MISSING.id, LOST.id) if gathered.is_abandoned else ())
     blames = [Blame(finding, failures.blamed.get(finding, ())) for finding in findings]
-    gaps = dict.fromkeys(
-        [*not_run, *_untested(record), *(gap.not_run for gap in speed_gaps(record))]
-    )
-    return [*blames, *_host_warnings(record, findings)], tuple(gaps)
+
+    said = {finding.id for finding in findings}
+    if MISSING.id in said and gathered.quoted_warning:
+        said.add(gathered.quoted_warning)
+    blames += _host_warnings(tested, said)
+
+    not_run = list(gathered.results.not_run)
+    not_run += (check for node in tested.nodes for check in node.not_run)
+    not_run += _untested(tested, gathered.is_abandoned)
+    not_run += (gap.not_run for gap in speed_gaps(tested))
+    return blames, tuple(dict.fromkeys(not_run))
 
 
-def _untested(record: MeetingRecord) -> Iterator[NotRun]:
+def _untested(tested: PeerResults, is_abandoned: bool) -> Iterator[NotRun]:
     silent = [
-        record.nodes[dial.target]
-        for dial in record.dials
+        tested.nodes[dial.target]
+        for dial in tested.dials
         if dial.outcome == DialOutcome.NO_REPLY and dial.purpose != BANDWIDTH
     ]
-    if silent and not record.abandoned:
+    if silent and not is_abandoned:
         yield NotRun(f"connecting to {names(silent)}", "the attempts gave no clear result", True)
-    if stuck := [dial for dial in record.dials if dial.outcome == DialOutcome.LOOKUP_TIMED_OUT]:
-        sources = names(record.nodes[dial.source] for dial in stuck)
+    if stuck := [dial for dial in tested.dials if dial.outcome == DialOutcome.LOOKUP_TIMED_OUT]:
+        sources = names(tested.nodes[dial.source] for dial in stuck)
         reason = "the name server did not answer"
         yield NotRun(f"the lookup of {stuck[0].host} on {sources}", reason, True)
 
 
-def _host_warnings(record: MeetingRecord, found: list[Finding]) -> list[Blame]:
+def _host_warnings(tested: PeerResults, said: set[str]) -> list[Blame]:
     """What each node would say alone, unless the meeting has tested that or says it better."""
     dialled = {
-        record.nodes[dial.target].id
-        for dial in record.dials
+        tested.nodes[dial.target].id
+        for dial in tested.dials
         if dial.source != dial.target and dial.is_by_framework and not dial.outcome.is_untested
     }
-    said = {finding.id for finding in found}
-    if MISSING.id in said and (cause := unpublished_leader(record)):
-        said.add(cause.id)
-    if len(record.nodes) > 1 and not record.is_for_any_job:  # So the names that it needs do work.
-        said.update(LEADER_CANNOT_FIND_ITSELF)
+    if len(tested.nodes) > 1 and not tested.is_for_any_job:  # So the names that it needs do work.
+        said = said.union(LEADER_CANNOT_FIND_ITSELF)
 
     def remaining(node: NodeFacts) -> list[Finding]:
         settled = {*said, *(ABOUT_OWN_ADDRESSES if node.id in dialled else ())}
-        is_tested = node.id in dialled and not record.is_for_any_job
+        is_tested = node.id in dialled and not tested.is_for_any_job
         return [
             one._replace(severity="info") if is_tested and one.id in ABOUT_THE_HOSTNAME else one
             for one in without_symptoms(node.host_findings, settled)
@@ -128,12 +153,12 @@ def _host_warnings(record: MeetingRecord, found: list[Finding]) -> list[Blame]:
     def as_a_note_if_normal(blame: Blame) -> Blame:
         kind = KINDS.get(blame.finding.id) or all_kinds().get(blame.finding.id)
         is_normal = (
-            kind and kind.is_normal_on_every_node and len(blame.nodes) == len(record.nodes) > 1
+            kind and kind.is_normal_on_every_node and len(blame.nodes) == len(tested.nodes) > 1
         )
         return Blame(blame.finding._replace(severity="info")) if is_normal else blame
 
     return list(
-        map(as_a_note_if_normal, merged_by_kind((n.name, remaining(n)) for n in record.nodes))
+        map(as_a_note_if_normal, merged_by_kind((n.name, remaining(n)) for n in tested.nodes))
     )
 
 

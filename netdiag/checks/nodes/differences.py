@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from netdiag.checks.nodes.failed_dials import Failures
-from netdiag.core import fixes
+from netdiag.core import causes, fixes
 from netdiag.core.findings import Finding, FindingKind, Severity
 from netdiag.engine.host.answers import RdmaCounter
 from netdiag.facts.node_facts import LAYOUT, RDMA, VARIABLES, NodeFacts, grouped, names
@@ -18,6 +18,7 @@ DIFFERS = FindingKind(
     "and different versions of a framework may not understand each other. Interface names and "
     "resolvers often differ without harm, so those are only noted.",
     "Set the node up like the others.",
+    cause=causes.MISMATCH,
 )
 RDMA_DIFFERS = FindingKind(
     "rdma-differs",
@@ -25,6 +26,7 @@ RDMA_DIFFERS = FindingKind(
     "Each NCCL process chooses its transport alone. A node that falls back on sockets cannot talk "
     "to nodes that use RDMA, and one with fewer or slower ports holds up every collective.",
     "Compare `netdiag whoami --for nccl` on that node and on a good one.",
+    cause=causes.MISMATCH,
     why_the_job_runs="The job may run more slowly, or fail when it opens RDMA.",
 )
 COUNTERS = FindingKind(
@@ -33,6 +35,7 @@ COUNTERS = FindingKind(
     "The counters grew between two readings a few seconds apart. Symbol and link errors point to a "
     "cable, a transceiver or a switch port. Timeouts and sequence errors show lost packets.",
     "Reseat or replace the cable, and look at the switch's counters for that port.",
+    cause=causes.RDMA,
     why_the_job_runs="The job may run more slowly, or fail when that link does.",
 )
 

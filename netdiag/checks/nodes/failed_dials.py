@@ -8,8 +8,8 @@ from netdiag.facts.node_facts import (
     NAME,
     Dial,
     DialOutcome,
-    MeetingRecord,
     NodeFacts,
+    PeerResults,
     names,
 )
 from netdiag.integrations.frameworks.catalog import framework
@@ -26,18 +26,18 @@ OUTCOME_WORDS = {
 class Failures:
     """Each check takes the failed dials that it explains, so that one cause gives one finding."""
 
-    def __init__(self, record: MeetingRecord) -> None:
-        self.record, self.nodes = record, record.nodes
+    def __init__(self, tested: PeerResults) -> None:
+        self.tested, self.nodes = tested, tested.nodes
         self.blamed: dict[Finding, tuple[str, ...]] = {}
         self.dials = [
-            d for d in record.dials if not d.outcome.is_untested and d.purpose != BANDWIDTH
+            d for d in tested.dials if not d.outcome.is_untested and d.purpose != BANDWIDTH
         ]
         failed = [
             dial for dial in self.dials if dial.outcome != DialOutcome.OK and dial.purpose != NAME
         ]
         self._unneeded = {
             dial
-            for name in {dial.purpose for dial in failed if not record.is_for_any_job}
+            for name in {dial.purpose for dial in failed if not tested.is_for_any_job}
             for dial in framework(name).unneeded_dials(
                 self.nodes, [dial for dial in self.dials if dial.purpose == name]
             )

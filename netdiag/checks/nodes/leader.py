@@ -1,6 +1,6 @@
 """Why a node could not meet its leader."""
 
-from netdiag.core import fixes
+from netdiag.core import causes, fixes
 from netdiag.core.findings import Finding, FindingKind
 
 NO_LEADER = FindingKind(
@@ -9,6 +9,7 @@ NO_LEADER = FindingKind(
     "The endpoint's host is up, but nothing listened on the job's port until the deadline. That "
     "node was not started, has no rank 0, or does not know that the endpoint is itself.",
     "Start the endpoint's node, with rank 0 under the static backend.",
+    cause=causes.MISSING,
 )
 UNREACHABLE = FindingKind(
     "leader-unreachable",
@@ -17,6 +18,7 @@ UNREACHABLE = FindingKind(
     "connections to its port were dropped or rejected, or another program had the "
     "port. The evidence says which.",
     "Open the port, or end what holds it. Give every node the same job id and NETDIAG_TOKEN.",
+    cause=causes.UNREACHABLE,
 )
 SHARED_STORE = FindingKind(
     "store-of-another-job",
@@ -24,6 +26,7 @@ SHARED_STORE = FindingKind(
     "torchrun's c10d backend joins a store that already listens on the endpoint, under its own "
     "rendezvous id. That works until the other job ends, and takes this job down with it.",
     "Give each job a port of its own.",
+    cause=causes.PORT_IN_USE,
     why_the_job_runs="The job runs as long as the other one does.",
 )
 

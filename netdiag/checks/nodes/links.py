@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from netdiag.checks.job.frameworks import remedy
 from netdiag.checks.network.paths import BLACK_HOLE
 from netdiag.checks.nodes.failed_dials import Failures
-from netdiag.core import fixes, values
+from netdiag.core import causes, fixes, values
 from netdiag.core.findings import Finding, FindingKind, Severity
 from netdiag.facts.node_facts import (
     NAME,
@@ -24,7 +24,8 @@ UNREACHABLE = FindingKind(
     " that frameworks use afterwards. A firewall may allow only the job's port. A "
     "node may announce an address on a network that its peers are not on. Or NAT or"
     " a service mesh's proxy stands between them.",
-    "Allow all TCP between the job's nodes, or name the interface that they share.",
+    f"{causes.OPEN_THE_FIREWALL} Or name the interface that they share.",
+    cause=causes.UNREACHABLE,
     why_the_job_runs="The job will run anyway, since the connections that it needs do work.",
     rests_on=values.OF_THE_ADDRESSES,
 )
@@ -66,7 +67,7 @@ def _blamed(failures: Failures, failed: list[Dial]) -> dict[str, list[NodeFacts]
     entered = {(dial.target, dial.host) for dial in passed}
     left = {dial.source for dial in passed}
     # A host is taken out of service only on the word of a partner that has connected elsewhere.
-    needs_a_witness = failures.record.is_for_any_job
+    needs_a_witness = failures.tested.is_for_any_job
     suspects: dict[tuple[str, int], set[Dial]] = {}
     for dial in failed:
         has_entered, has_left = (dial.target, dial.host) in entered, dial.source in left
@@ -144,17 +145,14 @@ def _unreachable(
         )
     else:
         summary += " on ephemeral ports"
-        if failures.record.is_for_any_job:
+        if failures.tested.is_for_any_job:
             summary += "" if blamed else _why_neither_is_blamed(failures, first)
         elif severity == "error":
             summary += ", as the job will after its rendezvous"
         elif failures.are_all_unneeded([first]):
             title = framework(first.purpose).title
             summary += f", but {title} connects in the other direction there"
-        repair = fixes.step(
-            "Allow all TCP ports between the job's nodes, both ways, in the firewall or "
-            "security group."
-        )
+        repair = fixes.step(causes.OPEN_THE_FIREWALL)
     return UNREACHABLE.found(severity, summary, failures.lines(failed), repair)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from netdiag.checks.job.frameworks import remedy
 from netdiag.checks.nodes.failed_dials import Failures
-from netdiag.core import fixes, values
+from netdiag.core import causes, fixes, values
 from netdiag.core.findings import Finding, FindingKind
 from netdiag.core.text import listed
 from netdiag.engine.host.addresses import is_address, is_loopback, without_zone
@@ -16,7 +16,8 @@ from netdiag.facts.node_facts import (
     names,
 )
 from netdiag.facts.prediction import Prediction
-from netdiag.integrations.frameworks.catalog import framework
+from netdiag.integrations.frameworks.catalog import announces_name, framework
+from netdiag.integrations.rendezvous import ElasticRendezvous
 
 MASTER_UNUSABLE = FindingKind(
     "master-addr-unusable",
@@ -25,6 +26,7 @@ MASTER_UNUSABLE = FindingKind(
     "Workers get its full name as MASTER_ADDR. On some of them that name does not resolve, or "
     "leads somewhere else.",
     "Make the name resolve on every node, or have torchrun hand out an address.",
+    cause=causes.UNRESOLVED,
     why_the_job_runs="The job fails only if that node becomes rank 0.",
     rests_on=values.OF_THE_ADDRESSES,
 )
@@ -35,6 +37,7 @@ NAME_DIFFERS = FindingKind(
     "hosts file or its name server is out of date, so connections to that name "
     "reach the wrong machine.",
     "Correct the name on the nodes that the finding lists.",
+    cause=causes.UNRESOLVED,
     why_the_job_runs="The job fails only if it connects to that name.",
 )
 
@@ -69,14 +72,14 @@ def check_peer_names(failures: Failures) -> Iterator[Finding]:
         f"on {failures.nodes[d.source].name}, {d.host} is {listed(d.addresses) or 'unknown'}"
         for d in (*master, *astray)
     ]
-    if master and failures.record.is_for_any_job:
+    if master and failures.tested.is_for_any_job:
         yield _unusable_for_any_job(failures, master, lines)
     elif master:
         zero, at = (
             failures.nodes[master[0].target],
             names(failures.nodes[dial.source] for dial in master),
         )
-        announcing = (p for p in zero.predictions if framework(p.name).announces_name)
+        announcing = (p for p in zero.predictions if announces_name(p.name))
         prediction = next(announcing, Prediction("the launcher", master[0].host, ""))
         chosen = framework(prediction.name)
         is_certain = master[0].is_main  # or else a missing node's name may sort first
@@ -86,7 +89,7 @@ def check_peer_names(failures: Failures) -> Iterator[Finding]:
             f"MASTER_ADDR, which on {at} does not lead to {zero.name}",
             [f"{zero.name} becomes rank 0, because its name sorts first", *lines],
             fixes.fix(
-                chosen.fix_for_every_node(prediction) or remedy(prediction, zero.good),
+                _fix_for_every_node(prediction) or remedy(prediction, zero.good),
                 zero.good
                 and fixes.alternative(
                     f"Or add this to /etc/hosts on {at}:",
@@ -112,6 +115,13 @@ def check_peer_names(failures: Failures) -> Iterator[Finding]:
         yield failures.blame(finding, (failures.nodes[dial.source] for dial in astray))
 
 
+def _fix_for_every_node(prediction: Prediction) -> str | None:
+    rendezvous = framework(prediction.name).rendezvous
+    if isinstance(rendezvous, ElasticRendezvous):
+        return rendezvous.fix_for_every_node(prediction)
+    return None
+
+
 def _unusable_for_any_job(failures: Failures, failed: list[Dial], lines: list[str]) -> Finding:
     """It blames a host only where the same lookup works for, or on, another one."""
     nodes = failures.nodes
@@ -120,7 +130,7 @@ def _unusable_for_any_job(failures: Failures, failed: list[Dial], lines: list[st
     at_fault = {d.source for d in failed if d.target in found and d.source not in finding_others}
     at_fault |= {d.target for d in failed if d.source in finding_others and d.target not in found}
     first = failed[0]
-    announcing = (p for p in nodes[first.target].predictions if framework(p.name).announces_name)
+    announcing = (p for p in nodes[first.target].predictions if announces_name(p.name))
     prediction = next(announcing, Prediction("the launcher", first.host, ""))
     chosen = framework(prediction.name)
     finding = MASTER_UNUSABLE.found(
@@ -133,7 +143,7 @@ def _unusable_for_any_job(failures: Failures, failed: list[Dial], lines: list[st
                 f"On {nodes[first.source].name}, see why:",
                 fixes.command("netdiag", "resolve", first.host),
             ),
-            chosen.fix_for_every_node(prediction),
+            _fix_for_every_node(prediction),
         ),
     )
     return failures.blame(finding, (nodes[position] for position in sorted(at_fault)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from netdiag.core import fixes, values
+from netdiag.core import causes, fixes, values
 from netdiag.core.evidence import Assumption, weighed
 from netdiag.core.findings import Finding, FindingKind
 from netdiag.core.text import counted, listed
@@ -11,6 +11,7 @@ from netdiag.engine.host.addresses import is_loopback
 from netdiag.engine.resolution.own_names import is_written_as_loopback
 from netdiag.engine.resolution.ranges import named
 from netdiag.facts.node_facts import MeetingRecord, NodeFacts, assumptions_in, grouped, names
+from netdiag.integrations.launchers.catalog import launchers_fixes
 
 LEADER_CANNOT_FIND_ITSELF = ("own-name-not-in-dns", "own-name-stale")
 SPANS_ALLOCATIONS = (
@@ -28,6 +29,7 @@ MISSING = FindingKind(
     "started, have died, or cannot reach the leader. A node that runs but cannot "
     "get through says why in its own log.",
     "Read the missing node's log, or look at why the scheduler has not started it.",
+    cause=causes.MISSING,
     caused_by=LEADER_CANNOT_FIND_ITSELF,
 )
 LOST = FindingKind(
@@ -37,6 +39,7 @@ LOST = FindingKind(
     "come back. It was killed, its host went down, or the network between them failed. A node that "
     "loses its leader starts the job unchecked, because the others may have started.",
     "Read that node's log, and start the job again.",
+    cause=causes.MISSING,
     caused_by=LEADER_CANNOT_FIND_ITSELF,
 )
 TWO_LEADERS = FindingKind(
@@ -46,6 +49,7 @@ TWO_LEADERS = FindingKind(
     "itself, as happens with `localhost` or a name on 127.0.1.1. Each of them "
     "starts a store, and waits there for the others.",
     "Give every node the same endpoint, one that names a single host, and only that host rank 0.",
+    cause=causes.MISMATCH,
 )
 SIZES = FindingKind(
     "job-size-differs",
@@ -53,6 +57,7 @@ SIZES = FindingKind(
     "The nodes were started with different numbers of nodes. Those that expect more wait for ever, "
     "or the ranks do not add up.",
     "Pass the same number on every node.",
+    cause=causes.MISMATCH,
     why_the_job_runs="This launcher goes by the size that rank 0 was given, but it may wait five "
     "minutes for a missing node when the job ends.",
 )
@@ -63,6 +68,7 @@ RANKS = FindingKind(
     "and the job waits for it. Often a variable was expanded before `srun`, and so is the same on "
     "every node.",
     "Give each node its own rank, from 0 up.",
+    cause=causes.MISMATCH,
 )
 HOSTNAMES = FindingKind(
     "duplicate-hostname",
@@ -71,6 +77,7 @@ HOSTNAMES = FindingKind(
     "that group ranks by hostname take the machines for one. Cloned images and cut pod names "
     "cause it.",
     "Give each machine a name of its own.",
+    cause=causes.MISMATCH,
     why_the_job_runs="The job fails only if one of its libraries groups the ranks by hostname.",
     rests_on=values.OF_THE_ADDRESSES,
 )
@@ -80,6 +87,7 @@ VERSIONS = FindingKind(
     "Their images differ, which may go for the job's libraries too. Where the versions cannot talk "
     "to each other, the checks between nodes are not run, and the job starts unchecked.",
     "Install the same version on every node.",
+    cause=causes.MISMATCH,
     why_the_job_runs="The job does not depend on netdiag's version.",
 )
 
@@ -137,10 +145,7 @@ def check_roster(record: MeetingRecord) -> Iterator[Finding]:
                 f"rank {rank}: {', '.join(node.name for node in group[:8])}"
                 for rank, group in wrong.items()
             ],
-            fixes.alternative(
-                "Give each node its own rank. Under Slurm, expand it on the node:",
-                "srun sh -c 'torchrun --node-rank $SLURM_NODEID ...'",
-            ),
+            launchers_fixes(RANKS.id),
         )
     elif record.rivals or len({node.machine for node in leaders}) > 1:
         yield TWO_LEADERS.found(
@@ -180,7 +185,7 @@ def _sizes_differ(sizes: dict[str, list[NodeFacts]]) -> Finding:
         "error",
         f"the nodes disagree on the job's size: it is {size_words(odd[0])} on {names(odd)}",
         [f"{size} on {names(group)}" for size, group in sizes.items()],
-        fixes.step("Pass the same number of nodes (torchrun's --nnodes) on all of them."),
+        launchers_fixes(SIZES.id),
     )
 
 
@@ -260,8 +265,5 @@ def duplicate_hostnames(groups: list[list[NodeFacts]], breaks_the_job: bool) -> 
         "error" if breaks_the_job else "warning",
         f"{len(groups[0])} machines are all called {groups[0][0].hostname}, {effect}",
         [f"{group[0].hostname} is at {listed(node.seen_as for node in group)}" for group in groups],
-        fixes.step(
-            "Rename them. Until then, with torchrun 2.5 or later, on every node:",
-            'export PET_LOCAL_ADDR="$(netdiag whoami --address)"',
-        ),
+        launchers_fixes(HOSTNAMES.id),
     )

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from netdiag.checks.nodes.failed_dials import Failures
-from netdiag.core import fixes
+from netdiag.core import causes, fixes
 from netdiag.core.findings import Finding, FindingKind, Gap, NotRun, Severity
 from netdiag.core.rates import rate_words
 from netdiag.facts.node_facts import (
@@ -12,8 +12,8 @@ from netdiag.facts.node_facts import (
     THROUGHPUT,
     Dial,
     DialOutcome,
-    MeetingRecord,
     NodeFacts,
+    PeerResults,
     names,
 )
 from netdiag.facts.speeds import FEWEST_LOST, End, Speeds, ends_of, is_lossy
@@ -26,6 +26,7 @@ LOSS = FindingKind(
     "too few to fill its link. A few percent of loss at one node makes every collective several "
     "times slower. A cable, a transceiver or an overloaded switch port is the usual cause.",
     "Look at the error counters of its interface and its switch port, or leave the node out.",
+    cause=causes.COLLECTIVE_TIMEOUT,
     why_the_job_runs=SLOWER,
     rests_on=(),
 )
@@ -36,6 +37,7 @@ SLOW = FindingKind(
     "median, or below --min-bandwidth. A collective goes at the speed of its slowest node. The "
     "figure is that of one TCP stream, and says nothing about RDMA.",
     "Compare its link speed and traffic shaping with a good node's, or leave the node out.",
+    cause=causes.COLLECTIVE_TIMEOUT,
     why_the_job_runs=SLOWER,
     rests_on=(),
 )
@@ -45,6 +47,7 @@ BAD_LINK = FindingKind(
     "The same pair did badly twice, and neither node could be blamed: both do well with others, or "
     "there was no good partner to try. A switch or a route between them is the likely cause.",
     "Look at the switches between the two nodes.",
+    cause=causes.COLLECTIVE_TIMEOUT,
     why_the_job_runs=SLOWER,
 )
 BAD_LOSS_SHARE = 0.02
@@ -85,7 +88,7 @@ def _counters_advice(nodes: Sequence[NodeFacts]) -> str:
 
 
 def check_speed(failures: Failures) -> Iterator[Finding]:
-    speeds = Speeds(failures.record.dials)
+    speeds = Speeds(failures.tested.dials)
     yield from (
         _check_throughput(failures, speeds) if speeds.tests else _check_ordinary_dials(failures)
     )
@@ -122,10 +125,10 @@ def _check_ordinary_dials(failures: Failures) -> Iterator[Finding]:
 
 
 def _check_throughput(failures: Failures, speeds: Speeds) -> Iterator[Finding]:
-    record, nodes = failures.record, failures.nodes
+    tested, nodes = failures.tested, failures.nodes
     groups: dict[tuple[FindingKind, Severity], list[End]] = {}
-    grave: Severity = "error" if record.is_for_any_job else "warning"  # a slow job still runs
-    floor = record.min_bandwidth or 0
+    grave: Severity = "error" if tested.is_for_any_job else "warning"  # a slow job still runs
+    floor = tested.min_bandwidth or 0
     for end, best in speeds.best.items():
         retests = [] if end in speeds.proven else speeds.with_good_partners(end)
         is_below_floor = best.bits_per_second < floor and not best.is_cpu_bound
@@ -180,23 +183,23 @@ def _check_paths(nodes: Sequence[NodeFacts], speeds: Speeds, blamed: set[int]) -
         )
 
 
-def speed_gaps(record: MeetingRecord) -> Iterator[Gap]:
-    speeds, nodes = Speeds(record.dials), record.nodes
+def speed_gaps(tested: PeerResults) -> Iterator[Gap]:
+    speeds, nodes = Speeds(tested.dials), tested.nodes
 
     def gap(check: str, positions: set[int], reason: str, *, needed: bool = True) -> Gap:
         group = [nodes[position] for position in sorted(positions)]
         not_run = NotRun(f"{check} {names(group)}", reason, needed)
         return Gap(not_run, tuple(node.name for node in group))
 
-    planned = {end.node for d in record.dials if d.purpose == BANDWIDTH for end in ends_of(d)}
+    planned = {end.node for d in tested.dials if d.purpose == BANDWIDTH for end in ends_of(d)}
     if missed := planned - {end.node for end in speeds.best}:
         yield gap("the throughput test of", missed, "it gave no result")
-    floor = record.min_bandwidth or 0
+    floor = tested.min_bandwidth or 0
     if held := {
         e.node for e, q in speeds.best.items() if q.is_cpu_bound and q.bits_per_second < floor
     }:
         yield gap("--min-bandwidth for", held, "the CPU was the limit, not the link")
-    measured = [dial for dial in record.dials if dial.purpose == BANDWIDTH]
+    measured = [dial for dial in tested.dials if dial.purpose == BANDWIDTH]
     for measure in sorted({dial.quality.unmeasured for dial in measured} - {""}):
         senders = {dial.source for dial in measured if dial.quality.unmeasured == measure}
         reason = "its kernel is too old to count that"

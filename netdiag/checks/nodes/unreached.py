@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from netdiag.core import fixes
+from netdiag.core import causes, fixes
 from netdiag.core.findings import Blame, FindingKind, Gap, NotRun
 from netdiag.engine.resolution.ranges import named
 
@@ -14,6 +14,7 @@ UNREACHED = FindingKind(
     "answered. The evidence gives the message of ssh or kubectl. A host that answers but does not "
     "let netdiag in is not unreached, but unchecked.",
     "Check that the host is up, and that its link is.",
+    cause=causes.UNREACHABLE,
 )
 SILENCE = "(No route to host|(Connection|Operation) timed out|Host is down)"
 # ssh says this as well when the command that leads it through a jump host has ended.
@@ -88,4 +89,4 @@ def login_gaps(lost: Mapping[str, str], check: str = "the checks of") -> Iterato
             message = lost[names[0]].rstrip(".")
             words = reason if message == reason else f'{reason} ("{message}")'
             not_run = NotRun(f"{check} {named(names)}", f"{words}. {advice}", needed=True)
-            yield Gap(not_run, tuple(names))
+            yield Gap(not_run, tuple(names), headline=reason)

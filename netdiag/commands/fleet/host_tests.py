@@ -19,7 +19,11 @@ from netdiag.engine.host.system import System, known
 from netdiag.engine.resolution.announce import choose_address
 from netdiag.facts.node_facts import NodeFacts
 from netdiag.facts.spec import JobSpec
-from netdiag.integrations.frameworks.catalog import framework, predict, with_those_they_bring
+from netdiag.integrations.frameworks.catalog import (
+    announces_name,
+    predict,
+    with_backends,
+)
 
 SECONDS_FOR_PEERS_NAMES, SECONDS_FOR_COUNTERS = 1.5, 2.0
 
@@ -42,7 +46,7 @@ class HostTests:
 
     def describe(self) -> NodeFacts:
         system = self._machine
-        job = JobSpec(with_those_they_bring(system, self._request.frameworks))
+        job = JobSpec(with_backends(system, self._request.frameworks))
         is_for_any_job = self._request.is_for_any_job
         host_checks = system.in_background(
             lambda: confirmed_host_results(system, job, is_for_any_job=is_for_any_job)
@@ -53,7 +57,7 @@ class HostTests:
         )
         node, results = describe(system, job, known_so_far), host_checks()
         if is_for_any_job:  # Peers will look up the name that it would hand out as rank 0.
-            names = (predict(system, n, job) for n in job.frameworks if framework(n).announces_name)
+            names = (predict(system, n, job) for n in job.frameworks if announces_name(n))
             node = node._replace(
                 predictions=(*node.predictions, *(p for p in names if not p.trouble))
             )

@@ -1,19 +1,62 @@
-"""Read a survey of the hosts that a launcher will start as the meeting of that one job. No I/O."""
+"""For preflight in front of a launcher that starts the other nodes: check them as `fleet` does."""
 
 import re
 from collections.abc import Sequence
 
+from netdiag.checks.nodes.compare import has_fault
 from netdiag.checks.nodes.unreached import UNREACHED
-from netdiag.commands.fleet.run import Survey
+from netdiag.commands.fleet.patience import USUAL_TIMEOUT, patience_for_preflight
+from netdiag.commands.fleet.run import FleetOptions, Survey, survey
+from netdiag.commands.fleet.sessions import OnProgress
+from netdiag.commands.fleet.targets import hosts_as_targets
+from netdiag.commands.one_host.node import Repairs
+from netdiag.commands.preflight.request import Request
+from netdiag.commands.remote.transport import Transport, best_transport
+from netdiag.core.deadline import Deadline
 from netdiag.core.evidence import Assumption
 from netdiag.core.findings import CheckResults, NotRun
+from netdiag.engine.host.system import System
 from netdiag.engine.resolution.ranges import named
 from netdiag.facts.node_facts import MeetingRecord
 from netdiag.facts.spec import RemoteHosts
 from netdiag.integrations.frameworks.catalog import framework
 
 
-def as_meeting(survey: Survey, assumptions: Sequence[Assumption]) -> MeetingRecord:
+def check_launchers_hosts(
+    machine: System,
+    remote: RemoteHosts,
+    assumptions: Sequence[Assumption],
+    request: Request,
+    on_progress: OnProgress,
+) -> tuple[MeetingRecord, Repairs]:
+    system = machine.afresh(Deadline(USUAL_TIMEOUT))
+    transport = Transport(system, remote.via or best_transport(system), remote.ssh)
+    targets = hosts_as_targets(system, remote.hosts, transport)
+
+    def check(settings: dict[str, str]) -> MeetingRecord:
+        options = FleetOptions(
+            frameworks=request.flags.frameworks or remote.frameworks,
+            variables=(*remote.variables, *(f"{name}={value}" for name, value in settings.items())),
+            tests=request.tests,
+            is_for_any_job=False,
+        )
+        patience = patience_for_preflight(request.timeout, len(remote.hosts))
+        return _as_one_job(survey(targets, options, patience, on_progress), assumptions)
+
+    record = check({})
+    if not (request.fix and has_fault(record)):
+        return record, Repairs()
+    settings = settings_to_try(record, remote)
+    if isinstance(settings, str):
+        return record._replace(not_run=(*record.not_run, NotRun("--fix", settings))), Repairs()
+    repaired = check(settings)
+    if has_fault(repaired):
+        gap = NotRun("--fix", f"{' and '.join(settings)} did not help")
+        return record._replace(not_run=(*record.not_run, gap)), Repairs()
+    return repaired, Repairs(settings)
+
+
+def _as_one_job(found: Survey, assumptions: Sequence[Assumption]) -> MeetingRecord:
     """Only what was tested between the nodes shows that this very job would fail."""
     nodes = tuple(
         node._replace(
@@ -21,15 +64,21 @@ def as_meeting(survey: Survey, assumptions: Sequence[Assumption]) -> MeetingReco
             host_findings=CheckResults((*node.findings, *node.host_findings)).softened().findings,
             assumptions=tuple(assumptions),
         )
-        for node in survey.record.nodes
+        for node in found.record.nodes
     )
-    not_run = [*(gap.not_run for gap in survey.gaps), *survey.not_run]
-    if survey.unreached:
+    not_run = [*(gap.not_run for gap in found.gaps), *found.not_run]
+    if found.unreached:
         reason = "it does not answer, though the launcher may know another way"
-        not_run.insert(0, NotRun(f"the checks of {named(survey.unreached)}", reason, needed=True))
-    others = (blame.finding for blame in survey.blames if blame.finding.id != UNREACHED.id)
+        not_run.insert(0, NotRun(f"the checks of {named(found.unreached)}", reason, needed=True))
+    others = (blame.finding for blame in found.blames if blame.finding.id != UNREACHED.id)
     findings = CheckResults(tuple(others)).softened().findings
-    return survey.record._replace(nodes=nodes, not_run=tuple(not_run), findings=findings)
+    return MeetingRecord(
+        nodes=nodes,
+        dials=found.record.dials,
+        min_bandwidth=found.record.min_bandwidth,
+        not_run=tuple(not_run),
+        findings=findings,
+    )
 
 
 def settings_to_try(record: MeetingRecord, remote: RemoteHosts) -> dict[str, str] | str:

@@ -19,16 +19,18 @@ from netdiag.commands.fleet.sessions import OnProgress, Sessions
 from netdiag.commands.fleet.targets import Targets
 from netdiag.commands.peer_tests.plan import plan_dials
 from netdiag.commands.peer_tests.rounds import DialRounds
+from netdiag.commands.peer_tests.settings import PeerTests
 from netdiag.core.errors import BadInput
 from netdiag.core.findings import Blame, CheckResults, Finding, Gap, NotRun
+from netdiag.core.limits import MAX_MESH_NODES
 from netdiag.engine.resolution.ranges import named
 from netdiag.facts.node_facts import (
     BETWEEN_NODES,
     MASTER,
     VARIABLES,
     DialOutcome,
-    MeetingRecord,
     NodeFacts,
+    PeerResults,
 )
 from netdiag.facts.spec import JobSpec
 from netdiag.facts.speeds import End, Speeds
@@ -43,9 +45,7 @@ TIME_RAN_OUT = "the time ran out; raise --timeout"
 class FleetOptions(NamedTuple):
     frameworks: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()
-    mesh: bool = False
-    bandwidth: bool = False
-    min_bandwidth: float | None = None
+    tests: PeerTests = PeerTests()
     is_for_any_job: bool = True
 
 
@@ -53,11 +53,14 @@ class Survey(NamedTuple):
     """All that was learnt, from which the verdicts can be worked out again."""
 
     names: tuple[str, ...]
-    record: MeetingRecord
+    record: PeerResults
     blames: tuple[Blame, ...] = ()  # from outside the record: logins, shell checks, Kubernetes
     unreached: tuple[str, ...] = ()
     not_run: tuple[NotRun, ...] = ()
     gaps: tuple[Gap, ...] = ()  # those that leave a host unchecked
+
+    def is_sound(self) -> bool:
+        return self.record.is_sound()
 
     def compared(self) -> tuple[list[Blame], tuple[NotRun, ...]]:
         blames, not_run = compare_with_blame(self.record)
@@ -68,6 +71,9 @@ class Survey(NamedTuple):
 def survey(
     targets: Targets, options: FleetOptions, patience: Patience, on_progress: OnProgress
 ) -> Survey:
+    if options.tests.mesh and len(targets.commands) > MAX_MESH_NODES:
+        raise BadInput(f"--mesh takes up to {MAX_MESH_NODES} hosts.")
+
     async def visit() -> Survey:
         async with Sessions(targets.commands, on_progress) as sessions:
             return await survey_through(sessions, targets, options, patience)
@@ -102,9 +108,11 @@ async def survey_through(
     found = await sessions.gather("checking hosts", work, patience.logins)
     nodes = [one for name in targets.commands if isinstance(one := found.get(name), NodeFacts)]
     rounds = DialRounds(
-        nodes, plan_dials(nodes, options.mesh, is_for_any_job=options.is_for_any_job)
+        nodes, plan_dials(nodes, options.tests.mesh, is_for_any_job=options.is_for_any_job)
     )
-    is_complete = await run_rounds(sessions, nodes, rounds, deadline, bandwidth=options.bandwidth)
+    is_complete = await run_rounds(
+        sessions, nodes, rounds, deadline, bandwidth=options.tests.bandwidth
+    )
     recounts = {
         node.name: sessions.by_name[node.name].ask(messages.Recount(), messages.Recounted)
         for node in nodes
@@ -112,14 +120,11 @@ async def survey_through(
     }
     grown = await sessions.gather("reading counters", recounts, deadline)
 
-    record = MeetingRecord(
-        "",
-        0,
-        0,
+    record = PeerResults(
         tuple(nodes),
         dials=rounds.results(),
         is_for_any_job=options.is_for_any_job,
-        min_bandwidth=options.min_bandwidth,
+        min_bandwidth=options.tests.min_bandwidth,
     )
     by_shell = {name: one for name, one in found.items() if not isinstance(one, NodeFacts)}
     # Where no other host answers, the fault may as well be this machine's.
@@ -149,12 +154,12 @@ async def survey_through(
 
 
 def _gaps(
-    record: MeetingRecord, by_shell: list[str], options: FleetOptions, is_complete: bool
+    record: PeerResults, by_shell: list[str], options: FleetOptions, is_complete: bool
 ) -> Iterator[Gap]:
     if by_shell:
         check = f"the peer tests and comparisons of {named(by_shell)}"
         yield Gap(NotRun(check, WITHOUT_PYTHON, needed=True), tuple(by_shell))
-    if options.bandwidth and not is_complete:
+    if options.tests.bandwidth and not is_complete:
         speeds = Speeds(record.dials)
         unproven = [
             node.name
@@ -166,7 +171,7 @@ def _gaps(
             yield Gap(NotRun(check, TIME_RAN_OUT, needed=True), tuple(unproven))
 
 
-def _observed_in(record: MeetingRecord) -> Observed:
+def _observed_in(record: PeerResults) -> Observed:
     have_names_failed = any(
         dial.purpose == MASTER
         and dial.outcome in (DialOutcome.UNRESOLVED, DialOutcome.LOOKUP_TIMED_OUT)
@@ -184,8 +189,8 @@ def _observed_in(record: MeetingRecord) -> Observed:
 
 async def _check_by_shell(session: Session, options: FleetOptions) -> tuple[Finding, ...]:
     from netdiag.commands.one_host.whoami import diagnose_host
-    from netdiag.commands.snapshots.origin import script_for
     from netdiag.commands.snapshots.pasted_system import PastedSystem
+    from netdiag.commands.snapshots.script import script_for
     from netdiag.commands.snapshots.transcript import parse_transcript
 
     system = PastedSystem(parse_transcript(await session.run_script(script_for([]))))

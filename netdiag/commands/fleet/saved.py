@@ -1,36 +1,30 @@
 """What `fleet --save` keeps, and from which `fleet --from` works out the verdicts again."""
 
 import os
+import re
 
 from netdiag.commands.fleet.run import Survey
-from netdiag.commands.snapshots.snapshot import read_versioned
-from netdiag.core.codec import decode, encode, to_json
-from netdiag.core.errors import BadInput
-from netdiag.core.files import read_text
-from netdiag.core.limits import MAX_SNAPSHOT_BYTES
-from netdiag.engine.host.lines import as_plain_text
+from netdiag.core.stored import Document, StoredFormat
 
-FILE, FORMAT_KEY, FORMAT = "fleet.json", "netdiag_fleet", 1
+FILE = "fleet.json"
 
 
-def files_to_save(survey: Survey, report: dict[str, object]) -> dict[str, str]:
-    return {
-        FILE: to_json({FORMAT_KEY: FORMAT, **encode(survey)}) + "\n",
-        "verdict.json": to_json(report, indent=1) + "\n",
-    }
+def _add_headlines(document: Document) -> None:
+    """In format 1, a gap had only its whole reason, with a quotation and advice at the end."""
+    for gap in document.get("gaps", ()):
+        gap.setdefault("headline", re.split(r' \("|\. ', gap["not_run"]["reason"])[0])
 
 
-def parse_survey(text: str, path: str) -> Survey:
-    document = read_versioned(as_plain_text(text), path, FORMAT_KEY, FORMAT)
-    try:
-        survey: Survey = decode(Survey, document)
-        if not survey.record.is_sound():
-            raise TypeError
-    except TypeError:
-        raise BadInput(f"Cannot read {path}: its hosts or tests are damaged.") from None
+FORMAT = StoredFormat("netdiag_fleet", 2, "hosts or tests", _add_headlines)
+
+
+def files_to_save(survey: Survey) -> dict[str, str]:
+    return {FILE: FORMAT.text_of(survey)}
+
+
+def read_survey(folder: str, min_bandwidth: float | None = None) -> Survey:
+    """A `min_bandwidth` replaces the one that the survey was taken with."""
+    survey = FORMAT.read(os.path.join(folder, FILE), Survey)
+    if min_bandwidth:
+        return survey._replace(record=survey.record._replace(min_bandwidth=min_bandwidth))
     return survey
-
-
-def read_survey(folder: str) -> Survey:
-    path = os.path.join(folder, FILE)
-    return parse_survey(read_text(path, MAX_SNAPSHOT_BYTES), path)

@@ -1,52 +1,21 @@
 """The terminal's end of one host's agent: a process of ssh, srun or kubectl."""
 
 import asyncio
-import importlib.util
 import os
 import signal
-import sys
 from contextlib import suppress
 from typing import Any
 
 from netdiag.commands.fleet import messages
-from netdiag.commands.remote.bundle import bundle
+from netdiag.commands.fleet.bundle import bundle
+from netdiag.commands.remote.bootstrap import agent_command, code_message, read_greeting
 from netdiag.core.deadline import Deadline
 from netdiag.core.limits import MAX_MESSAGE_BYTES
 from netdiag.core.text import shortened
 
-MARK = b"netdiag-fleet "  # login scripts may print before it
-# It parses in any Python, and ends with status 1 in one that is too old. The zip has no name, so
-# nothing is left on the host.
-BOOTSTRAP = """
-import os, sys
-if sys.version_info < (3, 10): sys.exit(1)
-try:
-    import importlib.util
-    os.write(1, b"\\nnetdiag-fleet " + importlib.util.MAGIC_NUMBER.hex().encode() + b"\\n")
-    size, lifetime = map(int, sys.stdin.buffer.readline().split())
-    if hasattr(os, "memfd_create"): code = open(os.memfd_create("netdiag"), "w+b")
-    else: code = __import__("tempfile").TemporaryFile()
-    code.write(sys.stdin.buffer.read(size)); code.flush()
-    sys.path[:] = ["/dev/fd/%d" % code.fileno()] + [folder for folder in sys.path if folder]
-    __import__("gc").set_threshold(200000)
-    importlib.import_module("netdiag.commands.fleet.agent").main(lifetime)
-except Exception as error:
-    os.write(2, ("netdiag failed with %r\\n" % error).encode())
-os._exit(0)
-"""
-PYTHONS = "python3 python python3.14 python3.13 python3.12 python3.11 python3.10"
-# One line, since the login shell may be csh.
-FIND_PYTHON = (
-    f'for p in "$0" {PYTHONS}; do command -v "$p" >/dev/null && "$p" -B -c "$1" && exit; done; '
-    "echo; echo netdiag-fleet shell; exec sh -s"
-)
-AGENT = [
-    "sh",
-    "-c",
-    FIND_PYTHON,
-    sys.executable,
-    f"exec(bytes.fromhex('{BOOTSTRAP.encode().hex()}'))",
-]
+# The agent needs the host's site-packages, where it reads the versions of the job's libraries.
+AGENT = agent_command((3, 10), "-B")
+AGENT_MODULE = "netdiag.commands.fleet.agent"
 SECONDS_TO_LEAVE, KEPT_BYTES, KEPT_LINES = 1.0, 2000, 4
 
 
@@ -75,12 +44,13 @@ class Session:
         except OSError as error:
             raise Lost(f"{self._command[0]} cannot be run: {error.strerror}") from None
         self._reading = asyncio.ensure_future(self._read_complaints())
-        while not (line := await self._line()).startswith(MARK):
-            pass
-        if (kind := line[len(MARK) :].strip()) == b"shell":
+        greeting = None
+        while greeting is None:
+            greeting = read_greeting(await self._line())
+        if not greeting.has_python:
             return False
-        code = bundle(compiled=kind == importlib.util.MAGIC_NUMBER.hex().encode())
-        self._write(b"%d %d\n" % (len(code), lifetime) + code)
+        code = bundle(compiled=greeting.takes_compiled_code)
+        self._write(code_message(code, AGENT_MODULE, int(lifetime)))
         return True
 
     async def ask(self, request: object, shape: type) -> Any:

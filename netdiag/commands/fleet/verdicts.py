@@ -27,7 +27,7 @@ class FleetVerdict(NamedTuple):
     survey: Survey
     results: CheckResults
     hosts: list[HostVerdict]
-    why_unchecked: dict[str, str]  # by host
+    why_unchecked: dict[str, Gap]  # The key is the host's name.
 
     def named(self, *verdicts: str) -> list[str]:
         return [host.name for host in self.hosts if host.verdict in verdicts]
@@ -40,22 +40,24 @@ def decide(survey: Survey, ignored: Collection[str], *, strict: bool) -> FleetVe
     for finding, names in blames:
         for name in names:
             findings.get(name, []).append(finding)
-    gaps: dict[str, NotRun] = {}
-    for check, names in _gaps(survey, all_blames, ignored):
-        for name in names:
-            if check.needed:
-                gaps.setdefault(name, check)
+    gaps: dict[str, Gap] = {}
+    for gap in _gaps(survey, all_blames, ignored):
+        if gap.not_run.needed:
+            for name in gap.nodes:
+                gaps.setdefault(name, gap)
 
     hosts, unreached = [], set(survey.unreached)
     for name, own in findings.items():
-        status = CheckResults(tuple(own), (gaps[name],) if name in gaps else ()).status(strict)
+        status = CheckResults(tuple(own), (gaps[name].not_run,) if name in gaps else ()).status(
+            strict
+        )
         verdict: Word = "unreached" if name in unreached else BY_STATUS[status]
         hosts.append(HostVerdict(name, verdict, tuple(dict.fromkeys(one.id for one in own))))
     unchecked = {host.name: gaps[host.name] for host in hosts if host.verdict == "unchecked"}
     if not any(gap.needed for gap in not_run):
-        not_run += tuple(unchecked.values())
+        not_run += tuple(gap.not_run for gap in unchecked.values())
     results = CheckResults(tuple(blame.finding for blame in blames), not_run).ranked()
-    return FleetVerdict(survey, results, hosts, {n: gap.reason for n, gap in unchecked.items()})
+    return FleetVerdict(survey, results, hosts, unchecked)
 
 
 def _gaps(survey: Survey, blames: list[Blame], ignored: Collection[str]) -> Iterator[Gap]:

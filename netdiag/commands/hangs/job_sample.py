@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterator
 from netdiag.commands.hangs.jobs import RunningJob, system_of, unreadable
 from netdiag.commands.hangs.progress import SamplePair, needed_processes
 from netdiag.commands.hangs.stalls import has_port_of_a_rank, is_between_nodes
-from netdiag.engine.cluster.variables import number_if_valid
 from netdiag.engine.host.answers import Process, TcpConnection
 from netdiag.engine.host.system import known
 from netdiag.facts.views import JobProcess
 from netdiag.integrations.frameworks.catalog import framework
 from netdiag.integrations.launchers.catalog import all_launchers
+from netdiag.integrations.schedulers.catalog import read_master
 
 
 class JobSample:
@@ -20,7 +20,7 @@ class JobSample:
         self._table, self._met = interval.after, met
         self._needed = needed_processes(job, self._table)
         self.frameworks = [framework(name) for name in job.spec.frameworks]
-        launcher = all_launchers().get(job.spec.launcher)
+        launcher = all_launchers().get(job.spec.command.launcher)
         self.gathers_first = bool(launcher and launcher.gathers_before_workers)
 
         self.owners: dict[int, JobProcess] = {}  # by the socket's inode
@@ -48,13 +48,15 @@ class JobSample:
         is_launcher = job.launcher is not None and now.pid == job.launcher.pid
         member = JobProcess(
             pid=now.pid,
-            name=now.name if not is_launcher else job.spec.launcher,
+            name=now.name if not is_launcher else job.spec.command.launcher,
             role="launcher" if is_launcher else "worker" if now.pid in job.ranks else "other",
             activity=self.interval.activity(now.pid),
             age=now.age,
             rank=job.ranks.get(now.pid),
             waits_in=details.waits_in,
-            is_connecting=any(one.is_connecting(details.threads) for one in self.frameworks),
+            is_connecting=any(
+                one.threads.is_connecting(details.threads) for one in self.frameworks
+            ),
             unread_bytes=sum(one.unread for one in connections if one.state == "ESTABLISHED"),
             is_needed=now.pid in self._needed,
             waited=0.0,
@@ -83,14 +85,13 @@ class JobSample:
 
     def _meeting_points(self) -> Iterator[tuple[JobProcess, str, int]]:
         spec = self.job.spec
-        if self.members and spec.host and (port := spec.port or spec.guessed_port):
-            members = self.members if spec.launcher else self.workers or self.members
+        if self.members and spec.host and (port := spec.port or spec.server.guessed_port):
+            members = self.members if spec.command.launcher else self.workers or self.members
             yield members[0], spec.host, port
-        for worker in self.workers[:1] if spec.launcher else ():
-            system = system_of(self.system, worker.pid)
-            host, port = system.setting("MASTER_ADDR"), number_if_valid(system, "MASTER_PORT")
-            if host and port:
-                yield worker, host, port
+        if spec.command.launcher and self.workers:
+            master = read_master(system_of(self.system, self.workers[0].pid))
+            if master and master.port:
+                yield self.workers[0], master.host, master.port
 
     def is_to_meeting_point(self, connection: TcpConnection) -> bool:
         return bool(self.meeting_ports & {connection.port, connection.peer_port})
@@ -119,8 +120,10 @@ class JobSample:
         return was_connected or bool(self.to_ranks) or self._threads_show_a_group()
 
     def has_all_its_connections(self) -> bool:
-        return self._threads_show_a_group() and not any(f.connects_lazily for f in self.frameworks)
+        return self._threads_show_a_group() and not any(
+            f.sockets.connects_lazily for f in self.frameworks
+        )
 
     def _threads_show_a_group(self) -> bool:
         threads = (self._table.details(worker.pid).threads for worker in self.workers)
-        return any(one.has_met(names) for names in threads for one in self.frameworks)
+        return any(one.threads.has_met(names) for names in threads for one in self.frameworks)

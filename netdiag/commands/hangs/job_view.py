@@ -35,12 +35,12 @@ MAX_KEPT = 64  # of each kind of item in a view
 def job_view(sample: JobSample, deadline: Deadline, *, with_host_checks: bool) -> JobView:
     spec, to_peers = sample.job.spec, sample.to_peers
     view = JobView(
-        title=spec.launcher or next((one.title for one in sample.frameworks), ""),
+        title=spec.command.launcher or next((one.title for one in sample.frameworks), ""),
         members=tuple(sorted(sample.members, key=_interest)[:MAX_KEPT]),
         endpoint=with_port(spec.host, spec.port) if spec.host else "",
         job_id=spec.job_id,
         nodes=spec.min_nodes,
-        patience=spec.patience,
+        patience=spec.server.patience,
         assumptions=assumptions_of(spec),
         peers=len({one.peer for one in to_peers}),
         seconds_silent=min((one.seconds_since_data for one in to_peers), default=0),

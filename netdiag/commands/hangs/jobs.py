@@ -8,24 +8,21 @@ from functools import cache
 from typing import NamedTuple
 
 from netdiag.commands.one_host.job import JobFlags, read_job
+from netdiag.commands.own_command import RUN_NETDIAG
 from netdiag.core.deadline import DEFAULT_TIMEOUT, Deadline
 from netdiag.core.errors import BadInput
 from netdiag.engine.cluster.variables import number_if_valid
 from netdiag.engine.host.answers import Process, ProcessDetails, TcpConnection, Unknown
 from netdiag.engine.host.system import System, Undecided, known
 from netdiag.facts.spec import JobSpec
-from netdiag.integrations.frameworks.catalog import with_those_they_bring
+from netdiag.integrations.catalog import rank_variables
+from netdiag.integrations.frameworks.catalog import with_backends
 from netdiag.integrations.frameworks.scripts import frameworks_in
 from netdiag.integrations.launchers.catalog import launcher_programs, read_local_task
 
-RANK_VARIABLES = (
-    *("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "HOROVOD_RANK"),
-    *("JAX_PROCESS_ID", "DMLC_TASK_ID", "SLURM_PROCID"),
-)
 # Reading a job costs a millisecond, so a process without such a variable is passed over.
 SIGN_OF_A_JOB = re.compile(r"\w*(RANK|PROCID|_ADDR|_ADDRESS|_URI|_HOSTS|_INDEX|_NODELIST)=")
 OBSERVERS = ("why", "watch", "fleet", "preflight")
-CHECK_OF_A_LAUNCHER = "from netdiag.cli.main import"  # is in the command that the hook runs
 
 
 class RunningJob(NamedTuple):
@@ -104,7 +101,7 @@ def job_of(machine: System, pid: int) -> tuple[JobSpec, System]:
     ]
     used = frameworks_in(system, scripts)
     job = read_job(system, scripts or ["-"], JobFlags(frameworks=used))
-    return job._replace(frameworks=with_those_they_bring(system, job.frameworks)), system
+    return job._replace(frameworks=with_backends(system, job.frameworks)), system
 
 
 def find_jobs(table: ProcessTable, chosen: Collection[int] = ()) -> list[RunningJob]:
@@ -135,7 +132,7 @@ def _without_preflights(machine: System, processes: list[Process]) -> list[Proce
     checking = set[int]()
     for process in processes:
         words = known(machine.command_line(process.pid))
-        if "preflight" in words and any(CHECK_OF_A_LAUNCHER in word for word in words):
+        if "preflight" in words and any(RUN_NETDIAG in word for word in words):
             checking |= {process.pid, process.parent}
     return [process for process in processes if process.pid not in checking]
 
@@ -146,14 +143,14 @@ def _launched_jobs(table: ProcessTable, nearby: list[Process]) -> Iterator[Runni
         if words and os.path.basename(words[0]) in _launcher_programs():
             with suppress(BadInput, Undecided):
                 spec, system = job_of(table.system, process.pid)
-                if spec.launcher:
+                if spec.command.launcher:
                     family = table.family(process)
                     yield RunningJob(spec, system, family, process, _ranks(table, spec, family[1:]))
 
 
 def _rank_of(machine: System, pid: int) -> int | None:
     system = system_of(machine, pid)
-    ranks = (number_if_valid(system, name) for name in RANK_VARIABLES)
+    ranks = (number_if_valid(system, name) for name in rank_variables())
     return next((rank for rank in ranks if rank is not None), None)
 
 
@@ -170,6 +167,10 @@ def _ranks(table: ProcessTable, job: JobSpec, processes: list[Process]) -> dict[
     return {process.pid: rank for rank, process in best.items()}
 
 
+def _is_sign_of_a_job(entry: str) -> bool:
+    return bool(SIGN_OF_A_JOB.match(entry)) or entry.partition("=")[0] in rank_variables()
+
+
 def _jobs_without_launcher(
     table: ProcessTable, nearby: list[Process], has_launcher: bool
 ) -> Iterator[RunningJob]:
@@ -183,7 +184,7 @@ def _jobs_without_launcher(
         if is_observer or not (sockets or is_script):
             continue
         environment = known(machine.environment(process.pid))
-        signs = tuple(filter(SIGN_OF_A_JOB.match, environment))
+        signs = tuple(filter(_is_sign_of_a_job, environment))
         if not (signs or (is_script and sockets)):
             continue
         with suppress(BadInput, Undecided):
@@ -195,7 +196,9 @@ def _jobs_without_launcher(
             # In a pod, every process has the job's variables, even sshd and TensorBoard.
             if uses_port or (not has_launcher and (is_task or (is_script and spec.frameworks))):
                 place = (
-                    (spec.host, spec.port) if spec.host else spec.task.launch_id or process.parent
+                    (spec.host, spec.port)
+                    if spec.host
+                    else spec.allocation.task.launch_id or process.parent
                 )
                 group = groups.setdefault(place, RunningJob(spec, system, []))
                 if process not in group.processes:

@@ -20,7 +20,7 @@ from netdiag.engine.resolution.locality import place
 from netdiag.engine.resolution.own_names import first_label
 from netdiag.engine.resolution.verdicts import is_meant_for_this_host
 from netdiag.facts.views import Gathering, JobProcess, MeetingPoint
-from netdiag.integrations.frameworks.catalog import framework
+from netdiag.integrations.frameworks.catalog import elastic_rendezvous_of
 
 SECONDS_FOR_NAMES, SECONDS_FOR_A_LOOKUP, SECONDS_FOR_THE_STORE = 0.7, 3.0, 1.0
 MAX_NAMES = 16
@@ -46,7 +46,9 @@ def examine(
     best = min(targets, key=lambda target: states[target].state != "open", default=None)
     outcome = states[best] if best else probes[0].outcome
     is_meant = is_meant_for_this_host(system, read_config(system), host)
-    advice = (framework(name).fix_for_missing_server(job.spec) for name in job.spec.frameworks)
+    advice = (
+        one.fix_for_missing_server(job.spec) for one in elastic_rendezvous_of(job.spec.frameworks)
+    )
     return MeetingPoint(
         member=member,
         host=host,
@@ -86,9 +88,9 @@ def gathering_by_asking(
             server.peer, server.peer_port, question, is_whole, patience, MAX_MESSAGE_BYTES
         )
 
-    for name in job.spec.frameworks:
+    for rendezvous in elastic_rendezvous_of(job.spec.frameworks):
         with suppress(OSError):
-            if names := framework(name).arrivals(job.system, job.spec, ask):
+            if names := rendezvous.arrivals(job.system, job.spec, ask):
                 labels = {first_label(name) for name in names}
                 missing = tuple(h for h in job.spec.hosts if first_label(h) not in labels)
                 is_certain = len(job.spec.hosts) - len(missing) == len(names)

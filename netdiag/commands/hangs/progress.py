@@ -78,7 +78,7 @@ class SamplePair:
 
 def needed_processes(job: RunningJob, table: ProcessTable) -> set[int]:
     """The launcher, the workers, their data loaders, and a child for which one is seen to wait."""
-    loaders = {name for one in all_frameworks().values() for name in one.data_loaders}
+    loaders = {name for one in all_frameworks().values() for name in one.threads.data_loaders}
     workers = [pid for pid, rank in job.ranks.items() if rank is not None or table.connections(pid)]
     needed = [job.processes[0].pid] if job.launcher or not workers else []
     needed += workers

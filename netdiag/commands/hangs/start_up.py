@@ -23,11 +23,11 @@ def targets_of(sample: JobSample, deadline: Deadline) -> Iterator[MeetingPoint]:
         if has_tried and _has_started_workers(sample):
             continue
         # It is this node's turn to listen, and it may load a model first.
-        if spec.starts_server and port == spec.port and not _on_port(sample, port, "LISTEN"):
+        if spec.server.starts_here and port == spec.port and not _on_port(sample, port, "LISTEN"):
             continue
         target = meeting_point.examine(sample.job, member, host, port, deadline)
         if target.state != "open":
-            is_named = spec.starts_server is not None
+            is_named = spec.server.starts_here is not None
             yield target._replace(has_tried=has_tried, is_server_named=is_named)
 
 
@@ -56,7 +56,7 @@ def gathering_of(sample: JobSample, deadline: Deadline) -> Gathering | None:
 
 def _has_started_workers(sample: JobSample) -> bool:
     """A launcher's other children, such as a `tee`, came from the script that it has replaced."""
-    names = [names[0] for names in all_launchers()[sample.job.spec.launcher].task_variables]
+    names = [names[0] for names in all_launchers()[sample.job.spec.command.launcher].task_variables]
     return any(system_of(sample.system, pid).setting(*names) for pid in sample.job.ranks)
 
 

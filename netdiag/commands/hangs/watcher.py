@@ -40,7 +40,7 @@ class WatchState:
 
     def saw(self, verdict: HangVerdict, now: float) -> Notice | None:
         is_alarm = any(finding.severity != "info" for finding in verdict.results.findings)
-        is_late = verdict.kind not in (causes.NONE, causes.NOT_NETWORK)
+        is_late = verdict.cause not in (causes.NONE, causes.NOT_NETWORK)
         state = "stuck" if is_alarm else "late" if is_late else "well"
         if is_new := state != self._state:
             self._state, self._since = state, now

@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from netdiag.commands.remote.agent import HEARTBEAT_SECONDS
-from netdiag.commands.remote.link import AgentLink, Exit, OnOutput
+from netdiag.commands.launch.agent import HEARTBEAT_SECONDS
+from netdiag.commands.launch.link import AGENT, AgentLink, Exit, OnOutput
 from netdiag.commands.remote.transport import Transport
 from netdiag.commands.tracker.opening import Opening
 from netdiag.commands.tracker.server import Settings, TrackerServer
@@ -77,7 +77,7 @@ class Group:
         }
         rank = 0
         for host in self.hosts:
-            command = self.task.transport.command(host, is_here(host.name))
+            command = self.task.transport.command(host, is_here(host.name), AGENT)
             try:
                 self._links.append(
                     AgentLink(host, rank, command, task, self._on_output, self._exits.put)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from netdiag.commands.launch.group import Fault, Group, Task
+from netdiag.commands.launch.link import OnOutput
 from netdiag.commands.launch.roster import Roster
-from netdiag.commands.remote.link import OnOutput
 from netdiag.commands.tracker.opening import Opening, open_tracker
 from netdiag.core.deadline import DEFAULT_TIMEOUT, Deadline
 from netdiag.core.events import Event, OnEvents

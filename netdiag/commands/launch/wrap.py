@@ -7,8 +7,8 @@ import subprocess
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from netdiag.commands.remote.agent import PR_SET_PDEATHSIG, prctl
-from netdiag.commands.remote.lines import LineBuffer
+from netdiag.commands.launch.agent import PR_SET_PDEATHSIG, prctl
+from netdiag.commands.launch.lines import LineBuffer
 
 PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 

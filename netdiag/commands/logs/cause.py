@@ -13,6 +13,7 @@ from netdiag.commands.logs.reader import (
     Sighting,
 )
 from netdiag.core import causes
+from netdiag.core.causes import CauseKind
 from netdiag.integrations.signature import Gravity, Signature, Weight
 
 MAX_NAMED, MAX_QUOTED, MAX_TIMELINE = 32, 3, 5
@@ -29,7 +30,7 @@ class Suspect(NamedTuple):
 
 
 class Cause(NamedTuple):
-    kind: str
+    kind: CauseKind
     signature: Signature = UNKNOWN_ERROR
     hosts: tuple[str, ...] = ()
     ports: tuple[int, ...] = ()
@@ -51,7 +52,7 @@ def find_cause(logs: Sequence[Log]) -> Cause:
     everything = sorted((one for log in logs for one in log.sightings), key=_in_time)
     known = [one for one in everything if one.signature.cause != causes.NONE]
     fatal = [one for one in known if one.is_fatal]
-    candidates = _without_sequels(fatal)
+    candidates = _drop_follow_on_errors(fatal)
     candidates += _telling_warnings(known, fatal)
     if all(one.signature.weight < Weight.ABSENCE for one in candidates):
         candidates += (one for log in logs for one in log.last_warnings if not fatal or one.hosts)
@@ -89,7 +90,7 @@ def find_cause(logs: Sequence[Log]) -> Cause:
     )
 
 
-def _without_sequels(fatal: list[Sighting]) -> list[Sighting]:
+def _drop_follow_on_errors(fatal: list[Sighting]) -> list[Sighting]:
     """Where the lines have times, what came later cannot be the cause of what came first."""
     of_network = [one for one in fatal if one.signature.cause != causes.NOT_NETWORK]
     first = next((one for one in of_network if one.signature.weight > Weight.FAINT), None)

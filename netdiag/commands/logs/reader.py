@@ -9,10 +9,10 @@ from netdiag.commands.logs.lines import Writer
 from netdiag.commands.logs.scanner import LogLine, Scanner
 from netdiag.commands.logs.signatures import all_signatures
 from netdiag.core import causes
+from netdiag.core.causes import CauseKind
 from netdiag.core.credentials import MASK, masked, masked_log_line
 from netdiag.core.text import shortened
 from netdiag.engine.host.addresses import is_loopback_literal
-from netdiag.integrations.frameworks.catalog import all_frameworks
 from netdiag.integrations.signature import Gravity, Signature, Weight
 
 MAX_KEPT, MAX_LABELS, LONGEST_QUOTE = 32, 4096, 300
@@ -48,7 +48,7 @@ class Log(NamedTuple):
 
 @cache
 def _dial_contexts() -> list[re.Pattern[str]]:
-    return [re.compile(one.dial_context) for one in all_frameworks().values() if one.dial_context]
+    return [re.compile(one.dial_context) for one, _ in all_signatures() if one.dial_context]
 
 
 def match_signature(text: str) -> tuple[Signature, re.Match[str]] | None:
@@ -62,7 +62,7 @@ class LogReader:
     def __init__(self, path: str = "") -> None:
         self._path, self._scanner = path, Scanner()
         self._kept: dict[tuple[object, ...], dict[object, Sighting]] = {}
-        self._warning_lines: dict[str, int] = {}  # by cause: the last one
+        self._warning_lines: dict[CauseKind, int] = {}  # by cause: the last one
         self._labels: dict[str, None] = {}
         self._troubled_labels: set[str] = set()
         self._failed_writers: set[Writer] = set()  # whose connections have failed so far

@@ -3,8 +3,11 @@
 import re
 from functools import cache
 
+from netdiag.checks.catalog import all_kinds
+from netdiag.checks.job.frameworks import UNUSABLE
 from netdiag.commands.logs import general, other_programs
 from netdiag.core import causes
+from netdiag.core.causes import CauseKind
 from netdiag.integrations.frameworks.catalog import all_frameworks
 from netdiag.integrations.launchers.catalog import all_launchers
 from netdiag.integrations.schedulers.catalog import all_schedulers
@@ -17,39 +20,35 @@ SIGNS_OF_TROUBLE = (
     *(b"unable", b"cannot", b"could not", b"kill", b"denied", b"of memory", b"unreach", b"abort"),
     *(b"julia_worker", b"mismatch", b"not success", b' "get http', b"has lost", b"marked dead"),
 )
-# The ids of the errors by which netdiag's own commands report in a job's log.
-OWN_REPORTS = {
-    "port-in-use": causes.PORT_IN_USE,
-    "name-unresolved|own-name-not-in-dns|own-name-stale|master-addr-unusable|name-server-dead"
-    "|pod-has-no-subdomain|pod-without-cluster-dns|missing-name-cached": causes.UNRESOLVED,
-    "node-unreachable|leader-unreachable|mtu-black-hole|duplicate-address|connection-unanswered"
-    "|data-unacknowledged|server-not-started": causes.UNREACHABLE,
-    "framework-address-unusable|framework-finds-no-address|interface-setting-wrong"
-    "|no-common-interface": causes.NO_INTERFACE,
-    "two-leaders|rank-conflict|job-size-differs|ip-versions-differ": causes.MISMATCH,
-    "nodes-missing|workers-missing|no-leader|node-lost|torchrun-[a-z-]+": causes.MISSING,
-}
 
 
-def _own_report(ids: str, cause: str, words: str = "") -> Signature:
-    first = ids.partition("|")[0]
+def _own_report(ids: list[str], cause: CauseKind, words: str = "") -> Signature:
+    """The errors by which netdiag's own commands report in a job's log."""
     return Signature(
         "error: ",
-        rf"(^|[:\]] )error: (?P<claim>.*{words}.*) \[({ids})\]$",
+        rf"(^|[:\]] )error: (?P<claim>.*{words}.*) \[({'|'.join(ids)})\]$",
         cause,
         Weight.ABSENCE if cause == causes.MISSING else Weight.MISCONFIGURED,
-        f"error: something is wrong {words} [{first}]",
-        f"warning: something is wrong {words} [{first}]",
+        f"error: something is wrong {words} [{ids[0]}]",
+        f"warning: something is wrong {words} [{ids[0]}]",
         endpoints=bound_port if cause == causes.PORT_IN_USE else None,
         advice="Follow the fix that netdiag printed below that line.",
     )
 
 
+def _own_reports() -> list[Signature]:
+    ids_by_cause: dict[CauseKind, list[str]] = {}
+    for kind in all_kinds().values():
+        if kind.cause != causes.NONE:
+            ids_by_cause.setdefault(kind.cause, []).append(kind.id)
+    # Loopback is one of the addresses that this finding is about, and has a cause of its own.
+    loopback = _own_report([UNUSABLE.id], causes.LOOPBACK, "loopback")
+    return [loopback, *(_own_report(ids, cause) for cause, ids in ids_by_cause.items())]
+
+
 @cache
 def all_signatures() -> list[tuple[Signature, re.Pattern[str]]]:
     """For each line, the first that matches counts. The general ones come last."""
-    own = [_own_report("framework-address-unusable", causes.LOOPBACK, "loopback")]
-    own += (_own_report(ids, cause) for ids, cause in OWN_REPORTS.items())
     declared = [
         *(
             s._replace(framework=name)
@@ -64,7 +63,9 @@ def all_signatures() -> list[tuple[Signature, re.Pattern[str]]]:
         *other_programs.SIGNATURES,
     ]
     declared.sort(key=lambda signature: -signature.weight)
-    return [(one, re.compile(one.pattern)) for one in (*own, *declared, *general.SIGNATURES)]
+    return [
+        (one, re.compile(one.pattern)) for one in (*_own_reports(), *declared, *general.SIGNATURES)
+    ]
 
 
 @cache

@@ -22,7 +22,7 @@ from netdiag.engine.resolution.verdicts import NameVerdict, begin_lookups, judge
 
 if TYPE_CHECKING:
     from netdiag.engine.resolution.results import EndpointVerdict, ResolvedAddress
-    from netdiag.integrations.base import Predictions
+    from netdiag.facts.readings import Predictions
 
 RETRY_SECONDS = 0.5
 

@@ -14,24 +14,26 @@ from netdiag.engine.resolution.announce import choose_address
 from netdiag.engine.resolution.own_names import is_written_as_loopback
 from netdiag.engine.resolution.routes import PRIVATE_TARGET
 from netdiag.facts.prediction import Prediction
+from netdiag.facts.readings import Predictions
 from netdiag.facts.settings import read_settings
 from netdiag.facts.spec import JobSpec
-from netdiag.integrations.base import Predictions
 from netdiag.integrations.frameworks.catalog import (
     all_frameworks,
+    elastic_rendezvous_of,
     framework,
     in_this_job,
     is_in_use,
     predict,
     proxy_clients,
-    with_those_they_bring,
+    with_backends,
 )
+from netdiag.integrations.rendezvous import ElasticRendezvous
 
 
 def for_this_host(
     system: System, base: CheckResults, job: JobSpec
 ) -> tuple[Predictions, CheckResults]:
-    chosen = with_those_they_bring(system, job.frameworks)
+    chosen = with_backends(system, job.frameworks)
     settings, good = read_settings(system), choose_address(system)
     predictions = [predict(system, name, job) for name in all_frameworks()]
     in_use = [p for p in predictions if p.name in chosen or is_in_use(system, p)]
@@ -46,7 +48,7 @@ def for_this_host(
     clients = proxy_clients(system, (p.name for p in in_use), job)
     findings += check_proxy(settings, [good.address] if good else [], clients)
     settled = _explained_better(in_use)
-    if any(PRIVATE_TARGET in framework(name).route_advice for name in chosen):
+    if any(PRIVATE_TARGET in framework(name).sockets.route_advice for name in chosen):
         settled.add(NO_ROUTE.id)
     findings += without_symptoms(base.findings, settled)
     gaps = (gap for reading in readings.values() for gap in reading.results.not_run)
@@ -59,18 +61,22 @@ def for_frameworks(
 ) -> EndpointsDiagnosis:
     """The first endpoint is the coordinator."""
     first, settings, good = diagnosis.endpoints[0], read_settings(system), choose_address(system)
-    chosen = with_those_they_bring(system, job.frameworks)
+    chosen = with_backends(system, job.frameworks)
     predictions = [predict(system, name, job, first.host) for name in chosen]
     findings: list[Finding] = []
     for prediction in predictions:
         used = in_this_job(prediction, loopback_will_do=is_written_as_loopback(first.host))
         if used.trouble and prediction.worker_address:
             findings.append(worker_on_loopback(used, first.host, good))
-        elif used.trouble and not framework(used.name).workers_go_by_route:
+        elif used.trouble and not framework(used.name).sockets.workers_go_by_route:
             findings.append(framework_trouble(used, "error", good))
 
     verdict = diagnosis.explained_names[first.host].name_verdict
-    readings = {n: framework(n).read_endpoint(system, job, first, written, verdict) for n in chosen}
+    readings = {}
+    for name in chosen:
+        rendezvous = framework(name).rendezvous
+        if isinstance(rendezvous, ElasticRendezvous):
+            readings[name] = rendezvous.read_endpoint(system, job, first, written, verdict)
     findings += (found for reading in readings.values() for found in reading.results.findings)
     findings += check_port(settings, first.port or 0)
     hosts = [endpoint.host for endpoint in diagnosis.endpoints]
@@ -102,5 +108,5 @@ def _gaps(
     if assumed := system.assumed_unset.copy():
         reason = f"{next(iter(assumed.values())).reason}, so they are taken to be unset"
         yield NotRun(f"reading {listed(sorted(assumed))}", reason, needed=bool(chosen))
-    for name in chosen:
-        yield from framework(name).not_run(system, job)
+    for rendezvous in elastic_rendezvous_of(chosen):
+        yield from rendezvous.not_run(system, job)

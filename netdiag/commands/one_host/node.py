@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -29,8 +29,15 @@ from netdiag.facts.node_facts import NodeFacts
 from netdiag.facts.prediction import Prediction
 from netdiag.facts.settings import read_settings
 from netdiag.facts.spec import JobSpec
-from netdiag.integrations.base import OWN_ADDRESS, RepairRequest
-from netdiag.integrations.frameworks.catalog import framework, in_this_job, predict, proxy_clients
+from netdiag.integrations.frameworks.catalog import (
+    elastic_rendezvous_of,
+    framework,
+    in_this_job,
+    predict,
+    proxy_clients,
+    rendezvous_of,
+)
+from netdiag.integrations.rendezvous import OWN_ADDRESS, RepairRequest
 
 STARTED = time.time()
 SECONDS_FOR_HOST_CHECKS, ATTEMPTS_AT_HOST_CHECKS = 2.0, 4
@@ -42,8 +49,8 @@ class Repairs(NamedTuple):
 
 
 def should_start_server(system: System, job: JobSpec) -> bool:
-    if job.starts_server is not None:
-        return job.starts_server
+    if job.server.starts_here is not None:
+        return job.server.starts_here
     if job.listed_as and job.listed_as == job.host:  # the scheduler says so
         return True
     return is_meant_for_this_host(system, read_config(system), job.host or "")
@@ -54,7 +61,7 @@ def confirmed_host_results(machine: System, job: JobSpec, *, is_for_any_job: boo
     results: CheckResults | None = None
     for _ in range(ATTEMPTS_AT_HOST_CHECKS):
         quick = Deadline(SLOW_FAILURE_SECONDS)
-        system = machine.afresh(Deadline(SECONDS_FOR_HOST_CHECKS), job.variables)
+        system = machine.afresh(Deadline(SECONDS_FOR_HOST_CHECKS), job.command.variables)
         found, not_run = diagnose_host(system, job, is_for_any_job=is_for_any_job).results
         # A run that has waited may have lost a DNS packet, so only what recurs is kept.
         earlier = {finding.id for finding in (results.findings if results else found)}
@@ -79,7 +86,7 @@ def introduce(system: System, job: JobSpec, node: NodeFacts) -> NodeFacts:
         machine=_machine(system),
         started=STARTED,
         version=VERSION,
-        leader_sets_size=job.leader_sets_size,
+        leader_sets_size=job.server.leader_sets_size,
         is_pod=bool(pod and pod.domain and not pod.uses_host_network),
     )
 
@@ -99,11 +106,12 @@ def describe(system: System, job: JobSpec, node: NodeFacts) -> NodeFacts:
         good=good,
         traits=tuple(t for n in job.frameworks for t in framework(n).read_host(system, job).traits),
         has_rdma=bool(known(system.rdma_devices())),
-        launcher_pid=job.waiting_launcher or (os.getpid() if job.keeps_process_id else 0),
+        launcher_pid=job.command.waiting_launcher
+        or (os.getpid() if job.command.keeps_process_id else 0),
     )
-    is_meant = node.leads or (bool(job.launcher) and should_start_server(system, job))
-    for name in job.frameworks:
-        node = framework(name).describe(system, job, node, is_meant)
+    is_meant = node.leads or (bool(job.command.launcher) and should_start_server(system, job))
+    for rendezvous in elastic_rendezvous_of(job.frameworks):
+        node = rendezvous.describe(system, job, node, is_meant)
     gaps = [
         NotRun(f"the prediction for {framework(p.name).title}", p.unknown, needed=True)
         for p in node.predictions
@@ -128,23 +136,30 @@ def _machine(system: System) -> str:
 
 def _prediction(system: System, job: JobSpec, name: str, node: NodeFacts) -> Prediction:
     chosen = framework(name)
-    if not chosen.workers_go_by_route:
+    if not chosen.sockets.workers_go_by_route:
         return predict(system, name, job)
     as_worker = Prediction(name, None, "", worker_address=node.source)
-    return in_this_job(as_worker, loopback_will_do=chosen.coordinator_variable in job.repairs)
+    return in_this_job(as_worker, loopback_will_do=has_moved_server([name], job.command.repairs))
+
+
+def has_moved_server(frameworks: Sequence[str], repairs: Mapping[str, str]) -> bool:
+    """Whether --fix has given the workers another address of their server."""
+    return any(one.coordinator_variable in repairs for one in rendezvous_of(frameworks))
 
 
 def _setting_findings(system: System, job: JobSpec, node: NodeFacts) -> Iterator[Finding]:
     settings = read_settings(system)
     if node.leads and job.port:
         yield from check_port(settings, job.port)
-    if not job.launcher:  # which would set them afresh for its workers
+    if not job.command.launcher:  # which would set them afresh for its workers
         found = check_master_variables(settings, job.frameworks)
         yield from (finding for finding in found if finding.id != EPHEMERAL_PORT.id)
     proxied = check_proxy(settings, [job.host or ""], proxy_clients(system, job.frameworks, job))
     yield from (finding for finding in proxied if finding.severity != "info")
-    others = {other for name in job.frameworks for other in framework(name).often_used_with}
-    for name in sorted(others - set(job.frameworks)) if job.launcher else ():
+    others = {
+        other for name in job.frameworks for other in framework(name).detection.often_used_with
+    }
+    for name in sorted(others - set(job.frameworks)) if job.command.launcher else ():
         if (prediction := predict(system, name, job)).trouble and not is_loopback(node.source):
             yield framework_trouble(prediction, "warning", node.good)
 
@@ -155,7 +170,8 @@ def propose(system: System, job: JobSpec, node: NodeFacts, request: RepairReques
     for chosen in map(framework, job.frameworks):
         if OWN_ADDRESS in request.failed and good.interface:
             wanted |= {k: None if system.setting(k) else v for k, v in chosen.pin(good).items()}
-        wanted |= chosen.repair(system, job, node, request)
+        if chosen.rendezvous:
+            wanted |= chosen.rendezvous.repair(system, job, node, request)
     kept = (name for name, value in wanted.items() if value is None)
     notes = tuple(NotRun(f"--fix for {name}", "you have set it, so it stays") for name in kept)
     return Repairs({name: value for name, value in wanted.items() if value is not None}, notes)

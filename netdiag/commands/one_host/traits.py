@@ -22,7 +22,7 @@ def traits_of_host(
 ) -> tuple[Trait, ...]:
     """`key` is the same on all hosts of one run, and is never stored."""
     frameworks = all_frameworks().values()
-    prefixes = "|".join(one.variable_prefix for one in frameworks if one.variable_prefix)
+    prefixes = "|".join(one.variables.prefix for one in frameworks if one.variables.prefix)
     variables = known(system.variable_names(f"({prefixes}).*"))[:MAX_VARIABLES]
     versions = ((name, system.package_version(name)) for one in frameworks for name in one.packages)
     return (

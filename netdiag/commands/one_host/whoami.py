@@ -14,8 +14,8 @@ from netdiag.engine.host.answers import Unknown
 from netdiag.engine.host.system import System
 from netdiag.engine.resolution.config import ResolverConfig, read_config
 from netdiag.engine.resolution.identity import Identity, identify
+from netdiag.facts.readings import Predictions
 from netdiag.facts.spec import JobSpec
-from netdiag.integrations.base import Predictions
 
 
 class HostDiagnosis(NamedTuple):

@@ -246,7 +246,7 @@ async def _exchange(
     if request.purpose == BANDWIDTH:
         return await _send_stream(channel, address)
     is_redirected = reply.get("at_loopback") and not is_loopback(address)
-    if is_redirected and framework(request.purpose).binds_one_address:
+    if is_redirected and framework(request.purpose).sockets.binds_one_address:
         return DialResult(DialOutcome.PROXIED)
     clock = Deadline(STALL_SECONDS + min(4 * (REPLY_SECONDS - clock.left()), REPLY_SECONDS))
     channel.writer.write(bytes(size))

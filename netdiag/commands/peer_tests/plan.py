@@ -8,8 +8,13 @@ from typing import NamedTuple
 from netdiag.engine.host.addresses import is_ipv6, is_loopback
 from netdiag.facts.node_facts import MASTER, NAME, ROUTE, Dial, DialOutcome, NodeFacts
 from netdiag.facts.reachability import groups_in
-from netdiag.integrations.base import OWN_ADDRESS, RepairRequest
-from netdiag.integrations.frameworks.catalog import all_frameworks, framework
+from netdiag.integrations.frameworks.catalog import (
+    all_frameworks,
+    announces_name,
+    elastic_rendezvous_of,
+    framework,
+)
+from netdiag.integrations.rendezvous import OWN_ADDRESS, RepairRequest
 
 PARTNERS_OF_UNKNOWN_HEALTH, BRIDGES = 5, 3
 
@@ -42,11 +47,12 @@ def plan_dials(
         for source, target in pairs(len(nodes), hub, mesh)
         for offer in offers[target]
     ]
-    if nodes and all(node.sort_key for node in nodes):
-        zero = min(range(len(nodes)), key=lambda position: nodes[position].sort_key or "")
-        announced = (p.address for p in nodes[zero].predictions if framework(p.name).announces_name)
-        name = next(announced, None) or nodes[zero].sort_key or ""
-        dials += [Dial(a, zero, MASTER, name, is_whole) for a in range(len(nodes))]
+    for rendezvous in elastic_rendezvous_of(all_frameworks()):
+        if zero := rendezvous.rank_zero(nodes):
+            dials += [
+                Dial(source, zero.position, MASTER, zero.name, is_main=is_whole)
+                for source in range(len(nodes))
+            ]
     return dials
 
 
@@ -105,12 +111,12 @@ def _offers(node: NodeFacts, nodes: Sequence[NodeFacts], is_for_any_job: bool) -
     by_route = not node.predictions
     for prediction in node.predictions:
         chosen = framework(prediction.name)
-        if is_for_any_job and chosen.announces_name and prediction.address:
+        if is_for_any_job and announces_name(chosen.name) and prediction.address:
             yield Offer(MASTER, prediction.address)  # Any host may become rank 0.
         addresses = chosen.addresses_to_dial(node, prediction)
         by_route |= addresses is None
         for position, address in enumerate(addresses or ()):
-            yield Offer(prediction.name, address, chosen.needs_every_link or not position)
+            yield Offer(prediction.name, address, chosen.sockets.needs_every_link or not position)
     if by_route:
         yield Offer(ROUTE, meeting_address(node, nodes))
 
@@ -132,7 +138,7 @@ def plan_repairs(nodes: Sequence[NodeFacts], dials: Sequence[Dial]) -> Iterator[
         for position, node in enumerate(nodes)
         if any(p.trouble and p.address is None for p in node.predictions)
     }
-    strict = [one.name for one in all_frameworks().values() if not one.mixes_ip_versions]
+    strict = [one.name for one in all_frameworks().values() if not one.sockets.mixes_ip_versions]
     is_mixed = len({is_ipv6(d.host) for d in dials if d.is_main and d.purpose in strict}) > 1
     purposes = tuple(sorted({dial.purpose for dial in failed}))
     leader = meeting_address(next((node for node in nodes if node.leads), nodes[0]), nodes)

@@ -9,9 +9,10 @@ from netdiag.checks.network.listeners import cannot_listen
 from netdiag.commands.one_host.endpoints import diagnose_endpoints
 from netdiag.commands.one_host.frameworks import for_frameworks
 from netdiag.commands.one_host.whoami import diagnose_host
+from netdiag.commands.peer_tests.confirmation import SECONDS_TO_CONFIRM
 from netdiag.commands.peer_tests.requests import LOOKUP_SECONDS
-from netdiag.commands.preflight.options import Options
-from netdiag.commands.preflight.plan import Plan
+from netdiag.commands.preflight.place import place_of
+from netdiag.core.deadline import Deadline
 from netdiag.core.evidence import Assumption, weighed
 from netdiag.core.findings import CheckResults, Finding, NotRun
 from netdiag.engine.host.answers import Unknown
@@ -31,19 +32,21 @@ LOOKUP_FAILS_AGAIN = Assumption(
 )
 
 
-def check_alone(plan: Plan, options: Options) -> CheckResults:
+def check_alone(
+    machine: System, job: JobSpec, deadline: Deadline, *, has_command: bool
+) -> CheckResults:
     """With a command, only what is sure to break this very job may be an error."""
-    system = plan.system(min(LOOKUP_SECONDS, max(options.deadline.left(), 1)))
-    results = _check(system, plan)
+    system = machine.afresh(Deadline(min(LOOKUP_SECONDS, max(deadline.left(), 1))))
+    results = _check(system, job, has_command)
     lookups = (answer for question, answer in system.answers.items() if "lookup" in question[0])
-    is_stopping = plan.has_command and results.status() == "failed"
+    is_stopping = has_command and results.status() == "failed"
     if not (is_stopping and any(isinstance(one, Unknown) or one.error for one in lookups)):
         return results
     # A lookup has failed, and one lost packet must not stop a job.
-    system = plan.patient_system(LOOKUP_SECONDS)
-    confirmed = [f for f in _check(system, plan).findings if f.severity == "error"]
+    system = machine.afresh(Deadline(LOOKUP_SECONDS), retry_seconds=SECONDS_TO_CONFIRM)
+    confirmed = [f for f in _check(system, job, has_command).findings if f.severity == "error"]
     if TIMED_OUT in system.answers.values():
-        confirmed = list(_certain_failures(system, plan.job))
+        confirmed = list(_certain_failures(system, job))
         results = results.plus_not_run(NotRun("a lookup", TIMED_OUT.reason, needed=True))
     return _assuming(LOOKUP_FAILS_AGAIN, results, unless={finding.id for finding in confirmed})
 
@@ -55,31 +58,31 @@ def _assuming(
     return results._replace(findings=tuple(findings))
 
 
-def _check(system: System, plan: Plan) -> CheckResults:
+def _check(system: System, job: JobSpec, has_command: bool) -> CheckResults:
     def as_for_this_job(results: CheckResults) -> CheckResults:
         """Without a meeting, nothing shows that this job has peers, or that it needs the names."""
-        errors = OF_THE_CHOSEN_FRAMEWORK if plan.job.min_nodes > 1 else (MASTER_MALFORMED.id,)
-        return _assuming(HAS_PEERS, results, unless=errors) if plan.has_command else results
+        errors = OF_THE_CHOSEN_FRAMEWORK if job.min_nodes > 1 else (MASTER_MALFORMED.id,)
+        return _assuming(HAS_PEERS, results, unless=errors) if has_command else results
 
-    job, is_one_node = plan.job, plan.job.max_nodes == 1
+    place, is_one_node = place_of(job), job.max_nodes == 1
     results = CheckResults(tuple(_certain_failures(system, job)))
-    if not (plan.has_command and is_one_node):
+    if not (has_command and is_one_node):
         results = _merged(
             results, as_for_this_job(diagnose_host(system, job, is_for_any_job=False).results)
         )
     if (
-        job.starts_server
+        job.server.starts_here
         and job.port
-        and not job.joins_endpoint_anyway
+        and not job.server.joins_endpoint_anyway
         and (is_one_node or job.no_meeting)
-        and not job.is_standalone
+        and not job.server.is_standalone
     ):
-        results = results.plus(*_port_in_use(system, plan))
-    if not job.host or job.is_standalone:
+        results = results.plus(*_port_in_use(system, place.port, job.server.port_flag))
+    if not job.host or job.server.is_standalone:
         return results
-    diagnosis = diagnose_endpoints(system, [plan.target])
-    if job.frameworks and not (job.run_id and job.no_meeting):
-        diagnosis = for_frameworks(system, diagnosis, [plan.endpoint], job)
+    diagnosis = diagnose_endpoints(system, [place.endpoint])
+    if job.frameworks and not (job.server.run_id and job.no_meeting):
+        diagnosis = for_frameworks(system, diagnosis, [str(place)], job)
     if not is_one_node:
         return _merged(results, as_for_this_job(diagnosis.results))
     # Loopback is as good as any address.
@@ -92,16 +95,16 @@ def _check(system: System, plan: Plan) -> CheckResults:
 def _certain_failures(system: System, job: JobSpec) -> Iterator[Finding]:
     for name in job.frameworks:
         prediction = in_this_job(predict(system, name, job), loopback_will_do=True)
-        if prediction.trouble and not (framework(name).workers_go_by_route and job.host):
+        if prediction.trouble and not (framework(name).sockets.workers_go_by_route and job.host):
             yield framework_trouble(prediction, "error", choose_address(system))
 
 
-def _port_in_use(system: System, plan: Plan) -> Iterator[Finding]:
+def _port_in_use(system: System, port: int, port_flag: str) -> Iterator[Finding]:
     try:
-        listen_everywhere(plan.port, 1).close()
+        listen_everywhere(port, 1).close()
     except OSError as error:
         sockets = system.tcp_sockets() if error.errno == errno.EADDRINUSE else ()
-        yield cannot_listen("::", plan.port, error, sockets, plan.job.port_flag)
+        yield cannot_listen("::", port, error, sockets, port_flag)
 
 
 def _merged(first: CheckResults, second: CheckResults) -> CheckResults:

@@ -10,11 +10,11 @@ from netdiag.checks.nodes import leader as leader_checks
 from netdiag.commands.one_host.endpoints import diagnose_endpoints
 from netdiag.commands.one_host.probe import diagnose_ports
 from netdiag.commands.preflight.member_state import MemberState, StartUnchecked
-from netdiag.commands.preflight.plan import Plan
+from netdiag.commands.preflight.place import MeetingPlace, place_of
 from netdiag.commands.preflight.timing import GRACE_SECONDS, SECONDS_ON_A_GUESS, SECONDS_TO_EXPLAIN
 from netdiag.commands.preflight.verdict import PreflightVerdict
 from netdiag.core.deadline import DEFAULT_TIMEOUT, Deadline
-from netdiag.core.evidence import Assumption, weigh
+from netdiag.core.evidence import ONLY_STRICT_STOPS_IT, Assumption, weigh
 from netdiag.core.findings import CheckResults, Finding
 from netdiag.engine.host.answers import Lookup, ReverseLookup
 from netdiag.engine.host.system import System
@@ -26,6 +26,7 @@ from netdiag.engine.resolution.endpoints import Endpoint
 from netdiag.engine.resolution.locality import place
 from netdiag.engine.resolution.own_names import first_label, is_kubernetes_service
 from netdiag.facts.occupants import Occupant
+from netdiag.facts.spec import JobSpec
 
 
 class ShortWait(NamedTuple):
@@ -34,26 +35,27 @@ class ShortWait(NamedTuple):
 
 
 def explain(
-    plan: Plan, state: MemberState, bind_error: OSError | None
+    machine: System, job: JobSpec, state: MemberState, bind_error: OSError | None
 ) -> PreflightVerdict | StartUnchecked:
-    is_host_gone, reason = False, f"this node could not meet the leader at {plan.endpoint}"
+    meeting = place_of(job)
+    is_host_gone, reason = False, f"this node could not meet the leader at {meeting}"
     if bind_error:
-        sockets = plan.system(DEFAULT_TIMEOUT).tcp_sockets()
-        flag = plan.job.port_flag if plan.job.port else "netdiag's --port"
-        findings = [cannot_listen("::", plan.port, bind_error, sockets, flag)]
-        reason = f"this node could not listen on port {plan.port}"
+        sockets = machine.afresh(Deadline(DEFAULT_TIMEOUT)).tcp_sockets()
+        flag = job.server.port_flag if job.port else "netdiag's --port"
+        findings = [cannot_listen("::", meeting.port, bind_error, sockets, flag)]
+        reason = f"this node could not listen on port {meeting.port}"
     elif state.obstacle.occupant is not Occupant.NOTHING:
-        findings = [leader_checks.turned_away(plan.endpoint, state.obstacle.words)]
+        findings = [leader_checks.turned_away(str(meeting), state.obstacle.words)]
     else:
         probes, results = diagnose_ports(
-            plan.machine, [plan.target], Deadline(SECONDS_TO_EXPLAIN), Wanted()
+            machine, [meeting.endpoint], Deadline(SECONDS_TO_EXPLAIN), Wanted()
         )
         if probes[0].outcome.state == "open":
-            return StartUnchecked(f"{plan.endpoint} opened only after the deadline")
+            return StartUnchecked(f"{meeting} opened only after the deadline")
         is_host_gone = probes[0].outcome.state in ("unresolved", "unreachable")
-        findings = _why_not_open(plan, probes[0], results)
-        if plan.job.is_too_large:
-            findings = [too_large(plan.job)]
+        findings = _why_not_open(machine, job, probes[0], results)
+        if job.allocation.is_too_small:
+            findings = [too_large(job)]
     assumptions = state.assumptions(cannot_bind=bind_error is not None, is_host_gone=is_host_gone)
     results = weigh(CheckResults(tuple(findings)), assumptions)
     if results.status() == "failed":
@@ -61,10 +63,12 @@ def explain(
     return StartUnchecked(reason, results.findings)
 
 
-def wait_at_a_cluster_ip(plan: Plan, address: str) -> ShortWait | None:
+def wait_at_a_cluster_ip(
+    machine: System, job: JobSpec, address: str, *, has_command: bool
+) -> ShortWait | None:
     """No pod takes a cluster IP for its own, so only one with the Service's name would lead."""
-    system = plan.system(SECONDS_TO_EXPLAIN)
-    service = _service_of(system, plan)
+    system = machine.afresh(Deadline(SECONDS_TO_EXPLAIN))
+    service = _service_of(system, job)
     if not (service and _is_cluster_ip(system, service, address)):
         return None
     config, name = read_config(system), first_label(service)
@@ -72,20 +76,20 @@ def wait_at_a_cluster_ip(plan: Plan, address: str) -> ShortWait | None:
     is_behind_it = is_named_after_it or (config.pod and config.pod.subdomain == name)
     # Another pod cannot see whether the first was told to start the server.
     is_first = config.hostname.partition(".")[0].endswith("-0")
-    if not plan.has_command or (is_behind_it and is_first and plan.job.launcher):
+    if not has_command or (is_behind_it and is_first and job.command.launcher):
         return ShortWait(GRACE_SECONDS, ())
     assumption = Assumption(
-        f"no pod behind the Service {name} starts the job's server", "--strict stops such a job"
+        f"no pod behind the Service {name} starts the job's server", ONLY_STRICT_STOPS_IT
     )
     return ShortWait(SECONDS_ON_A_GUESS - SECONDS_TO_EXPLAIN, (assumption,))
 
 
-def _service_of(system: System, plan: Plan) -> str | None:
+def _service_of(system: System, job: JobSpec) -> str | None:
     """Its full name, where the endpoint is a Service and that name decides who leads."""
-    lookup = system.lookup(plan.host)
+    lookup = system.lookup(job.host or "")
     full_name = (lookup.canonical_name or "") if isinstance(lookup, Lookup) else ""
     return (
-        full_name if plan.job.starts_server is None and is_kubernetes_service(full_name) else None
+        full_name if job.server.starts_here is None and is_kubernetes_service(full_name) else None
     )
 
 
@@ -95,32 +99,37 @@ def _is_cluster_ip(system: System, service: str, address: str) -> bool:
     return isinstance(reverse, ReverseLookup) and service in reverse.names
 
 
-def _why_not_open(plan: Plan, probe: Probe, results: CheckResults) -> list[Finding]:
+def _why_not_open(
+    machine: System, job: JobSpec, probe: Probe, results: CheckResults
+) -> list[Finding]:
+    meeting = place_of(job)
     errors = [finding for finding in results.findings if finding.severity == "error"]
     if not errors:
-        return [leader_checks.turned_away(plan.endpoint, probe.outcome.detail)]
+        return [leader_checks.turned_away(str(meeting), probe.outcome.detail)]
     if probe.address is None:
         return errors  # the engine's explanation of the name
-    system = plan.system(SECONDS_TO_EXPLAIN / 3)
+    system = machine.afresh(Deadline(SECONDS_TO_EXPLAIN / 3))
     if errors[0].id in (CLOSED.id, ELSEWHERE.id):
-        own_rank = plan.job.rank if place(system, probe.address).local else None
-        finding = leader_checks.no_leader(plan.endpoint, errors[0].evidence, own_rank)
+        own_rank = job.rank if place(system, probe.address).local else None
+        finding = leader_checks.no_leader(str(meeting), errors[0].evidence, own_rank)
     else:
         finding = leader_checks.unreachable(errors[0])
-    if full_name := _service_of(system, plan):
+    if full_name := _service_of(system, job):
         is_cluster_ip = _is_cluster_ip(system, full_name, probe.address)
-        advice = service_as_endpoint(full_name, addresses_of(system, plan.host), is_cluster_ip)
+        advice = service_as_endpoint(full_name, addresses_of(system, meeting.host), is_cluster_ip)
         what = "a Service with a cluster IP" if is_cluster_ip else "a Service, and not one pod"
         finding = finding._replace(summary=f"{finding.summary}, which is {what}", fix=advice)
     return [finding]
 
 
-def why_not_by_the_endpoint(plan: Plan, state: MemberState) -> tuple[Finding, ...]:
+def why_not_by_the_endpoint(
+    machine: System, meeting: MeetingPlace, state: MemberState
+) -> tuple[Finding, ...]:
     """This node leads, but the endpoint never led it to itself."""
-    system = plan.system(SECONDS_TO_EXPLAIN)
-    diagnosis = diagnose_endpoints(system, [Endpoint(plan.endpoint, plan.host)])
+    system = machine.afresh(Deadline(SECONDS_TO_EXPLAIN))
+    diagnosis = diagnose_endpoints(system, [Endpoint(str(meeting), meeting.host)])
     errors = tuple(f for f in diagnosis.results.findings if f.severity == "error")
     found = CheckResults(
-        errors or (leader_checks.leads_elsewhere(plan.endpoint, state.obstacle.words),)
+        errors or (leader_checks.leads_elsewhere(str(meeting), state.obstacle.words),)
     )
     return weigh(found, state.assumptions(cannot_bind=False, is_host_gone=bool(errors))).findings

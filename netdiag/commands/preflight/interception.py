@@ -10,6 +10,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from netdiag.commands.own_command import RUN_NETDIAG
 from netdiag.commands.preflight.hook import _netdiag_hook as hook
 from netdiag.engine.host.system import System
 from netdiag.facts.spec import Interception, JobSpec
@@ -23,16 +24,18 @@ from netdiag.integrations.launchers.scripts import (
 
 FOLDER = os.path.dirname(os.path.abspath(hook.__file__))
 # The script may change folder or Python, so this netdiag is started again by its own module path.
-BOOTSTRAP = "import sys; sys.path[:] = {!r}; from netdiag.cli.main import main; main()"
+BOOTSTRAP = "import sys; sys.path[:] = {!r}; " + RUN_NETDIAG
 # netdiag's Python gets these variables as it has them now, whatever the script does to them.
 PREFIXES_FOR_PYTHON = ("PYTHON", "LD_LIBRARY_PATH", "DYLD_")
 
 
 def interception_for(system: System, command: Sequence[str], job: JobSpec) -> Interception | None:
     """None if the command has no use for the hook, which it would see among its variables."""
-    if job.launcher or job.starts_others or not command:
+    if job.command.launcher or job.command.starts_others or not command:
         return None
-    found = job.interception or Interception(is_possible=may_hide_a_launcher(system, command))
+    found = job.command.interception or Interception(
+        is_possible=may_hide_a_launcher(system, command)
+    )
     if not found.launcher:
         found = _with_python_files(system, job, found)
     if not (found.launcher or found.is_possible):
@@ -43,7 +46,7 @@ def interception_for(system: System, command: Sequence[str], job: JobSpec) -> In
 
 
 def _with_python_files(system: System, job: JobSpec, found: Interception) -> Interception:
-    text = code_of(system, job.scripts)
+    text = code_of(system, job.command.scripts)
     launcher, is_a_worker = launcher_started_in_python(text), frameworks_used_by(system, text)
     if not launcher:
         return found._replace(is_possible=found.is_possible and not is_a_worker)
@@ -53,7 +56,7 @@ def _with_python_files(system: System, job: JobSpec, found: Interception) -> Int
 
 
 def variables_for(interception: Interception, job: JobSpec, flags: Sequence[str]) -> dict[str, str]:
-    given = job.variables.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
+    given = job.command.variables.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
     if given:
         rule = hook.WAS_SET
     elif interception.guards_python_path:

@@ -24,7 +24,7 @@ from netdiag.core.text import shortened
 from netdiag.core.version import VERSION
 from netdiag.engine.host.addresses import address_of, unmapped
 from netdiag.facts.node_facts import NodeFacts
-from netdiag.integrations.frameworks.catalog import all_frameworks
+from netdiag.integrations.frameworks.catalog import all_frameworks, rendezvous_of
 
 OPENING = MAGIC[:4]
 SECONDS_FOR_AN_OPENING = 0.3
@@ -106,7 +106,7 @@ class JoinServer:
         if (opening := await channel.read(len(OPENING), HANDSHAKE_SECONDS)) != OPENING:
             with suppress(Broken):
                 opening += await channel.read(2, SECONDS_FOR_AN_OPENING)
-            if any(one.is_client(opening) for one in all_frameworks().values()):
+            if any(one.is_client(opening) for one in rendezvous_of(all_frameworks())):
                 self._on_job_client(address)
             return False
         hello = await channel.receive(HANDSHAKE_SECONDS, "hello")

@@ -21,14 +21,14 @@ from netdiag.commands.peer_tests.plan import meeting_address, plan_dials, plan_r
 from netdiag.commands.peer_tests.requests import LOOKUP_SECONDS
 from netdiag.commands.peer_tests.rounds import DialRounds
 from netdiag.commands.preflight import messages, timing
+from netdiag.commands.preflight.meeting_config import MeetingConfig
 from netdiag.commands.preflight.members import Member, Members
 from netdiag.commands.preflight.messages import CommandId, ToLeader, ToMember
-from netdiag.commands.preflight.terms import Terms
 from netdiag.commands.preflight.verdict import PreflightVerdict, verdict_of
 from netdiag.core.findings import NotRun
 from netdiag.core.limits import MAX_SECONDS
 from netdiag.facts.node_facts import MASTER, Dial, MeetingRecord, NodeFacts, names
-from netdiag.integrations.frameworks.catalog import framework
+from netdiag.integrations.frameworks.catalog import announces_name
 
 MAX_STRANGERS_NOTED = 4
 # How often the tests start again because the nodes changed.
@@ -59,15 +59,20 @@ class StopListening(NamedTuple):
 
 class LeaderState:
     def __init__(
-        self, terms: Terms, own_id: str, own_command: CommandId, now: float, deadline: float
+        self,
+        config: MeetingConfig,
+        own_id: str,
+        own_command: CommandId,
+        now: float,
+        deadline: float,
     ) -> None:
         self.phase = MeetingPhase.GATHERING
         self.actions: list[SendMessage | StopListening] = []
-        self.members = Members(terms, own_id, own_command)
+        self.members = Members(config, own_id, own_command)
         self.record: MeetingRecord | None = None
         self.verdict: PreflightVerdict | None = None
         self.rivals: list[str] = []
-        self._terms, self._began, self._deadline = terms, now, deadline
+        self.config, self._began, self._deadline = config, now, deadline
         self._due = deadline  # when the present phase ends
         self._next_note = now + timing.GRACE_SECONDS
         self._last_arrival = now
@@ -103,10 +108,10 @@ class LeaderState:
         # Choosing among the members for each arrival would cost N x N.
         elif (
             self.phase is MeetingPhase.GATHERING
-            and len(self.members.by_link) >= self._terms.max_nodes
+            and len(self.members.by_link) >= self.config.max_nodes
         ):
             self._review(now)
-        elif 0 < len(self._tested) < self._terms.max_nodes and member in self.members.chosen():
+        elif 0 < len(self._tested) < self.config.max_nodes and member in self.members.chosen():
             self._gather_again(now)
 
     def received(self, link: int, message: ToLeader, now: float) -> None:
@@ -141,19 +146,19 @@ class LeaderState:
             return
         self._departed[member.node.name] = was_tested = member in self._tested
         if was_tested:
-            if not self._terms.is_jobs_port and self._terms.has_command:
+            if not self.config.is_jobs_port and self.config.has_command:
                 # It may have started its job, which would not show on this port.
                 self._deadline = min(self._deadline, now + timing.OUTAGE_SECONDS)
             self._gather_again(now)
 
     def saw_job_connect(self, who: str, now: float) -> None:
         """The job's own client has come to the port, and will not wait for long."""
-        if not self.verdict and self._terms.has_command:
+        if not self.verdict and self.config.has_command:
             self._decide(now, f"{who} has already started the job, without these checks")
 
     def held_off_a_client(self, now: float) -> None:
         """It sends its SYN again soon, and must find the job's own server then."""
-        if not self.verdict and self._terms.has_command:
+        if not self.verdict and self.config.has_command:
             self._decide(now, "something, maybe a worker without preflight, is trying to connect")
 
     def saw_other_version(self, who: str, now: float) -> None:
@@ -187,15 +192,15 @@ class LeaderState:
             self._decide(now, gap=NotRun(f"the tests from {silent}", "no results came back", True))
 
     def _review(self, now: float) -> None:
-        terms, chosen, record = self._terms, self.members.chosen(), self._record(now)
+        config, chosen, record = self.config, self.members.chosen(), self._record(now)
         is_broken = any(f.id != MISSING.id and f.severity == "error" for f in check_roster(record))
         is_broken &= not record.lost  # a node that was lost may be restarted
-        if len(chosen) >= terms.max_nodes:
-            may_be_mixed = not terms.is_jobs_port and self.members.has_other_command()
+        if len(chosen) >= config.max_nodes:
+            may_be_mixed = not config.is_jobs_port and self.members.has_other_command()
             due = self._last_arrival + timing.SECONDS_FOR_THE_SAME_COMMAND * may_be_mixed
         elif is_outvoted(record):
             due = self._last_arrival + timing.OUTAGE_SECONDS
-        elif is_broken or self._other_version or len(chosen) >= terms.min_nodes:
+        elif is_broken or self._other_version or len(chosen) >= config.min_nodes:
             due = self._last_arrival + timing.GRACE_SECONDS
         else:
             due = self._deadline
@@ -206,8 +211,8 @@ class LeaderState:
                 self.phase, self._due = MeetingPhase.CLOSING, now + timing.GRACE_SECONDS
         elif now >= self._next_note:
             text = ""
-            if len(chosen) < terms.min_nodes:
-                text = f"{absent(record)}: {len(chosen)} of {terms.min_nodes} are here"
+            if len(chosen) < config.min_nodes:
+                text = f"{absent(record)}: {len(chosen)} of {config.min_nodes} are here"
                 text += f", and {why}" if (why := shortfall(record)) else ""
             self._say_waiting(text, now)
 
@@ -235,7 +240,9 @@ class LeaderState:
             return
         nodes = [member.node for member in self._tested]
         self._positions = {member.link: position for position, member in enumerate(self._tested)}
-        dials = plan_dials(nodes, self._terms.mesh, is_whole=len(nodes) >= self._terms.min_nodes)
+        dials = plan_dials(
+            nodes, self.config.tests.mesh, is_whole=len(nodes) >= self.config.min_nodes
+        )
         self._rounds = DialRounds(nodes, dials, self._wait_for_name)
         self._start_round(now)
 
@@ -272,7 +279,7 @@ class LeaderState:
 
     def _end_tests(self, now: float) -> None:
         record, is_measuring = self._record(now), self._rounds.is_measuring
-        may_measure = self._terms.bandwidth and (is_measuring or not has_fault(record))
+        may_measure = self.config.tests.bandwidth and (is_measuring or not has_fault(record))
         if may_measure and self._rounds.add_measurements():
             self._start_round(now)
             return
@@ -307,40 +314,42 @@ class LeaderState:
             self._start_tests(now) if self._has_changed else self._decide(now)
 
     def _record(self, now: float) -> MeetingRecord:
-        terms = self._terms
+        config = self.config
         nodes = tuple(member.node for member in self._tested or self.members.chosen())
-        is_short = len(nodes) < terms.min_nodes
+        is_short = len(nodes) < config.min_nodes
         is_gone = bool(self._gone_hosts - {node.listed_as for node in nodes})
         return MeetingRecord(
-            endpoint=terms.endpoint,
-            min_nodes=terms.min_nodes,
-            max_nodes=terms.max_nodes,
+            endpoint=config.endpoint,
+            min_nodes=config.min_nodes,
+            max_nodes=config.max_nodes,
             nodes=nodes,
-            hosts=terms.hosts,
+            hosts=config.hosts,
             dials=self._rounds.results(),
             waited=now - self._began,
             departed=tuple(self._departed),
             lost=tuple(name for name, tested in self._departed.items() if tested and is_short),
             rivals=tuple(self.rivals),
             strangers=tuple(self._strangers),
-            caveat=terms.caveat,
-            is_too_large=terms.is_too_large,
-            may_run_anyway=not terms.is_absence_an_error(is_host_gone=is_gone),
+            caveat=config.allocation.caveat,
+            is_too_large=config.allocation.is_too_small,
+            may_run_anyway=not config.is_absence_an_error(is_host_gone=is_gone),
             other_version=self._other_version or "",
-            min_bandwidth=terms.min_bandwidth,
+            min_bandwidth=config.tests.min_bandwidth,
         )
 
     def _decide(self, now: float, abandoned: str = "", gap: NotRun | None = None) -> None:
         """`abandoned` says why the checks end early, in which case nothing may stop the job."""
         gaps = (gap,) if gap else ()
         self.record = self._record(now)._replace(abandoned=abandoned, not_run=gaps)
-        self.verdict = verdict_of(self.record, compare(self.record), self._terms.mesh)
+        self.verdict = verdict_of(
+            self.record.peer_results, compare(self.record), self.config.tests.mesh
+        )
         everyone = list(self.members.by_link.values())
         included = set(everyone if abandoned else self._tested)
         self.actions.append(StopListening())
         self._send([m for m in everyone if m in included], messages.Decided(self.verdict))
         others = [member for member in everyone if member not in included]
-        if self._terms.is_jobs_port:
+        if self.config.is_jobs_port:
             gap = NotRun("the tests of this process", "it was not needed to complete the job", True)
             results = self.verdict.results.plus_not_run(gap)
             self._send(others, messages.Decided(self.verdict._replace(results=results)))
@@ -356,5 +365,5 @@ class LeaderState:
 
 def _awaits_its_record(node: NodeFacts) -> bool:
     """A pod whose name a Service of its own will publish, as under Kubeflow."""
-    names_trouble = (p.trouble for p in node.predictions if framework(p.name).announces_name)
+    names_trouble = (p.trouble for p in node.predictions if announces_name(p.name))
     return node.is_pod and not any(names_trouble)

@@ -4,17 +4,19 @@ import asyncio
 import errno
 import os
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
 from netdiag.commands.one_host.node import (
     Repairs,
     describe,
+    has_moved_server,
     introduce,
     propose,
     should_start_server,
 )
+from netdiag.commands.peer_tests.confirmation import SECONDS_TO_CONFIRM
 from netdiag.commands.peer_tests.dialling import answer_dials, dial_all
 from netdiag.commands.peer_tests.requests import DIALS_AT_ONCE, LOOKUP_SECONDS
 from netdiag.commands.peer_tests.wire import Broken, Channel, in_thread
@@ -26,9 +28,14 @@ from netdiag.commands.preflight.member_state import (
     MemberState,
     StartUnchecked,
 )
-from netdiag.commands.preflight.options import Options
 from netdiag.commands.preflight.plan import Plan
-from netdiag.commands.preflight.port_notice import NOTICE_PORT, PortNotice, ask_for_notice
+from netdiag.commands.preflight.port_notice import (
+    NOTICE_PORT,
+    PortNotice,
+    ask_for_notice,
+    subject_of,
+)
+from netdiag.commands.preflight.request import Request
 from netdiag.commands.preflight.timing import GRACE_SECONDS
 from netdiag.commands.preflight.verdict import PreflightVerdict
 from netdiag.core.deadline import Deadline
@@ -37,11 +44,11 @@ from netdiag.core.limits import MAX_SPARE_CONNECTIONS
 from netdiag.core.open_files import raise_file_limit
 from netdiag.engine.host.addresses import address_of, unmapped
 from netdiag.engine.host.listener import listen_everywhere
+from netdiag.engine.host.system import System
 from netdiag.engine.resolution.announce import addresses_of
 from netdiag.engine.resolution.config import read_config
-from netdiag.facts.node_facts import NodeFacts
+from netdiag.facts.node_facts import MeetingRecord, NodeFacts
 from netdiag.facts.occupants import Obstacle, Occupant
-from netdiag.integrations.frameworks.catalog import framework
 
 if TYPE_CHECKING:
     from netdiag.commands.preflight.leader import Leader
@@ -55,37 +62,48 @@ class Meeting:
     def __init__(
         self,
         plan: Plan,
-        options: Options,
+        request: Request,
+        deadline: Deadline,
         host_checks: Awaitable[tuple[Finding, ...]],
         on_waiting: Callable[[str], None],
     ) -> None:
         self.repairs = Repairs()
-        self._plan, self._options = plan, options
+        self.records: list[MeetingRecord] = []  # This node has led these meetings.
+        self._plan = plan
+        self._request = request
+        self._place = plan.place
+        self._config = plan.meeting_config(request)
+        self._deadline = deadline
         self._host_checks, self._on_waiting = host_checks, on_waiting
         self._id = os.urandom(8).hex()
         now = time.monotonic()
-        self._state = MemberState(plan.terms(options), now, now + options.deadline.left())
+        self._state = MemberState(self._config, now, now + deadline.left())
         self._should_lead = self._came_by_loopback = False
         self._leader: Leader | None = None
         self._leading: asyncio.Future[None] | None = None
         self._bind_error: OSError | None = None
-        self._notice = PortNotice(plan, options.token)
+        self._subject = subject_of(plan.job.job_id, self._place.port)
+        self._notice = PortNotice(self._subject, plan.job.max_nodes, request.token)
         self._address = ""  # of the endpoint, as last tried
         self._has_looked_for_a_service = self._is_at_a_cluster_ip = False
         self._reason, self._reason_expires = UNRESOLVED, Deadline(0)
 
     async def hold(self) -> PreflightVerdict | StartUnchecked:
-        answerer = await answer_dials(self._id, self._options.token)
+        answerer = await answer_dials(self._id, self._request.token)
         try:
             ending = await self._take_part(answerer.sockets[0].getsockname()[1])
             if isinstance(ending, Blocked):
                 from netdiag.commands.preflight.blocked import explain
 
                 await self._stop_leading()
-                ending = await in_thread(lambda: explain(self._plan, self._state, self._bind_error))
+                ending = await in_thread(
+                    lambda: explain(
+                        self._plan.machine, self._plan.job, self._state, self._bind_error
+                    )
+                )
                 if isinstance(ending, PreflightVerdict):
                     if self._is_at_a_cluster_ip and self._plan.has_command:
-                        await self._notice.open(self._plan.port)  # No other port is forwarded.
+                        await self._notice.open(self._place.port)  # No other port is forwarded.
                     await self._notice.tell(ending)
             return ending
         finally:
@@ -122,7 +140,7 @@ class Meeting:
                 return ending
             elif note.passed():
                 words = await self._reason_for(found)
-                self._on_waiting(f"the leader at {self._plan.endpoint}: {words}")
+                self._on_waiting(f"the leader at {self._place}: {words}")
             await asyncio.sleep(pause)
             pause = min(pause * 1.3, LONGEST_PAUSE)
 
@@ -132,8 +150,10 @@ class Meeting:
         if is_taken and self._bind_error:
             await self._notice.open(NOTICE_PORT)
         elif is_taken or self._is_at_a_cluster_ip:
-            port = plan.port if self._is_at_a_cluster_ip else NOTICE_PORT
-            if verdict := await ask_for_notice(self._address, port, plan, self._options.token):
+            port = self._place.port if self._is_at_a_cluster_ip else NOTICE_PORT
+            if verdict := await ask_for_notice(
+                self._address, port, self._subject, self._request.token
+            ):
                 return verdict
         is_refused = obstacle.occupant is Occupant.NOTHING and obstacle.words != UNRESOLVED
         if is_refused and not (self._should_lead or self._has_looked_for_a_service):
@@ -141,7 +161,11 @@ class Meeting:
             if read_config(plan.machine).pod:
                 from netdiag.commands.preflight.blocked import wait_at_a_cluster_ip
 
-                if wait := await in_thread(lambda: wait_at_a_cluster_ip(plan, self._address)):
+                if wait := await in_thread(
+                    lambda: wait_at_a_cluster_ip(
+                        plan.machine, plan.job, self._address, has_command=plan.has_command
+                    )
+                ):
                     self._is_at_a_cluster_ip = True
                     state.hurry(wait.seconds, wait.assumptions, time.monotonic())
         return state.obstructed(obstacle, bool(self._bind_error), time.monotonic())
@@ -155,14 +179,14 @@ class Meeting:
         if self._reason_expires.passed():
             from netdiag.commands.one_host.endpoints import diagnose_endpoints
 
-            system = self._plan.system(GRACE_SECONDS)
-            found = await in_thread(lambda: diagnose_endpoints(system, [self._plan.target]))
+            system = self._plan.machine.afresh(Deadline(GRACE_SECONDS))
+            found = await in_thread(lambda: diagnose_endpoints(system, [self._place.endpoint]))
             errors = (f.summary for f in found.results.findings if f.severity == "error")
             self._reason, self._reason_expires = next(errors, UNRESOLVED), Deadline(5)
         return self._reason
 
     async def _find_leader(self) -> Connection | Obstacle | MeetingEnd:
-        plan, token = self._plan, self._options.token
+        plan = self._plan
         if self._leader and self._leader.has_closed():
             return await self._join_own_leader(self._leader)
         seconds = min(LOOKUP_SECONDS, max(self._time_left().left(), 1))
@@ -172,8 +196,8 @@ class Meeting:
         if self._should_lead and not self._leader and (refusal := self._become_leader()):
             return refusal
         found: Connection | Obstacle = Obstacle(Occupant.NOTHING, UNRESOLVED)
-        for address in (await in_thread(partial(addresses_of, system, plan.host)))[:4]:
-            found, self._address = await join(address, plan, token, self._time_left()), address
+        for address in (await in_thread(partial(addresses_of, system, self._place.host)))[:4]:
+            found, self._address = await self._join(address), address
             if isinstance(found, Connection) or found.occupant is not Occupant.NOTHING:
                 break
         if isinstance(found, Obstacle) and self._leader and self._time_left().passed():
@@ -181,9 +205,13 @@ class Meeting:
             return await self._join_own_leader(self._leader)
         return found
 
+    async def _join(self, address: str) -> Connection | Obstacle:
+        plan = self._plan
+        return await join(plan.machine, plan.job, address, self._request.token, self._time_left())
+
     async def _join_own_leader(self, leader: "Leader") -> Connection | MeetingEnd:
         """The endpoint has not led this node to itself, or the meeting ended before it came."""
-        found = await join("127.0.0.1", self._plan, self._options.token, self._time_left())
+        found = await self._join("127.0.0.1")
         if isinstance(found, Connection):
             self._came_by_loopback = True
             return found
@@ -199,6 +227,7 @@ class Meeting:
     def _become_leader(self) -> MeetingEnd | None:
         from netdiag.checks.job.tracker import too_few_files
         from netdiag.commands.preflight.leader import Leader
+        from netdiag.commands.preflight.leader_state import LeaderState
 
         size = self._plan.job.max_nodes
         free = raise_file_limit(size + MAX_SPARE_CONNECTIONS + 4 * DIALS_AT_ONCE)
@@ -206,14 +235,19 @@ class Meeting:
             warning = too_few_files(size, free, missing)._replace(severity="warning")
             return StartUnchecked("the leader may not open a file for each node", (warning,))
         try:
-            listener = listen_everywhere(self._plan.port, 4096)
+            listener = listen_everywhere(self._place.port, 4096)
         except OSError as error:
             self._bind_error = error
             # A taken port may be this job's other node on this host, or its live store.
             return None if error.errno == errno.EADDRINUSE else self._state.give_up()
         self._notice.close()
-        self._bind_error, self._leader = None, Leader(self._plan, self._options, self._id)
-        self._leading = asyncio.ensure_future(self._leader.run(listener))
+        self._bind_error = None
+        plan, now = self._plan, time.monotonic()
+        state = LeaderState(
+            self._config, self._id, plan.command_id, now, now + self._deadline.left()
+        )
+        self._leader = Leader(state, plan.machine, plan.job, self._request.token)
+        self._leading = asyncio.ensure_future(self._leader.run(listener, self.records.append))
         return None
 
     async def _stop_leading(self) -> None:
@@ -262,24 +296,29 @@ class Meeting:
             if request is None:
                 channel.post(messages.Described(await self._describe(known)))
             elif isinstance(request, messages.DialRound):
-                results = await dial_all(self._plan.machine, request.requests, self._options.token)
+                results = await dial_all(self._plan.machine, request.requests, self._request.token)
                 channel.post(messages.Dialled(request.round, results))
-            elif self._options.fix:
+            elif self._request.fix:
                 job, before, node = self._plan.job, self.repairs, await self._describe(known)
-                system = self._plan.patient_system(LOOKUP_SECONDS)
+                system = self._patient_system({})
                 proposed = await in_thread(lambda: propose(system, job, node, request.request))
                 self.repairs = Repairs(before.variables | proposed.variables, proposed.notes)
                 has_changed = self.repairs.variables != before.variables
-                moving = (framework(name).coordinator_variable for name in job.frameworks)
-                has_moved = any(name in self.repairs.variables for name in moving)
+                has_moved = has_moved_server(job.frameworks, self.repairs.variables)
                 node = await self._describe(known)
                 channel.post(messages.Repaired(request.round, node, has_changed, has_moved))
         except Exception as error:  # our own bug must not stop the job, here or on the others
             channel.post(messages.Crashed(repr(error)))
 
+    def _patient_system(self, repairs: Mapping[str, str]) -> System:
+        """Its answers may stop the job, so it tries a failed lookup again."""
+        # A wrapper in the command sets its variables after --fix has set its own.
+        variables = {**repairs, **self._plan.job.command.variables}
+        return self._plan.machine.afresh(Deadline(LOOKUP_SECONDS), variables, SECONDS_TO_CONFIRM)
+
     async def _describe(self, known: NodeFacts) -> NodeFacts:
-        system = self._plan.patient_system(LOOKUP_SECONDS, self.repairs.variables)
-        job = self._plan.job._replace(repairs=self.repairs.variables)
+        system = self._patient_system(self.repairs.variables)
+        job = self._plan.job.with_command(repairs=self.repairs.variables)
         node = await in_thread(lambda: describe(system, job, known))
         return node._replace(
             host_findings=await asyncio.shield(self._host_checks),
@@ -304,16 +343,18 @@ class Meeting:
             max_nodes=plan.job.max_nodes,
             rank=plan.job.rank,
             listed_as=plan.job.listed_as,
-            leads=self._should_lead and (is_own or not plan.job.joins_endpoint_anyway),
-            wants_fix=self._options.fix,
+            leads=self._should_lead and (is_own or not plan.job.server.joins_endpoint_anyway),
+            wants_fix=self._request.fix,
             source=source,
             leader_at=leader_at,
             assumptions=plan.assumptions,
         )
-        node = introduce(plan.system(LOOKUP_SECONDS), plan.job, node)
+        node = introduce(plan.machine.afresh(Deadline(LOOKUP_SECONDS)), plan.job, node)
         if is_own and self._came_by_loopback and self._state.obstacle.words:
             from netdiag.commands.preflight.blocked import why_not_by_the_endpoint
 
-            findings = await in_thread(lambda: why_not_by_the_endpoint(plan, self._state))
+            findings = await in_thread(
+                lambda: why_not_by_the_endpoint(plan.machine, self._place, self._state)
+            )
             return node._replace(findings=findings)
         return node

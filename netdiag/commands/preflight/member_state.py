@@ -11,10 +11,10 @@ from netdiag.checks.nodes import leader as leader_checks
 from netdiag.checks.nodes.roster import NODE_STAYS_AWAY, lost, superseded, versions_differ
 from netdiag.commands.peer_tests.requests import LONGEST_DIAL
 from netdiag.commands.preflight import messages
-from netdiag.commands.preflight.terms import Terms
+from netdiag.commands.preflight.meeting_config import MeetingConfig
 from netdiag.commands.preflight.timing import GRACE_SECONDS, OUTAGE_SECONDS
 from netdiag.commands.preflight.verdict import PreflightVerdict, failed
-from netdiag.core.evidence import Assumption, weighed
+from netdiag.core.evidence import ONLY_STRICT_STOPS_IT, Assumption, weighed
 from netdiag.core.findings import Finding
 from netdiag.core.version import VERSION
 from netdiag.facts.occupants import Obstacle, Occupant
@@ -31,7 +31,7 @@ LEADER_IS_GONE = Assumption(
     "the leader has ended", "the others may have had its verdict, and started the job"
 )
 JOB_IS_BLOCKED_TOO = Assumption(
-    "what has the port would keep the job out too", "--strict stops such a job"
+    "what has the port would keep the job out too", ONLY_STRICT_STOPS_IT
 )
 FOR_EVER = float("inf")
 
@@ -52,14 +52,14 @@ MeetingEnd = PreflightVerdict | StartUnchecked | Blocked
 
 
 class MemberState:
-    def __init__(self, terms: Terms, now: float, deadline: float) -> None:
-        self._terms, self.deadline = terms, deadline
+    def __init__(self, config: MeetingConfig, now: float, deadline: float) -> None:
+        self._config, self.deadline = config, deadline
         self.search_ends = deadline  # sooner, once a leader has been lost
         self.obstacle = Obstacle(Occupant.NOTHING, "")
         self.silence_ends = now  # while joined: when the leader counts as lost
         self._obstacle_began = now
         self._loss: str | None = None  # how a leader was lost
-        self._assumptions = terms.assumptions
+        self._assumptions = config.assumptions
 
     def hurry(self, seconds: float, assumptions: tuple[Assumption, ...], now: float) -> None:
         """Something shows that no leader will come, if these assumptions hold."""
@@ -83,7 +83,7 @@ class MemberState:
     def give_up(self) -> MeetingEnd:
         if self._loss is None:
             return Blocked(self.obstacle)
-        error = lost(f"the leader at {self._terms.endpoint}", f"before the verdict: {self._loss}")
+        error = lost(f"the leader at {self._config.endpoint}", f"before the verdict: {self._loss}")
         return StartUnchecked(
             "this node lost the leader before the verdict", (weighed(error, [LEADER_IS_GONE]),)
         )
@@ -97,18 +97,18 @@ class MemberState:
         return (*self._assumptions, JOB_IS_BLOCKED_TOO)
 
     def _blocks_the_job(self, cannot_bind: bool, is_host_gone: bool) -> bool:
-        terms, occupant = self._terms, self.obstacle.occupant
-        if not terms.has_command:
+        config, occupant = self._config, self.obstacle.occupant
+        if not config.has_command:
             return True
         if occupant is Occupant.OTHER_PREFLIGHT:
             return False
         if cannot_bind:
             # If nothing answers at the endpoint, a server that binds only that address may get by.
-            is_taken = occupant is not Occupant.NOTHING or terms.is_read_from_launcher
-            return is_taken and terms.server in (ServerKind.OWN, ServerKind.SHARED)
+            is_taken = occupant is not Occupant.NOTHING or config.is_read_from_launcher
+            return is_taken and config.server in (ServerKind.OWN, ServerKind.SHARED)
         if occupant is Occupant.NOTHING:
-            return terms.is_absence_an_error(is_host_gone=is_host_gone)
-        return terms.is_read_from_launcher
+            return config.is_absence_an_error(is_host_gone=is_host_gone)
+        return config.is_read_from_launcher
 
     def joined(self, now: float) -> None:
         self.obstacle = Obstacle(Occupant.NOTHING, "")
@@ -133,10 +133,10 @@ class MemberState:
 
     def _patience(self, obstacle: Obstacle, cannot_bind: bool) -> tuple[float, MeetingEnd]:
         """How long the obstacle must last, and what follows then."""
-        terms, blocked = self._terms, Blocked(obstacle)
+        config, blocked = self._config, Blocked(obstacle)
         match obstacle.occupant:
             case Occupant.OWN_JOB:
-                is_needed = terms.mesh or terms.server is not ServerKind.STANDING
+                is_needed = config.tests.mesh or config.server is not ServerKind.STANDING
                 return 0, StartUnchecked(obstacle.words, is_needed=is_needed)
             case Occupant.OTHER_VERSION:
                 differing = versions_differ([f"{VERSION} here", obstacle.words])
@@ -144,26 +144,26 @@ class MemberState:
                 return 0, StartUnchecked(reason, (differing,))
             case Occupant.FINISHED_JOB:
                 return SECONDS_FOR_A_FINISHED_JOB if cannot_bind else FOR_EVER, blocked
-            case Occupant.OTHER_STORE if terms.server is ServerKind.SHARED:
+            case Occupant.OTHER_STORE if config.server is ServerKind.SHARED:
                 # The job's own store lacks its key for a moment.
-                shared = leader_checks.shared_store(terms.endpoint)
+                shared = leader_checks.shared_store(config.endpoint)
                 return GRACE_SECONDS, StartUnchecked(obstacle.words, (shared,))
-            case Occupant.OTHER_STORE if not (cannot_bind and terms.is_read_from_launcher):
+            case Occupant.OTHER_STORE if not (cannot_bind and config.is_read_from_launcher):
                 return 0 if cannot_bind else SECONDS_FOR_A_NOTICE, StartUnchecked(obstacle.words)
-            case Occupant.STRANGER | Occupant.SILENT if terms.server is ServerKind.STANDING:
-                reason = f"something, maybe the job's server, already listens on {terms.endpoint}"
+            case Occupant.STRANGER | Occupant.SILENT if config.server is ServerKind.STANDING:
+                reason = f"something, maybe the job's server, already listens on {config.endpoint}"
                 patience = GRACE_SECONDS * (obstacle.occupant is Occupant.SILENT)
                 return patience, StartUnchecked(reason)
             case Occupant.OTHER_PREFLIGHT:
-                return OUTAGE_SECONDS if terms.has_command else FOR_EVER, blocked
+                return OUTAGE_SECONDS if config.has_command else FOR_EVER, blocked
             case Occupant.OTHER_RENDEZVOUS:  # its job may go on to start a store that c10d shares
-                is_final = cannot_bind and terms.server is not ServerKind.SHARED
+                is_final = cannot_bind and config.server is not ServerKind.SHARED
                 return SECONDS_FOR_THE_PORT if is_final else FOR_EVER, blocked
         if cannot_bind:
             return SECONDS_FOR_THE_PORT, blocked
-        if obstacle.occupant is Occupant.NOTHING or terms.is_read_from_launcher:
+        if obstacle.occupant is Occupant.NOTHING or config.is_read_from_launcher:
             return FOR_EVER, blocked
         # It may be the job's own server, on a node that ran no preflight.
         is_stranger = obstacle.occupant is Occupant.STRANGER
         patience = SECONDS_FOR_A_NOTICE if is_stranger else OUTAGE_SECONDS
-        return patience if terms.has_command else FOR_EVER, blocked
+        return patience if config.has_command else FOR_EVER, blocked

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from netdiag.commands.preflight.meeting_config import MeetingConfig
 from netdiag.commands.preflight.messages import CommandId
-from netdiag.commands.preflight.terms import Terms
 from netdiag.facts.node_facts import NodeFacts
 
 # Processes of one attempt start closer together than this, on one machine.
@@ -24,8 +24,8 @@ class Member:
 
 
 class Members:
-    def __init__(self, terms: Terms, own_id: str, own_command: CommandId) -> None:
-        self._terms, self._own_id, self._own_command = terms, own_id, own_command
+    def __init__(self, config: MeetingConfig, own_id: str, own_command: CommandId) -> None:
+        self._config, self._own_id, self._own_command = config, own_id, own_command
         self.by_link: dict[int, Member] = {}
         self._by_id: dict[str, Member] = {}
         self._by_attempt: dict[tuple[str, object, str], Member] = {}
@@ -64,7 +64,7 @@ class Members:
         return any(member.command.without_numbers != own for member in self.chosen())
 
     def _choose(self) -> list[Member]:
-        terms, own = self._terms, self._own_command
+        config, own = self._config, self._own_command
 
         def preference(member: Member) -> tuple[bool, bool, bool]:
             is_unlike = member.command.without_numbers != own.without_numbers
@@ -76,21 +76,21 @@ class Members:
             first = first_in.setdefault(member.node.listed_as or member.node.machine, member)
             # Under a launcher, each of its processes is a node, even on one host.
             is_one_a_host = (
-                terms.hosts and member.node.listed_as and not terms.is_read_from_launcher
+                config.hosts and member.node.listed_as and not config.is_read_from_launcher
             )
-            is_other_job = not terms.is_jobs_port and (
+            is_other_job = not config.is_jobs_port and (
                 first.command.without_numbers != member.command.without_numbers
             )
             if first is member or not (is_one_a_host or is_other_job):
                 chosen.append(member)
-        order = {host: position for position, host in enumerate(terms.hosts)}
+        order = {host: position for position, host in enumerate(config.hosts)}
 
         def position(member: Member) -> tuple[int, int, int, str]:
             node = member.node
             return node.rank or 0, order.get(node.listed_as or "", 0), len(node.name), node.name
 
         # One too many may take part, since a surplus node may be what is wrong.
-        return sorted(chosen[: terms.max_nodes + 1], key=position)
+        return sorted(chosen[: config.max_nodes + 1], key=position)
 
 
 def _attempt_of(member: Member) -> tuple[str, object, str]:

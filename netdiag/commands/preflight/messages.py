@@ -5,7 +5,7 @@ from typing import NamedTuple, get_args
 from netdiag.commands.peer_tests.requests import DialRequest, DialResult
 from netdiag.commands.preflight.verdict import PreflightVerdict
 from netdiag.facts.node_facts import NodeFacts
-from netdiag.integrations.base import RepairRequest
+from netdiag.integrations.rendezvous import RepairRequest
 
 
 class CommandId(NamedTuple):

@@ -3,106 +3,83 @@
 import hashlib
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from netdiag.commands.one_host.hidden_settings import with_hidden_settings
 from netdiag.commands.one_host.job import JobFlags, read_job
-from netdiag.commands.peer_tests.confirmation import SECONDS_TO_CONFIRM
+from netdiag.commands.preflight.meeting_config import MeetingConfig
 from netdiag.commands.preflight.messages import CommandId
-from netdiag.commands.preflight.options import Options
-from netdiag.commands.preflight.terms import Terms
+from netdiag.commands.preflight.place import MeetingPlace, place_of
+from netdiag.commands.preflight.request import Request
 from netdiag.core.deadline import Deadline
 from netdiag.core.evidence import Assumption
 from netdiag.core.findings import NotRun
 from netdiag.core.text import counted
-from netdiag.engine.host.addresses import with_port
 from netdiag.engine.host.system import System
-from netdiag.engine.resolution.endpoints import Endpoint
 from netdiag.facts.assumptions import assumptions_of
-from netdiag.facts.spec import NOTHING, JobSpec, ServerKind
-
-# Beside torch's two ports, which sites often open together, and below the ephemeral range.
-DEFAULT_PORT = 29399
+from netdiag.facts.spec import JobSpec, ServerKind
+from netdiag.integrations.launchers.catalog import with_variables_of
 
 
 class Plan(NamedTuple):
     job: JobSpec
-    machine: System  # only to take fresh ones from
+    # This host has the job's variables here. Call `afresh` for a System with a deadline.
+    machine: System
     command_id: CommandId = CommandId()
-    no_meeting: str | None = None  # why there is none
-    should_probe: bool = False  # the endpoint, where there is no meeting
-    overruled: tuple[NotRun, ...] = ()  # netdiag's flags that the launcher's own contradict
+    # This says why the nodes hold no meeting.
+    no_meeting: str | None = None
+    # There is no meeting, but the job's endpoint is worth a probe.
+    should_probe: bool = False
+    # The launcher's own settings contradict these flags of netdiag.
+    overruled: tuple[NotRun, ...] = ()
     has_command: bool = False
-    assumptions: tuple[Assumption, ...] = ()  # none for a test, where every fault is an error
+    # Without a command, preflight is a test in which every fault is an error, so this is empty.
+    assumptions: tuple[Assumption, ...] = ()
 
     @property
-    def host(self) -> str:
-        return self.job.host or ""
+    def place(self) -> MeetingPlace:
+        return place_of(self.job)
 
-    @property
-    def port(self) -> int:
-        return self.job.port if self.job.port is not None else self.job.guessed_port or DEFAULT_PORT
-
-    @property
-    def endpoint(self) -> str:
-        return with_port(self.host, self.port)
-
-    @property
-    def target(self) -> Endpoint:
-        return Endpoint(self.endpoint, self.host, self.port)
-
-    @property
-    def may_be_jobs_port(self) -> bool:
-        return bool(self.job.port or self.job.guessed_port)
-
-    def terms(self, options: Options) -> Terms:
+    def meeting_config(self, request: Request) -> MeetingConfig:
         job = self.job
-        return Terms(
-            endpoint=self.endpoint,
+        return MeetingConfig(
+            endpoint=str(self.place),
             min_nodes=job.min_nodes,
             max_nodes=job.max_nodes,
             hosts=job.hosts,
-            caveat=job.caveat,
-            is_too_large=job.is_too_large,
+            allocation=job.allocation,
             has_command=self.has_command,
             is_jobs_port=bool(job.port),
-            server=job.server if job.port else ServerKind.UNKNOWN,
-            is_read_from_launcher=bool(job.launcher),
-            is_deadline_the_jobs=options.is_timeout_given or job.patience is not None,
-            mesh=options.mesh,
-            bandwidth=options.bandwidth,
-            min_bandwidth=options.min_bandwidth,
+            server=job.server.kind if job.port else ServerKind.UNKNOWN,
+            is_read_from_launcher=bool(job.command.launcher),
+            is_deadline_the_jobs=request.timeout is not None or job.server.patience is not None,
+            tests=request.tests,
             assumptions=self.assumptions,
         )
-
-    def system(self, seconds: float) -> System:
-        """This host afresh, with the variables that the job will have."""
-        return self.machine.afresh(Deadline(seconds), self.job.variables)
-
-    def patient_system(self, seconds: float, repairs: Mapping[str, str] = NOTHING) -> System:
-        """The same, for answers that may stop the job."""
-        variables = {**repairs, **self.job.variables}
-        return self.machine.afresh(Deadline(seconds), variables, retry_seconds=SECONDS_TO_CONFIRM)
 
 
 def make_plan(
     system: System, command: Sequence[str], flags: JobFlags, lookups: Deadline | None
 ) -> Plan:
-    """Without time for `lookups`, only this node is to be checked."""
+    """`lookups` limits the search for this host among the job's. It is None under --local."""
     job = read_job(system, command, flags, lookups)
     if command:
         job = with_hidden_settings(system, command, flags, job)
-    if job.starts_others:
-        job = job._replace(min_nodes=0, max_nodes=0, scheduled=None)
-    if job.remote:  # The launcher's own hosts count, and not what the scheduler suggests.
+    if job.command.starts_others:
+        job = job._replace(min_nodes=0, max_nodes=0).with_allocation(scheduled=None)
+    if job.command.remote:  # The launcher's own hosts count, and not what the scheduler suggests.
         job = job._replace(guesses=frozenset())
-    plan = Plan(job, system, _command_id(command), _why_no_meeting(job, is_local=not lookups))
-    is_relevant = command and lookups and job.max_nodes != 1 and not job.starts_others
-    should_probe = plan.no_meeting and job.host and job.port and (flags.endpoint or is_relevant)
-    return plan._replace(
+    no_meeting = _why_no_meeting(job, is_local=not lookups)
+    is_relevant = command and lookups and job.max_nodes != 1 and not job.command.starts_others
+    should_probe = no_meeting and job.host and job.port and (flags.endpoint or is_relevant)
+    return Plan(
+        job=job,
+        machine=with_variables_of(job, system),
+        command_id=_command_id(command),
+        no_meeting=no_meeting,
         should_probe=bool(should_probe),
-        overruled=_overruled(plan, flags),
+        overruled=_overruled(job, flags),
         has_command=bool(command),
         assumptions=assumptions_of(job) if command else (),
     )
@@ -111,11 +88,11 @@ def make_plan(
 def _why_no_meeting(job: JobSpec, *, is_local: bool) -> str | None:
     if job.max_nodes == 1:
         return "the job has one node"
-    if is_local and not job.starts_others:
+    if is_local and not job.command.starts_others:
         return "--local was given"
     if job.no_meeting:
         return job.no_meeting
-    if job.runs_alone:
+    if job.allocation.runs_alone:
         return "this is a batch script, which runs on one node; put netdiag behind srun"
     if not job.host or job.port == 0:
         return "no other nodes are known; to check them, give --hosts, or --nodes with --endpoint"
@@ -130,18 +107,16 @@ def _command_id(command: Sequence[str]) -> CommandId:
     return CommandId(*(hashlib.sha256(os.fsencode(one)).hexdigest()[:8] for one in texts))
 
 
-def _overruled(plan: Plan, flags: JobFlags) -> tuple[NotRun, ...]:
-    job, endpoint = plan.job, flags.endpoint
-    contradictions = {
-        "--nodes": flags.nodes and not job.min_nodes <= flags.nodes <= job.max_nodes,
-        "--endpoint": endpoint
-        and (endpoint.host, endpoint.port or plan.port) != (job.host, plan.port),
-        "--port": flags.port and flags.port != plan.port,
-    }
-    reason = (
-        f"the launcher's own settings count: {counted(job.max_nodes, 'node')} at {plan.endpoint}"
-    )
-    overruled = (
-        flag for flag, contradicts in contradictions.items() if contradicts and job.launcher
-    )
+def _overruled(job: JobSpec, flags: JobFlags) -> tuple[NotRun, ...]:
+    if not job.command.launcher:
+        return ()
+    place, endpoint = place_of(job), flags.endpoint
+    overruled = []
+    if flags.nodes and not job.min_nodes <= flags.nodes <= job.max_nodes:
+        overruled.append("--nodes")
+    if endpoint and (endpoint.host, endpoint.port or place.port) != (job.host, place.port):
+        overruled.append("--endpoint")
+    if flags.port and flags.port != place.port:
+        overruled.append("--port")
+    reason = f"the launcher's own settings count: {counted(job.max_nodes, 'node')} at {place}"
     return tuple(NotRun(f"netdiag's {flag}", reason) for flag in overruled)

@@ -11,7 +11,7 @@ from contextlib import suppress
 from netdiag.commands.peer_tests.dialling import connect
 from netdiag.commands.peer_tests.wire import Broken, Channel, field
 from netdiag.commands.preflight import messages
-from netdiag.commands.preflight.plan import DEFAULT_PORT, Plan
+from netdiag.commands.preflight.place import DEFAULT_PORT
 from netdiag.commands.preflight.verdict import PreflightVerdict
 from netdiag.core.deadline import Deadline
 from netdiag.core.limits import MAX_MESSAGE_BYTES, MAX_SPARE_CONNECTIONS
@@ -24,13 +24,16 @@ SECONDS_FOR_AN_ANSWER, SECONDS_FOR_LATE_NODES = 1.0, 5.0
 SECONDS_FOR_THE_VERDICT = 90.0
 
 
-def _subject(plan: Plan) -> str:
-    return f"{plan.job.job_id} {plan.port}"
+def subject_of(job_id: str, port: int) -> str:
+    """A node asks for a notice about this, so that it never gets another job's."""
+    return f"{job_id} {port}"
 
 
 class PortNotice:
-    def __init__(self, plan: Plan, token: bytes) -> None:
-        self._plan, self._token = plan, token
+    def __init__(self, subject: str, max_nodes: int, token: bytes) -> None:
+        self._subject = subject
+        self._max_nodes = max_nodes
+        self._token = token
         self._server: asyncio.Server | None = None
         self._channels: set[Channel] = set()
         self._verdict: PreflightVerdict | None = None
@@ -46,7 +49,7 @@ class PortNotice:
         self._verdict, patience = verdict, Deadline(SECONDS_FOR_LATE_NODES)
         for channel in self._channels:
             channel.post(messages.Decided(verdict))
-        while self._server and self._told < self._plan.job.max_nodes - 1 and not patience.passed():
+        while self._server and self._told < self._max_nodes - 1 and not patience.passed():
             await asyncio.sleep(0.05)
 
     def close(self) -> None:
@@ -61,8 +64,8 @@ class PortNotice:
         with suppress(Broken, asyncio.CancelledError):
             writer.write(MAGIC)
             question = await channel.receive(SECONDS_FOR_LATE_NODES, "question")
-            has_room = len(self._channels) < self._plan.job.max_nodes + MAX_SPARE_CONNECTIONS
-            if question.get("subject") == _subject(self._plan) and has_room and self._server:
+            has_room = len(self._channels) < self._max_nodes + MAX_SPARE_CONNECTIONS
+            if question.get("subject") == self._subject and has_room and self._server:
                 channel.authenticate(self._token, field(question, "nonce", str), as_server=True)
                 self._channels.add(channel)
                 if self._verdict:
@@ -75,7 +78,7 @@ class PortNotice:
 
 
 async def ask_for_notice(
-    address: str, port: int, plan: Plan, token: bytes
+    address: str, port: int, subject: str, token: bytes
 ) -> PreflightVerdict | None:
     """None unless this job's preflight on that host has stopped its job."""
     try:
@@ -85,7 +88,7 @@ async def ask_for_notice(
     try:
         if await channel.read(len(MAGIC), SECONDS_FOR_AN_ANSWER) != MAGIC:
             return None
-        channel.send("question", subject=_subject(plan), nonce=(nonce := os.urandom(16).hex()))
+        channel.send("question", subject=subject, nonce=(nonce := os.urandom(16).hex()))
         channel.authenticate(token, nonce, as_server=False)
         channel.limit = MAX_MESSAGE_BYTES
         verdict: PreflightVerdict = (

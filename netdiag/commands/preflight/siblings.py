@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 from netdiag.commands.one_host.node import Repairs
 from netdiag.commands.peer_tests.wire import Broken, Channel
-from netdiag.commands.preflight.plan import Plan
+from netdiag.commands.preflight.place import place_of
 from netdiag.commands.preflight.verdict import PreflightVerdict, unchecked
 from netdiag.core.deadline import Deadline
 from netdiag.core.limits import MAX_MESSAGE_BYTES
+from netdiag.facts.spec import JobSpec
 
 VerdictAndRepairs = tuple[PreflightVerdict, Repairs]
 # Tasks of one host start together. One in a container of its own would never be heard from.
@@ -27,16 +28,10 @@ class Shared(NamedTuple):
     variables: tuple[str, ...]  # that --fix has set, as NAME=value
 
 
-def _address(plan: Plan) -> str:
-    """An abstract socket: it needs no writable folder, and vanishes with its process."""
-    return (
-        "\0netdiag-"
-        + hashlib.sha256(
-            f"{os.getuid()} {plan.job.job_id} {plan.job.task.launch_id} {plan.endpoint}".encode(
-                errors="replace"
-            )
-        ).hexdigest()[:32]
-    )
+def _address(job: JobSpec) -> str:
+    """This is an abstract socket, which needs no writable folder and vanishes with its process."""
+    launch = f"{os.getuid()} {job.job_id} {job.allocation.task.launch_id} {place_of(job)}"
+    return "\0netdiag-" + hashlib.sha256(launch.encode(errors="replace")).hexdigest()[:32]
 
 
 def _is_ours(writer: asyncio.StreamWriter) -> bool:
@@ -47,7 +42,7 @@ def _is_ours(writer: asyncio.StreamWriter) -> bool:
 
 
 async def check_for_siblings(
-    plan: Plan, deadline: Deadline, check: Callable[[], Awaitable[VerdictAndRepairs]]
+    job: JobSpec, deadline: Deadline, check: Callable[[], Awaitable[VerdictAndRepairs]]
 ) -> VerdictAndRepairs:
     waiting: list[Channel] = []
 
@@ -55,13 +50,13 @@ async def check_for_siblings(
         waiting.append(Channel(reader, writer)) if _is_ours(writer) else writer.close()
 
     try:
-        server = await asyncio.start_unix_server(admit, _address(plan))
+        server = await asyncio.start_unix_server(admit, _address(job))
     except OSError:  # an earlier attempt has the name, and its meeting is this one's too
         return await check()
     verdict, repairs = unchecked("netdiag failed in this host's first task"), Repairs()
     try:
         patience = deadline.capped(SECONDS_FOR_SIBLINGS)
-        while len(waiting) < plan.job.task.on_this_host - 1 and not patience.passed():
+        while len(waiting) < job.allocation.task.on_this_host - 1 and not patience.passed():
             await asyncio.sleep(0.02)
         verdict, repairs = await check()
         return verdict, repairs
@@ -75,11 +70,11 @@ async def check_for_siblings(
             channel.close()
 
 
-async def await_sibling(plan: Plan, deadline: Deadline) -> VerdictAndRepairs:
+async def await_sibling(job: JobSpec, deadline: Deadline) -> VerdictAndRepairs:
     patience = deadline.capped(SECONDS_FOR_SIBLINGS)
     while not patience.passed():
         with suppress(OSError):
-            reader, writer = await asyncio.open_unix_connection(_address(plan))
+            reader, writer = await asyncio.open_unix_connection(_address(job))
             if _is_ours(writer):
                 break
             writer.close()

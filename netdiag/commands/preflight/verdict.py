@@ -9,7 +9,7 @@ from netdiag.facts.node_facts import (
     BETWEEN_NODES,
     NAME,
     DialOutcome,
-    MeetingRecord,
+    PeerResults,
     Quality,
 )
 from netdiag.facts.speeds import NodeSpeed, Speeds
@@ -48,13 +48,13 @@ class PreflightVerdict(NamedTuple):
 
 
 def verdict_of(
-    record: MeetingRecord, results: CheckResults, mesh: bool, *, all_links: bool = False
+    tested: PeerResults, results: CheckResults, mesh: bool, *, all_links: bool = False
 ) -> PreflightVerdict:
     qualities = {
-        d[:2]: d.quality for d in record.dials if d.quality.packets and d.source != d.target
+        d[:2]: d.quality for d in tested.dials if d.quality.packets and d.source != d.target
     }
     outcomes: dict[tuple[int, int], DialOutcome] = {}
-    for dial in record.dials:
+    for dial in tested.dials:
         pair = dial.source, dial.target
         if (
             dial.purpose not in (NAME, BANDWIDTH)
@@ -70,16 +70,18 @@ def verdict_of(
         if mesh
         else ()
     )
-    names = tuple(node.name for node in record.nodes) if mesh else ()
-    tested = sum(not outcome.is_untested for outcome in outcomes.values())
+    names = tuple(node.name for node in tested.nodes) if mesh else ()
+    pairs_tested = sum(not outcome.is_untested for outcome in outcomes.values())
     worst = sorted(qualities, key=lambda pair: (-qualities[pair].lost, -qualities[pair].round_trip))
     links = tuple(
-        LinkQuality(record.nodes[a].name, record.nodes[b].name, qualities[a, b])
+        LinkQuality(tested.nodes[a].name, tested.nodes[b].name, qualities[a, b])
         for a, b in sorted(worst if mesh or all_links else worst[:MAX_LINKS_SHOWN])
     )
-    speeds = Speeds(record.dials)
-    rates = filter(None, (speeds.of_node(at, node.name) for at, node in enumerate(record.nodes)))
-    return PreflightVerdict(results, len(record.nodes), names, tested, matrix, links, tuple(rates))
+    speeds = Speeds(tested.dials)
+    rates = filter(None, (speeds.of_node(at, node.name) for at, node in enumerate(tested.nodes)))
+    return PreflightVerdict(
+        results, len(tested.nodes), names, pairs_tested, matrix, links, tuple(rates)
+    )
 
 
 def without_idle_warnings(verdict: PreflightVerdict) -> PreflightVerdict:

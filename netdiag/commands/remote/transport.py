@@ -1,22 +1,15 @@
-"""The command that starts an agent on a host.
-
-It is the same for every job: the task follows on stdin, as JSON. So nothing that the user or a
-discovery source wrote can become shell syntax, and host names cannot begin with a dash.
-"""
+"""The command that runs an agent on a host. No host name can begin with a dash."""
 
 import shlex
-import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from netdiag.commands.remote.choice import AUTO
+from netdiag.core.errors import BadInput
 from netdiag.engine.cluster.hosts import Host
 from netdiag.engine.host.system import System
 from netdiag.integrations.schedulers.catalog import all_schedulers
 
-BOOTSTRAP = "import sys,json;exec(json.loads(sys.stdin.buffer.readline()))"
-# This very Python where the hosts share it, and else any.
-FIND_PYTHON = 'p=$0; [ -x "$p" ] || p=python3; exec "$p" -I -S -c "$1"'
-LAUNCH_AGENT = ["sh", "-c", FIND_PYTHON, sys.executable, BOOTSTRAP]
 SSH_OPTIONS = ("-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10")
 
 
@@ -25,7 +18,7 @@ class Transport(NamedTuple):
     via: str  # "ssh", "local", or a scheduler's transport
     ssh: Sequence[str] = ("ssh",)
 
-    def command(self, host: Host, is_here: bool, agent: list[str] = LAUNCH_AGENT) -> list[str]:
+    def command(self, host: Host, is_here: bool, agent: list[str]) -> list[str]:
         for scheduler in all_schedulers().values():
             if self.via == scheduler.transport:
                 return [*scheduler.command_prefix(self.system, host), *agent]
@@ -36,6 +29,15 @@ class Transport(NamedTuple):
             *(["-p", str(host.ssh_port)] if host.ssh_port else []),
         ]
         return [*self.ssh, *SSH_OPTIONS, *login, "--", host.name, shlex.join(agent)]
+
+
+def transport_for(system: System, via: str, ssh: str) -> Transport:
+    """The arguments are the values of --via and --ssh."""
+    try:
+        ssh_words = shlex.split(ssh) or ["ssh"]
+    except ValueError as error:
+        raise BadInput(f"Cannot read --ssh: {error}.") from None
+    return Transport(system, best_transport(system) if via == AUTO else via, ssh_words)
 
 
 def best_transport(system: System) -> str:

@@ -4,7 +4,7 @@ import re
 from functools import cached_property
 
 from netdiag.commands.snapshots.ip_output import RouteLine
-from netdiag.commands.snapshots.transcript import Transcript
+from netdiag.commands.snapshots.transcript import Transcript, is_among
 from netdiag.engine.host import hosts_file
 from netdiag.engine.host.addresses import (
     is_in_network,
@@ -44,13 +44,18 @@ class PastedSystem(System):
             case ("libc",):
                 return Libc("other")
             case ("variable", name):
-                return shown.variables.get(name, None if shown.has_whole_environment else NOT_SHOWN)
+                if name in shown.variables:
+                    return shown.variables[name]
+                if shown.has_whole_environment or is_among(name, shown.sought_variables):
+                    return None
+            case ("directory", path) if path in shown.folders:
+                return shown.folders[path]
             case ("variable_names", pattern):
                 return tuple(sorted(filter(re.compile(pattern).fullmatch, shown.variables)))
             case ("file", path) if path in shown.files:
                 return FileText(shown.files[path])
-            case ("file", path) if path in shown.nccl_files:
-                return FileText(shown.nccl_files[path])
+            case ("file", path) if path in shown.settings_files:
+                return FileText(shown.settings_files[path])
             case ("file", "/etc/nsswitch.conf"):  # seldom pasted, and nearly always the default
                 return FileText(error="not shown", missing=True)
             case ("interfaces",) if shown.interfaces:

@@ -17,6 +17,7 @@ from typing import Any
 
 from netdiag.commands.snapshots.snapshot import Snapshot
 from netdiag.core.errors import BadInput
+from netdiag.core.saved_text import BOM, as_plain_text, is_utf16
 from netdiag.engine.host import hosts_file, nsswitch, resolv_conf
 from netdiag.engine.host.addresses import (
     family_of,
@@ -31,7 +32,6 @@ from netdiag.engine.host.addresses import (
     strict_address,
     unmapped,
 )
-from netdiag.engine.host.lines import UTF16_MARKS, as_plain_text
 from netdiag.engine.resolution.config import RESOLVED_SERVERS_PATH
 from netdiag.engine.resolution.explained_names import ABSENT_LABEL
 from netdiag.engine.resolution.pods import KUBELET_HEADER
@@ -188,7 +188,7 @@ class _Redactor:
         return stand_in
 
     def file(self, path: str, text: str) -> str:
-        if text.startswith(UTF16_MARKS):
+        if is_utf16(text):
             return (
                 self.file(path, as_plain_text(text))
                 .encode("utf-16")
@@ -200,7 +200,7 @@ class _Redactor:
             header = re.match(rf"{KUBELET_HEADER}( \(host network\))?\.\n|", text)
             kept = header[0] if header else ""
             return kept + self.text(
-                re.sub(r"(?m)^([ \t\ufeff]*[#;])[^\r\n]*", r"\1", text[len(kept) :])
+                re.sub(rf"(?m)^([ \t{BOM}]*[#;])[^\r\n]*", r"\1", text[len(kept) :])
             )
         settings = re.findall(
             r"(?m)^(NCCL_(?:SOCKET_\w+|COMM_ID|IB_\w+|NET|NET_PLUGIN|SHM_DISABLE|CUMEM_\w+))=(.*)",

@@ -1,23 +1,22 @@
 """A host's answers as a versioned file."""
 
-import json
 from datetime import datetime, timezone
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from netdiag.commands.one_host.endpoints import diagnose_endpoints
 from netdiag.commands.one_host.frameworks import for_frameworks
 from netdiag.commands.one_host.route import diagnose_route
 from netdiag.commands.one_host.whoami import diagnose_host
-from netdiag.core.codec import decode, to_json
-from netdiag.core.errors import BadInput
+from netdiag.core.codec import to_json
+from netdiag.core.stored import StoredFormat
 from netdiag.core.version import VERSION
 from netdiag.engine.host.replay import Record, record_of
 from netdiag.engine.host.system import System
 from netdiag.engine.resolution.endpoints import Endpoint
 from netdiag.facts.spec import JobSpec
-from netdiag.integrations.frameworks.catalog import all_frameworks, with_those_they_bring
+from netdiag.integrations.frameworks.catalog import all_frameworks, with_backends
 
-FORMAT_KEY, FORMAT = "netdiag_snapshot", 1
+FORMAT = StoredFormat("netdiag_snapshot", 1, "endpoints or answers")
 # For these many endpoints, everything is asked that any command might ask.
 ENDPOINTS_IN_FULL = 64
 
@@ -26,6 +25,16 @@ class Snapshot(NamedTuple):
     endpoints: tuple[str, ...]
     answers: Record
     is_redacted: bool = False
+
+
+class _StoredSnapshot(NamedTuple):
+    endpoints: tuple[str, ...]
+    answers: Record
+    redacted: bool = False
+
+    def is_sound(self) -> bool:
+        """`ReplayedSystem` checks each answer, and can name the one that is damaged."""
+        return True
 
 
 def take_snapshot(system: System, endpoints: list[Endpoint]) -> Snapshot:
@@ -45,14 +54,14 @@ def take_snapshot(system: System, endpoints: list[Endpoint]) -> Snapshot:
     diagnose_route(system, None)
     for name, framework in all_frameworks().items():
         framework.read_host(system, JobSpec())
-        with_those_they_bring(system, [name])
+        with_backends(system, [name])
     return Snapshot(tuple(endpoint.input for endpoint in endpoints), record_of(system))
 
 
 def snapshot_text(snapshot: Snapshot) -> str:
     """One answer a line, so that it reads and diffs well."""
     head = {
-        FORMAT_KEY: FORMAT,
+        FORMAT.key: FORMAT.version,
         "netdiag": VERSION,
         "taken": datetime.now(timezone.utc).isoformat(timespec="seconds"),
         "redacted": snapshot.is_redacted,
@@ -63,30 +72,6 @@ def snapshot_text(snapshot: Snapshot) -> str:
     return f'{{\n{fields} "answers": [\n{answers}\n ]\n}}\n'
 
 
-def read_versioned(text: str, path: str, key: str, newest: int) -> dict[str, Any]:
-    try:
-        document = json.loads(text)
-    except (ValueError, RecursionError):
-        raise BadInput(
-            f"Cannot read {path}: it is cut short or damaged, and is not whole JSON."
-        ) from None
-    if not (isinstance(document, dict) and type(version := document.get(key)) is int):
-        raise BadInput(f"Cannot read {path}: it is JSON, but has no `{key}` version.")
-    if version > newest:
-        raise BadInput(
-            f"Cannot read {path}: its format is {version}, newer than this netdiag's {newest}; "
-            "upgrade netdiag."
-        )
-    return document
-
-
 def parse_snapshot(text: str, path: str) -> Snapshot:
-    document = read_versioned(text, path, FORMAT_KEY, FORMAT)
-    try:
-        if not isinstance(answers := document["answers"], list):
-            raise TypeError
-        return Snapshot(
-            decode(tuple[str, ...], document["endpoints"]), answers, bool(document.get("redacted"))
-        )
-    except (LookupError, TypeError):
-        raise BadInput(f"Cannot read {path}: its endpoints or answers are damaged.") from None
+    stored = FORMAT.parse(text, path, _StoredSnapshot)
+    return Snapshot(stored.endpoints, stored.answers, stored.redacted)

@@ -1,15 +1,16 @@
 """Read the facts out of a pasted terminal session, with whatever surrounds it."""
 
+import fnmatch
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from netdiag.commands.snapshots.ip_output import RouteLine, read_interfaces, read_routes
 from netdiag.core.credentials import harmless_value
+from netdiag.core.saved_text import as_plain_text
 from netdiag.core.text import TERMINAL_ESCAPES
 from netdiag.engine.host.addresses import literal_address
 from netdiag.engine.host.answers import Interface, InterfaceAddress
-from netdiag.engine.host.lines import as_plain_text
 
 # An optional (env), then user@host:path, [user@host path], a busybox path, or nothing.
 PROMPT = re.compile(
@@ -34,7 +35,10 @@ FILE_LINES = {
     "/etc/nsswitch.conf": re.compile(r"\s*hosts:.*"),
     "/etc/host.conf": re.compile(r"\s*multi\s+(on|off)\s*"),
 }
-NCCL_LINE = re.compile(r"\s*NCCL_\w+=.*")
+SETTING_LINE = re.compile(r"\s*\w+=.*")
+# The script of `snapshot --script` names the variables that it has looked for in this way.
+FILTERED_ENV = re.compile(r"env \| grep -E '\^\((.*)\)=")
+ANY_PART_OF_A_NAME = "[A-Za-z0-9_]*"
 PING_FINDS_NO_NAME = re.compile(
     r"ping: (?:([\w.-]+): Name or service not known|(?:bad address '|unknown host )([\w.-]+))"
 )
@@ -50,10 +54,19 @@ class Transcript:
     routes: list[RouteLine] | None = None
     variables: dict[str, str] = field(default_factory=dict)
     has_whole_environment: bool = False
-    nccl_files: dict[str, str] = field(default_factory=dict)  # empty for a missing one
+    # The transcript shows every variable with one of these names, which may have a `*`.
+    sought_variables: list[str] = field(default_factory=list)
+    # These files hold a framework's variables. The text of a missing one is empty.
+    settings_files: dict[str, str] = field(default_factory=dict)
+    folders: dict[str, tuple[str, ...]] = field(default_factory=dict)
     echoed: list[str] = field(default_factory=list)  # what `echo $VAR` showed: the likely endpoints
     lookups: dict[str, list[str]] = field(default_factory=dict)
     lacks_ip: bool = False  # the program of that name
+
+
+def is_among(name: str, names: Iterable[str]) -> bool:
+    """In `names`, a `*` stands for any text."""
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in names)
 
 
 def parse_transcript(text: str) -> Transcript:
@@ -114,6 +127,13 @@ def _read(found: Transcript, command: str, lines: list[str]) -> None:
             pair[1]: harmless_value(pair[1], pair[2].strip("'\"")) for pair in pairs if pair
         }
         found.has_whole_environment |= len(words) == 1
+        if sought := FILTERED_ENV.fullmatch(command):
+            found.sought_variables += sought[1].replace(ANY_PART_OF_A_NAME, "*").split("|")
+    elif words[:1] == ["ls"] and len(words) == 2:
+        if "No such file" in first:
+            found.folders[words[1]] = ()
+        elif not first.startswith("ls:"):
+            found.folders[words[1]] = tuple(" ".join(lines).split())
     elif variable := re.fullmatch(r"echo \"?\$\{?(\w+)\}?\"?", command):
         found.variables[variable[1]] = value = harmless_value(
             variable[1], lines[0].strip() if lines else ""
@@ -124,8 +144,8 @@ def _read(found: Transcript, command: str, lines: list[str]) -> None:
             found.lookups[words[2]] = [
                 a for line in lines if line.split() and (a := literal_address(line.split()[0]))
             ]
-    elif words[:1] == ["cat"] and len(words) == 2 and words[1].endswith("nccl.conf"):
-        found.nccl_files[words[1]] = _file(lines, NCCL_LINE)
+    elif words[:1] == ["cat"] and len(words) == 2 and _holds_settings(words[1], found):
+        found.settings_files[words[1]] = _file(lines, SETTING_LINE)
     elif not command or words[0] in ("cat", "ip", "ifconfig"):
         for path, pattern in FILE_LINES.items():
             if (path in words or (not command and path not in found.files)) and (
@@ -136,6 +156,11 @@ def _read(found: Transcript, command: str, lines: list[str]) -> None:
             found.interfaces = read_interfaces(lines) or found.interfaces
             if (routes := read_routes(lines)) or (re.match(r"ip( -\S+)* r", command) and not first):
                 found.routes = [*(found.routes or ()), *routes]
+
+
+def _holds_settings(path: str, found: Transcript) -> bool:
+    """A framework's file is named like a configuration, or one of the variables names it."""
+    return path not in FILE_LINES and (path.endswith(".conf") or path in found.variables.values())
 
 
 def _file(lines: list[str], pattern: re.Pattern[str]) -> str:

@@ -9,6 +9,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from netdiag.core.saved_text import without_boms
+
 HEADER = "julia_worker:"
 # No worker has a privileged port, which settles how most runs of digits must be cut.
 LOWEST_PORT = 1024
@@ -76,7 +78,7 @@ class AnnouncementParser:
         self._line_number += 1
         if not self._headers and HEADER not in line:
             return
-        line = COLOUR.sub("", line).lstrip("\ufeff").rstrip("\r")
+        line = without_boms(COLOUR.sub("", line)).rstrip("\r")
         label = found[0].strip() if (found := LABEL.match(line)) else ""
         text = line[found.end() :] if found else line
         count = len(self._fragments.get(label, ()))

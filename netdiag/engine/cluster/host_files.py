@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 
 from netdiag.core.errors import BadInput
+from netdiag.core.saved_text import as_plain_text
 from netdiag.engine.cluster.hosts import Host, hosts_in, merged, parse_slots, split_host
 from netdiag.engine.host.addresses import with_port
-from netdiag.engine.host.lines import as_plain_text, tidied
+from netdiag.engine.host.lines import tidied
 from netdiag.engine.resolution.endpoints import parse_port
 from netdiag.engine.resolution.ranges import expand, folded, split_words
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from netdiag.core.errors import BadInput
 from netdiag.core.limits import MAX_ENDPOINTS, MAX_SLOTS
+from netdiag.core.saved_text import without_boms
 from netdiag.core.text import shortened
 from netdiag.engine.host.hosts_file import plain_name
 from netdiag.engine.resolution.endpoints import UNSET_HINT, checked_host
@@ -89,7 +90,7 @@ def hosts_in(word: str, default_slots: int = 1) -> Iterable[Host]:
 
 
 def parse_host_list(*texts: str, default_slots: int = 1) -> tuple[Host, ...]:
-    words = (word for text in texts for word in split_words(text.replace("\ufeff", " ")))
+    words = (word for text in texts for word in split_words(without_boms(text, " ")))
     if hosts := merged(host for word in words for host in hosts_in(word, default_slots)):
         return hosts
     raise BadInput(f"The list of hosts is empty: {UNSET_HINT}")

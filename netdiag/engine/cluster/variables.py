@@ -38,8 +38,3 @@ def number_if_valid(system: System, name: str) -> int | None:
 def host_file_in(system: System, variable: str) -> tuple[Host, ...]:
     path = system.setting_if_known(variable)
     return parse_host_file(system.text_of(path), path) if path else ()
-
-
-def is_under_mpi(system: System) -> bool:
-    ranks = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "JSM_NAMESPACE_RANK")
-    return bool(system.setting_if_known(*ranks))

@@ -3,12 +3,12 @@
 import re
 from typing import NamedTuple
 
+from netdiag.core.saved_text import as_plain_text
 from netdiag.engine.host.addresses import literal_address, strict_address
 from netdiag.engine.host.lines import (
     C_SPACE,
     FileLine,
     Misread,
-    as_plain_text,
     blemish,
     c_words,
     foreign_format,

@@ -4,11 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from netdiag.core.saved_text import BOM, as_plain_text, is_utf16, without_boms
 from netdiag.core.text import shortened
 
-BOM = "\ufeff"
 C_SPACE = " \t\r\n\v\f"
-UTF16_MARKS = ("\udcff\udcfe", "\udcfe\udcff")
 
 
 class FileLine(NamedTuple):
@@ -51,7 +50,7 @@ def c_words(text: str) -> list[str]:
 
 def tidied(text: str) -> str:
     """One line as its author saw it."""
-    return " ".join(text.replace(BOM, "").replace("\u200b", "").split())
+    return " ".join(without_boms(text).replace("\u200b", "").split())
 
 
 def blemish(text: str) -> str | None:
@@ -65,16 +64,9 @@ def blemish(text: str) -> str | None:
     return None
 
 
-def as_plain_text(text: str) -> str:
-    """The file as a Unix editor would have saved it."""
-    if text.startswith(UTF16_MARKS):
-        text = text.encode(errors="surrogateescape").decode("utf-16", errors="replace")
-    return text.removeprefix(BOM).replace("\r\n", "\n").replace("\r", "\n")
-
-
 def foreign_format(path: str, text: str) -> Misread | None:
     """A way of saving that spoils the whole file."""
-    if text.startswith(UTF16_MARKS):
+    if is_utf16(text):
         reason, converter = "is saved as UTF-16", "iconv -f UTF-16 -t UTF-8 | tr -d '\\r'"
     elif "\n" not in text and "\r" in text.rstrip("\r"):
         reason, converter = "ends in a carriage return alone", "tr '\\r' '\\n'"

@@ -3,6 +3,7 @@
 import math
 import socket
 import struct
+from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -11,7 +12,13 @@ from netdiag.engine.host.answers import TcpConnection, Unknown
 from netdiag.engine.host.netlink import attributes, dump
 
 NETLINK_SOCK_DIAG, SOCK_DIAG_BY_FAMILY, INET_DIAG_INFO = 4, 20, 2
-STATES = {1: "ESTABLISHED", 2: "SYN_SENT", 8: "CLOSE_WAIT", 10: "LISTEN"}
+STATE_NAMES = """
+    ESTABLISHED SYN_SENT SYN_RECV FIN_WAIT1 FIN_WAIT2 TIME_WAIT CLOSE CLOSE_WAIT LAST_ACK LISTEN
+    CLOSING
+"""
+STATES = dict(enumerate(STATE_NAMES.split(), 1))
+# A running job can wait on a socket in these states.
+OPEN_STATES = ("ESTABLISHED", "SYN_SENT", "CLOSE_WAIT", "LISTEN")
 REQUEST = struct.Struct("=BBBxI48x")  # family, protocol, extensions, states
 # family, state, timer, ports, addresses, expires, receive queue, send queue, user, inode
 SOCKET = struct.Struct("=BBBx4s16s16s12xIIIII")
@@ -63,8 +70,11 @@ def info_of(link: socket.socket) -> TcpInfo | None:
     return None
 
 
-def read_tcp_connections() -> tuple[TcpConnection, ...] | Unknown:
-    states, found = sum(1 << state for state in STATES), list[TcpConnection]()
+def read_tcp_connections(
+    wanted: Collection[str] = OPEN_STATES,
+) -> tuple[TcpConnection, ...] | Unknown:
+    states = sum(1 << number for number, name in STATES.items() if name in wanted)
+    found: list[TcpConnection] = []
     try:
         with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_SOCK_DIAG) as kernel:
             for family in (socket.AF_INET, socket.AF_INET6):

@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
+from netdiag.core.saved_text import as_plain_text
 from netdiag.engine.host import hosts_file, nsswitch, resolv_conf
 from netdiag.engine.host.answers import FileText, Libc, Unknown
 from netdiag.engine.host.hosts_file import HostsFile, parse_hosts, reads_all_lines
-from netdiag.engine.host.lines import Misread, as_plain_text
+from netdiag.engine.host.lines import Misread
 from netdiag.engine.host.nsswitch import LookupOrder, parse_nsswitch
 from netdiag.engine.host.resolv_conf import ResolvConf, parse_resolv_conf
 from netdiag.engine.host.system import System, once_per_system

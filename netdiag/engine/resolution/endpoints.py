@@ -7,6 +7,7 @@ from typing import NamedTuple
 from netdiag.core.credentials import without_credentials
 from netdiag.core.errors import BadInput
 from netdiag.core.limits import MAX_ENDPOINTS
+from netdiag.core.saved_text import without_boms
 from netdiag.core.text import shortened
 from netdiag.engine.host.addresses import literal_address
 from netdiag.engine.resolution.ranges import expand, split_words
@@ -29,7 +30,7 @@ def parse_endpoints(arguments: Iterable[str]) -> list[Endpoint]:
 def endpoint_words(arguments: Iterable[str]) -> list[str]:
     words: list[str] = []
     for argument in arguments:
-        for word in split_words(without_credentials(argument).replace("\ufeff", " ")):
+        for word in split_words(without_boms(without_credentials(argument), " ")):
             # `user:password@host` needs no scheme.
             words += expand(word.rpartition("@")[2] or word, MAX_ENDPOINTS - len(words))
             if len(words) > MAX_ENDPOINTS:

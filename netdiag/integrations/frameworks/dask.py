@@ -1,14 +1,16 @@
 """Dask, which takes its address from the routing table (distributed's `get_ip`)."""
 
-from netdiag.core import causes, fixes
+from netdiag.core import causes
 from netdiag.engine.host.addresses import is_ipv6
 from netdiag.engine.host.system import System
 from netdiag.engine.resolution.announce import Announcement
 from netdiag.engine.resolution.routes import PUBLIC_TARGET
 from netdiag.facts.prediction import Prediction
 from netdiag.facts.spec import JobSpec, ServerKind
-from netdiag.integrations.base import Framework
-from netdiag.integrations.frameworks.rules import by_route_or_hostname
+from netdiag.integrations.base import Variables
+from netdiag.integrations.framework import Framework, Sockets
+from netdiag.integrations.frameworks.rules import by_route_or_hostname, fix_by_flag
+from netdiag.integrations.rendezvous import Rendezvous
 from netdiag.integrations.signature import (
     ENDPOINT,
     OUT_OF_MEMORY,
@@ -74,21 +76,30 @@ SIGNATURES = (
 )
 
 
+class DaskScheduler(Rendezvous):
+    server = ServerKind.STANDING
+
+
 class Dask(Framework):
     """Predicts the source address towards 8.8.8.8, or else the hostname's."""
 
-    name, title, order = "dask", "Dask", 50
-    signatures = SIGNATURES
-    packages = ("distributed",)
+    name = "dask"
+    title = "Dask"
+    order = 50
     tested_with = "distributed 2026.11"
-    signs_of_use = ("DASK_SCHEDULER_ADDRESS",)
-    route_advice = {PUBLIC_TARGET: "dask scheduler --host {address}"}
-    server, workers_go_by_route, mixes_ip_versions = ServerKind.STANDING, True, True
+    signatures = SIGNATURES
+    variables = Variables(hints=("DASK_SCHEDULER_ADDRESS",))
+    packages = ("distributed",)
+    sockets = Sockets(
+        mixes_ip_versions=True,
+        workers_go_by_route=True,
+        route_advice={PUBLIC_TARGET: "dask scheduler --host {address}"},
+    )
+    rendezvous = DaskScheduler()
 
     def predict(self, system: System, job: JobSpec) -> Prediction:
         return by_route_or_hostname(system, self.name, [PUBLIC_TARGET])
 
-    def flag(self, good: Announcement) -> str:
-        return fixes.command(
-            "--host", f"[{good.address}]" if is_ipv6(good.address) else good.address
-        )
+    def fix(self, prediction: Prediction, good: Announcement) -> str:
+        host = f"[{good.address}]" if is_ipv6(good.address) else good.address
+        return fix_by_flag(self.title, "--host", host)

@@ -1,13 +1,14 @@
 """DeepSpeed, which takes the first word of `hostname -I` (its `launcher/runner.py`)."""
 
-from netdiag.core import causes, fixes
+from netdiag.core import causes
 from netdiag.engine.host.system import System
 from netdiag.engine.resolution.announce import Announcement
 from netdiag.facts.node_facts import NodeFacts
 from netdiag.facts.prediction import Prediction
 from netdiag.facts.spec import JobSpec
-from netdiag.integrations.base import Framework
-from netdiag.integrations.frameworks.rules import failing, is_up, outward_links, using
+from netdiag.integrations.framework import Framework
+from netdiag.integrations.frameworks.rules import failing, fix_by_flag, is_up, outward_links, using
+from netdiag.integrations.rendezvous import Rendezvous
 from netdiag.integrations.signature import (
     KILLED_FOR_MEMORY,
     LOOK_FOR_THE_KILL,
@@ -63,21 +64,27 @@ SIGNATURES = (
 )
 
 
+class DeepSpeedMaster(Rendezvous):
+    reads_master_variables = True
+
+
 class DeepSpeed(Framework):
     """Predicts the first word of `hostname -I`."""
 
-    name, title, order = "deepspeed", "DeepSpeed", 90
+    name = "deepspeed"
+    title = "DeepSpeed"
+    order = 90
     signatures = SIGNATURES
     packages = ("deepspeed",)
-    reads_master_variables = True
+    rendezvous = DeepSpeedMaster()
 
     def predict(self, system: System, job: JobSpec) -> Prediction:
         if links := [link for link in outward_links(system, is_up) if "%" not in link.address]:
             return using(system, self.name, "first address", links[:1])
         return failing(self.name, "first address", "gets nothing from `hostname -I`")
 
-    def flag(self, good: Announcement) -> str:
-        return fixes.command("--master_addr", good.address)
+    def fix(self, prediction: Prediction, good: Announcement) -> str:
+        return fix_by_flag(self.title, "--master_addr", good.address)
 
     def addresses_to_dial(self, node: NodeFacts, prediction: Prediction) -> list[str] | None:
         """It takes an address from the first host alone."""

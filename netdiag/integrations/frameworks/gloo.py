@@ -10,6 +10,8 @@ from netdiag.engine.resolution.config import read_config
 from netdiag.facts.node_facts import Dial, DialOutcome, NodeFacts
 from netdiag.facts.prediction import Prediction
 from netdiag.facts.spec import JobSpec
+from netdiag.integrations.base import Variables
+from netdiag.integrations.framework import Framework, Sockets
 from netdiag.integrations.frameworks.rules import (
     at,
     failing,
@@ -20,7 +22,12 @@ from netdiag.integrations.frameworks.rules import (
     resolved,
     using,
 )
-from netdiag.integrations.frameworks.torch_backend import UsesTorchStore
+from netdiag.integrations.frameworks.torch_backend import (
+    GPU_FOLDERS,
+    TORCH_THREADS,
+    BackendDetection,
+    TorchStore,
+)
 from netdiag.integrations.signature import (
     HOST,
     PORT,
@@ -116,17 +123,27 @@ SIGNATURES = (
 )
 
 
-class Gloo(UsesTorchStore):
+class Gloo(Framework):
     """Predicts the hostname's first address that can be bound, or else loopback."""
 
-    name, title, order = "gloo", "Gloo", 20
-    signatures = SIGNATURES
-    packages, variable_prefix = ("torch",), "GLOO_"
-    harmless_variables = ("SOCKET_IFNAME", "DEVICE_TRANSPORT", "LOG_LEVEL")
+    name = "gloo"
+    title = "Gloo"
+    order = 20
     tested_with = "torch 2.13"
+    signatures = SIGNATURES
+    variables = Variables(
+        address=(VARIABLE,),
+        prefix="GLOO_",
+        safe_to_show=("SOCKET_IFNAME", "DEVICE_TRANSPORT", "LOG_LEVEL"),
+        folders=GPU_FOLDERS,
+    )
+    packages = ("torch",)
     explains_better = ("hostname-is-loopback", "hostname-address-unusable")
-    address_variables = (VARIABLE,)
-    binds_one_address = needs_every_link = True  # it makes a whole mesh on each interface
+    detection = BackendDetection(name)
+    # Gloo makes a whole mesh on each interface.
+    sockets = Sockets(binds_one_address=True, needs_every_link=True)
+    threads = TORCH_THREADS
+    rendezvous = TorchStore()
 
     def predict(self, system: System, job: JobSpec) -> Prediction:
         wanted = system.setting(VARIABLE) or ""

@@ -14,14 +14,17 @@ from netdiag.facts.node_facts import NodeFacts, grouped, names
 from netdiag.facts.prediction import Prediction
 from netdiag.facts.settings import HTTP
 from netdiag.facts.spec import JobSpec
-from netdiag.integrations.base import Framework
+from netdiag.integrations.base import Variables
+from netdiag.integrations.framework import Detection, Framework
 from netdiag.integrations.frameworks.rules import (
     failing,
     first_of_each,
+    fix_by_flag,
     is_running,
     outward_links,
     using,
 )
+from netdiag.integrations.rendezvous import Rendezvous
 from netdiag.integrations.signature import (
     NAME,
     Endpoints,
@@ -37,6 +40,7 @@ NO_COMMON = FindingKind(
     "none, as between `eth0` and `ens5`.",
     "Give the interfaces one name. A list of the names helps only with Horovod's MPI launcher: "
     "its Gloo launcher gives every host the first.",
+    cause=causes.NO_INTERFACE,
 )
 
 
@@ -111,14 +115,22 @@ SIGNATURES = (
 )
 
 
+class HorovodServer(Rendezvous):
+    def proxy_clients(self, system: System, job: JobSpec) -> tuple[str, ...]:
+        return (HTTP,)
+
+
 class Horovod(Framework):
     """Predicts the IPv4 interfaces that peers can reach, and compares their names."""
 
-    name, title, order = "horovod", "Horovod", 70
+    name = "horovod"
+    title = "Horovod"
+    order = 70
     signatures = SIGNATURES
+    variables = Variables(hints=("HOROVOD_RANK",), rank=("HOROVOD_RANK",))
     packages = ("horovod",)
-    signs_of_use = ("HOROVOD_RANK",)
-    script_pattern = r"\bhvd\.init\("
+    detection = Detection(r"\bhvd\.init\(")
+    rendezvous = HorovodServer()
 
     def predict(self, system: System, job: JobSpec) -> Prediction:
         rule, links = "any that peers reach", outward_links(system, is_running)
@@ -128,11 +140,8 @@ class Horovod(Framework):
         failure = failing(self.name, rule, "finds no IPv4 interface that peers could reach")
         return failure._replace(is_hopeless=True)
 
-    def flag(self, good: Announcement) -> str:
-        return fixes.command("--network-interface", good.interface or "INTERFACE")
-
-    def proxy_clients(self, system: System, job: JobSpec) -> tuple[str, ...]:
-        return (HTTP,)
+    def fix(self, prediction: Prediction, good: Announcement) -> str:
+        return fix_by_flag(self.title, "--network-interface", good.interface or "INTERFACE")
 
     def addresses_to_dial(self, node: NodeFacts, prediction: Prediction) -> None:
         """It tests the interfaces itself, and takes one that works."""

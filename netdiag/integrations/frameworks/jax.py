@@ -15,11 +15,13 @@ from netdiag.facts.occupants import Obstacle, Occupant
 from netdiag.facts.prediction import Prediction
 from netdiag.facts.settings import GRPC
 from netdiag.facts.spec import JobSpec, ServerKind
-from netdiag.integrations.base import Ask, Framework
+from netdiag.integrations.base import Variables
+from netdiag.integrations.framework import Detection, Framework, Sockets
 from netdiag.integrations.frameworks.gloo import Gloo, by_hostname, dials_against_direction
 from netdiag.integrations.frameworks.nccl import Nccl
 from netdiag.integrations.frameworks.rules import failing, hostname_of
 from netdiag.integrations.frameworks.torch_backend import usual_backend
+from netdiag.integrations.rendezvous import Ask, Rendezvous
 from netdiag.integrations.signature import (
     Signature,
     Weight,
@@ -83,37 +85,9 @@ SIGNATURES = (
 )
 
 
-class Jax(Framework):
-    """Predicts the hostname's address on CPUs, and NCCL's on GPUs. Knows its port under Slurm."""
-
-    name, title, order, tested_with = "jax", "JAX", 110, "JAX 0.10, on CPUs"
-    signatures = SIGNATURES
-    packages = ("jax",)
-    signs_of_use, explains_better = (COORDINATOR,), Gloo.explains_better
-    script_pattern = r"\bjax\.distributed\b|from jax import .*distributed"
+class JaxCoordinator(Rendezvous):
+    server = ServerKind.OWN
     meeting_pattern = r"coordinator_address|num_processes|distributed\.initialize\(\s*[^\s)=]+\s*,"
-    server, binds_one_address = ServerKind.OWN, True
-
-    def predict(self, system: System, job: JobSpec) -> Prediction:
-        if self.brings(system, ()):
-            return Nccl().predict(system, job).lent_to(self.name, "through NCCL")
-        # It uses Gloo, but without torch's variable, and without torch's fallback on loopback.
-        trouble = f"finds no address of this host for the hostname {hostname_of(system)}"
-        return by_hostname(system, self.name) or failing(self.name, "the hostname", trouble)
-
-    def fix(self, prediction: Prediction, good: Announcement) -> str:
-        return fixes.alternative(
-            "No variable chooses JAX's address on CPUs. As root, make this the only line of "
-            "/etc/hosts with the hostname:",
-            f"{good.address} $(hostname)",
-        )
-
-    def is_detected(self, system: System) -> bool:
-        return bool(system.setting(COORDINATOR))
-
-    def brings(self, system: System, chosen: Sequence[str]) -> tuple[str, ...]:
-        on_cpus = system.setting_if_known("JAX_PLATFORMS") == "cpu"
-        return ("nccl",) if usual_backend(system) == "nccl" and not on_cpus else ()
 
     def complete(self, system: System, job: JobSpec) -> JobSpec:
         if text := system.setting(COORDINATOR):
@@ -134,9 +108,6 @@ class Jax(Framework):
     def proxy_clients(self, system: System, job: JobSpec) -> tuple[str, ...]:
         return (GRPC,)
 
-    def unneeded_dials(self, nodes: Sequence[NodeFacts], dials: Sequence[Dial]) -> Iterable[Dial]:
-        return dials_against_direction(dials)
-
     def recognise_server(
         self, system: System, job: JobSpec, endpoint: str, greeting: bytes, ask: Ask
     ) -> Obstacle | None:
@@ -145,3 +116,45 @@ class Jax(Framework):
 
     def is_client(self, opening: bytes) -> bool:
         return http2.is_client(opening)
+
+
+class Jax(Framework):
+    """Predicts the hostname's address on CPUs, and NCCL's on GPUs. Knows its port under Slurm."""
+
+    name = "jax"
+    title = "JAX"
+    order = 110
+    tested_with = "JAX 0.10, on CPUs"
+    signatures = SIGNATURES
+    variables = Variables(
+        proof=(COORDINATOR,),
+        hints=(COORDINATOR,),
+        rank=("JAX_PROCESS_ID",),
+        other=("JAX_PLATFORMS",),
+    )
+    packages = ("jax",)
+    explains_better = Gloo.explains_better
+    detection = Detection(r"\bjax\.distributed\b|from jax import .*distributed")
+    sockets = Sockets(binds_one_address=True)
+    rendezvous = JaxCoordinator()
+
+    def predict(self, system: System, job: JobSpec) -> Prediction:
+        if self.backends(system, ()):
+            return Nccl().predict(system, job).lent_to(self.name, "through NCCL")
+        # It uses Gloo, but without torch's variable, and without torch's fallback on loopback.
+        trouble = f"finds no address of this host for the hostname {hostname_of(system)}"
+        return by_hostname(system, self.name) or failing(self.name, "the hostname", trouble)
+
+    def fix(self, prediction: Prediction, good: Announcement) -> str:
+        return fixes.alternative(
+            "No variable chooses JAX's address on CPUs. As root, make this the only line of "
+            "/etc/hosts with the hostname:",
+            f"{good.address} $(hostname)",
+        )
+
+    def backends(self, system: System, chosen: Sequence[str]) -> tuple[str, ...]:
+        on_cpus = system.setting_if_known("JAX_PLATFORMS") == "cpu"
+        return ("nccl",) if usual_backend(system) == "nccl" and not on_cpus else ()
+
+    def unneeded_dials(self, nodes: Sequence[NodeFacts], dials: Sequence[Dial]) -> Iterable[Dial]:
+        return dials_against_direction(dials)

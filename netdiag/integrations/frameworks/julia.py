@@ -1,13 +1,19 @@
 """Julia's workers, which take the first address (Distributed's `choose_bind_addr`)."""
 
-from netdiag.core import causes, fixes
+from netdiag.core import causes
 from netdiag.engine.host.addresses import is_ipv6, is_link_local
 from netdiag.engine.host.system import System
 from netdiag.engine.resolution.announce import Announcement
 from netdiag.facts.prediction import LocalAddress, Prediction
 from netdiag.facts.spec import JobSpec
-from netdiag.integrations.base import Framework
-from netdiag.integrations.frameworks.rules import failing, is_running, outward_links, using
+from netdiag.integrations.framework import Framework, Sockets
+from netdiag.integrations.frameworks.rules import (
+    failing,
+    fix_by_flag,
+    is_running,
+    outward_links,
+    using,
+)
 from netdiag.integrations.signature import (
     HOST,
     Signature,
@@ -63,7 +69,8 @@ SIGNATURES = (
         Weight.ECHO,
         "ERROR: Unable to read host:port string from worker. Launch command exited with error?",
         "Read the host:port string from worker 2",
-        claim="a worker never announced itself, and the log does not show why",
+        claim="a worker never announced itself",
+        doubt=causes.NO_REASON_SHOWN,
     ),
     Signature(
         "credentials",
@@ -87,10 +94,12 @@ SIGNATURES = (
 class Julia(Framework):
     """Predicts the first address that is not loopback."""
 
-    name, title, order = "julia", "Julia", 80
-    signatures = SIGNATURES
+    name = "julia"
+    title = "Julia"
+    order = 80
     tested_with = "Julia 1.12"
-    binds_one_address = True
+    signatures = SIGNATURES
+    sockets = Sockets(binds_one_address=True)
 
     def predict(self, system: System, job: JobSpec) -> Prediction:
         links = sorted(outward_links(system, is_running), key=lambda to: is_link_local(to.address))
@@ -104,5 +113,5 @@ class Julia(Framework):
             return failing(self.name, "first address", trouble)._replace(is_hopeless=is_hopeless)
         return using(system, self.name, "first address", links[:1])
 
-    def flag(self, good: Announcement) -> str:
-        return fixes.command("--bind-to", good.address)
+    def fix(self, prediction: Prediction, good: Announcement) -> str:
+        return fix_by_flag(self.title, "--bind-to", good.address)

@@ -8,9 +8,11 @@ from netdiag.engine.cluster.variables import number_if_valid
 from netdiag.engine.host.system import System
 from netdiag.facts.prediction import Prediction
 from netdiag.facts.spec import JobSpec
+from netdiag.integrations.framework import Detection, Framework
 from netdiag.integrations.frameworks.catalog import framework
 from netdiag.integrations.frameworks.torch_backend import (
-    UsesTorchStore,
+    TORCH_THREADS,
+    TorchStore,
     backend_among,
     usual_backend,
 )
@@ -20,6 +22,11 @@ from netdiag.integrations.signature import (
 )
 
 FIRST_PORT, PORT_WITHOUT_A_JOB = 15000, 12910
+# With its default of one node, Lightning starts no distributed job.
+STARTS_SEVERAL_NODES = (
+    r"(?s)\A(?=.*^\s*(import|from) +(lightning|pytorch_lightning|lightning_fabric)\b)"
+    r"(?=.*(num_nodes(?! *= *1\b)|LightningCLI))"
+)
 
 
 SIGNATURES = (
@@ -44,26 +51,7 @@ SIGNATURES = (
 )
 
 
-class Lightning(UsesTorchStore):
-    """Predicts the address of torch's backend. Knows its master and port under Slurm."""
-
-    name, title, order, tested_with = "lightning", "Lightning", 120, "Lightning 2.6"
-    signatures = SIGNATURES
-    packages = ("lightning",)
-    aliases, is_fallback = ("pytorch-lightning",), False
-    # With its default of one node, it starts no distributed job.
-    script_pattern = (
-        r"(?s)\A(?=.*^\s*(import|from) +(lightning|pytorch_lightning|lightning_fabric)\b)"
-        r"(?=.*(num_nodes(?! *= *1\b)|LightningCLI))"
-    )
-
-    def predict(self, system: System, job: JobSpec) -> Prediction:
-        backend = framework(backend_among(job.frameworks) or usual_backend(system))
-        return backend.predict(system, job).lent_to(self.name, f"through {backend.title}")
-
-    def brings(self, system: System, chosen: Sequence[str]) -> tuple[str, ...]:
-        return () if backend_among(chosen) else (usual_backend(system),)
-
+class LightningStore(TorchStore):
     def complete(self, system: System, job: JobSpec) -> JobSpec:
         is_interactive = system.setting("SLURM_JOB_NAME") in ("bash", "interactive")
         if is_interactive or not system.setting("SLURM_NTASKS"):
@@ -78,3 +66,25 @@ class Lightning(UsesTorchStore):
             min_nodes=job.max_nodes or None,  # Lightning reads the same variables as netdiag has.
             max_nodes=job.max_nodes or None,
         )
+
+
+class Lightning(Framework):
+    """Predicts the address of torch's backend. Knows its master and port under Slurm."""
+
+    name = "lightning"
+    title = "Lightning"
+    order = 120
+    tested_with = "Lightning 2.6"
+    signatures = SIGNATURES
+    aliases = ("pytorch-lightning",)
+    packages = ("lightning",)
+    detection = Detection(STARTS_SEVERAL_NODES)
+    threads = TORCH_THREADS
+    rendezvous = LightningStore()
+
+    def predict(self, system: System, job: JobSpec) -> Prediction:
+        backend = framework(backend_among(job.frameworks) or usual_backend(system))
+        return backend.predict(system, job).lent_to(self.name, f"through {backend.title}")
+
+    def backends(self, system: System, chosen: Sequence[str]) -> tuple[str, ...]:
+        return () if backend_among(chosen) else (usual_backend(system),)

@@ -13,8 +13,10 @@ from netdiag.engine.resolution.announce import Announcement
 from netdiag.engine.resolution.endpoints import parse_endpoint
 from netdiag.engine.resolution.routes import drawback_of_held
 from netdiag.facts.prediction import LocalAddress, Prediction, SettingOrigin
+from netdiag.facts.readings import Reading
 from netdiag.facts.spec import JobSpec
-from netdiag.integrations.base import Reading
+from netdiag.integrations.base import Variables
+from netdiag.integrations.framework import Framework, Sockets
 from netdiag.integrations.frameworks.rules import (
     failing,
     first_of_each,
@@ -23,7 +25,13 @@ from netdiag.integrations.frameworks.rules import (
     resolved,
     using,
 )
-from netdiag.integrations.frameworks.torch_backend import UsesTorchStore, has_only_amd_gpus
+from netdiag.integrations.frameworks.torch_backend import (
+    GPU_FOLDERS,
+    TORCH_THREADS,
+    BackendDetection,
+    TorchStore,
+    has_only_amd_gpus,
+)
 from netdiag.integrations.signature import (
     HOST,
     PORT,
@@ -44,6 +52,7 @@ HARMLESS_VARIABLES = """
     NTHREADS NVLS_ENABLE OOB_NET_ENABLE OOB_NET_IFNAME P2P_DISABLE P2P_LEVEL PROTO PXN_DISABLE
     RAS_ENABLE RUNTIME_CONNECT SHM_DISABLE SOCKET_FAMILY SOCKET_IFNAME SOCKET_NTHREADS VERSION
 """
+RDMA_DEVICE_FILES = "/dev/infiniband"
 NEWEST_KNOWN = (2, 32)
 MAX_INTERFACES = 16
 # Without a setting, the first of these that matches anything.
@@ -263,17 +272,27 @@ SIGNATURES = (
 )
 
 
-class Nccl(UsesTorchStore):
+class Nccl(Framework):
     """Predicts all `ib*` interfaces, or else all but `docker*`, `lo` and `virbr*`."""
 
-    name, title, order = "nccl", "NCCL", 30
-    signatures = SIGNATURES
-    packages, variable_prefix = PACKAGES, "NCCL_"
-    harmless_variables = tuple(HARMLESS_VARIABLES.split())
-    connects_lazily = True
+    name = "nccl"
+    title = "NCCL"
+    order = 30
     tested_with = "NCCL 2.27 and 2.32, the bootstrap only"
-    binds_one_address = True
-    address_variables = (VARIABLE, FAMILY, COMM_ID, "NCCL_CONF_FILE")
+    signatures = SIGNATURES
+    variables = Variables(
+        address=(VARIABLE, FAMILY, COMM_ID, "NCCL_CONF_FILE"),
+        other=("HOME", "NCCL_NET", "NCCL_IB_DISABLE"),
+        prefix="NCCL_",
+        safe_to_show=tuple(HARMLESS_VARIABLES.split()),
+        files=("/etc/nccl.conf", "${NCCL_CONF_FILE:-$HOME/.nccl.conf}", "/etc/rccl.conf"),
+        folders=(*GPU_FOLDERS, RDMA_DEVICE_FILES),
+    )
+    packages = PACKAGES
+    detection = BackendDetection(name)
+    sockets = Sockets(binds_one_address=True, connects_lazily=True)
+    threads = TORCH_THREADS
+    rendezvous = TorchStore()
 
     def predict(self, system: System, job: JobSpec) -> Prediction:
         family = _setting(system, FAMILY)
@@ -353,9 +372,9 @@ def _for_data(system: System, family: str | None, bootstrap: Prediction | None) 
 
 def _in_use(system: System, links: list[LocalAddress]) -> list[LocalAddress]:
     """Where RDMA carries the data, the sockets that set it up need just the first interface."""
-    devices = system.directory("/dev/infiniband")
+    devices = system.directory(RDMA_DEVICE_FILES)
     if isinstance(devices, Unknown) and len(links) > 1:
-        system.assumed_unset["/dev/infiniband"] = devices
+        system.assumed_unset[RDMA_DEVICE_FILES] = devices
     if not known(devices):
         return links[:MAX_INTERFACES]
     is_off = re.match(r"\s*[-+]?(0x)?0*[1-9]", _setting(system, "NCCL_IB_DISABLE") or "")

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from netdiag.core import fixes
+from netdiag.core import causes, fixes
 from netdiag.core.findings import CheckResults, Finding, FindingKind, NotRun
 from netdiag.core.text import counted, listed
 from netdiag.engine.host.addresses import is_link_local, unmapped
 from netdiag.engine.host.answers import RdmaDevice, Unknown
 from netdiag.engine.host.system import System, Undecided, known
 from netdiag.facts.node_facts import RDMA, Trait
-from netdiag.integrations.base import Reading
+from netdiag.facts.readings import Reading
 from netdiag.integrations.frameworks import nccl_rdma
 from netdiag.integrations.frameworks.nccl_rdma import NcclTransport, Setting, UsedPort
 
@@ -24,6 +24,7 @@ FALLS_BACK = FindingKind(
     "libibverbs is missing, no port is active, NCCL_IB_HCA matches nothing, or EFA lacks its "
     "plugin. The job then runs over TCP, often ten times more slowly.",
     "Remove the obstacle. NCCL_NET=IB turns the silent fallback into an error.",
+    cause=causes.RDMA,
     why_the_job_runs=SLOWER,
 )
 PORTS_DOWN = FindingKind(
@@ -32,6 +33,7 @@ PORTS_DOWN = FindingKind(
     "NCCL will use sockets. If the ports are down on every node, they are taken to be unused, and "
     "this is only a note.",
     "Check the cables and the switch. If RDMA is not meant to be used, set NCCL_IB_DISABLE=1.",
+    cause=causes.RDMA,
     why_the_job_runs=SLOWER,
     is_normal_on_every_node=True,
 )
@@ -43,6 +45,7 @@ BAD_GID = FindingKind(
     "link-local or RoCE v1 entry works only within one Ethernet segment. The indexes differ "
     "between hosts and containers, so a copied value is the usual cause.",
     "With NCCL 2.21 or later, unset NCCL_IB_GID_INDEX. Before that, name a RoCE v2 entry.",
+    cause=causes.RDMA,
     why_the_job_runs=ONLY_MODELLED,
 )
 MEMLOCK = FindingKind(
@@ -52,6 +55,7 @@ MEMLOCK = FindingKind(
     "stops with a failed `ibv_reg_mr` or `ibv_create_qp`. Slurm passes on the submitting shell's "
     "limit.",
     "Lift the limit, or give the container the capability IPC_LOCK.",
+    cause=causes.RDMA,
     why_the_job_runs=ONLY_MODELLED,
 )
 SMALL_SHM = FindingKind(
@@ -60,6 +64,7 @@ SMALL_SHM = FindingKind(
     "NCCL before 2.24, or with a driver before CUDA 12.6, keeps buffers for the GPUs of one host "
     "in /dev/shm. A container gets 64 MiB by default, and NCCL stops when that is full.",
     "Give the container 1 GiB of /dev/shm or more.",
+    cause=causes.SHARED_MEMORY,
     why_the_job_runs=ONLY_MODELLED,
 )
 ENOUGH_LOCKED_MEMORY = ENOUGH_SHARED_MEMORY = 256 << 20

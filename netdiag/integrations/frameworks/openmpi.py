@@ -6,7 +6,8 @@ from netdiag.engine.host.system import System, Undecided
 from netdiag.engine.resolution.announce import Announcement
 from netdiag.facts.prediction import LocalAddress, Prediction, SettingOrigin
 from netdiag.facts.spec import JobSpec
-from netdiag.integrations.base import Framework
+from netdiag.integrations.base import Variables
+from netdiag.integrations.framework import Framework
 from netdiag.integrations.frameworks.rules import failing, is_up, links_of, outward_links, using
 from netdiag.integrations.signature import (
     ENDPOINT,
@@ -196,11 +197,13 @@ SIGNATURES = (
 class OpenMpi(Framework):
     """Predicts every interface with IPv4, within its include or exclude list."""
 
-    name, title, order = "openmpi", "Open MPI", 100
-    address_variables = (INCLUDE, EXCLUDE)
-    signatures = SIGNATURES
+    name = "openmpi"
+    title = "Open MPI"
+    order = 100
     tested_with = "Open MPI 4.1"
-    aliases, signs_of_use = ("mpi", "open-mpi"), ("OMPI_COMM_WORLD_RANK",)
+    signatures = SIGNATURES
+    variables = Variables(hints=("OMPI_COMM_WORLD_RANK",), address=(INCLUDE, EXCLUDE))
+    aliases = ("mpi", "open-mpi")
 
     def predict(self, system: System, job: JobSpec) -> Prediction:
         include, exclude = system.setting(INCLUDE), system.setting(EXCLUDE)

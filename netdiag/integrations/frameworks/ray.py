@@ -1,7 +1,6 @@
 """Ray, which takes its address from the routing table (its `GetNodeIpAddressFromPerspective`)."""
 
-from netdiag.core import causes, fixes
-from netdiag.engine.host.addresses import is_loopback
+from netdiag.core import causes
 from netdiag.engine.host.system import System
 from netdiag.engine.protocols import http2
 from netdiag.engine.resolution.announce import Announcement
@@ -10,8 +9,11 @@ from netdiag.facts.occupants import Obstacle, Occupant
 from netdiag.facts.prediction import Prediction
 from netdiag.facts.settings import GRPC, HTTP
 from netdiag.facts.spec import JobSpec, ServerKind
-from netdiag.integrations.base import Ask, Framework
-from netdiag.integrations.frameworks.rules import by_route_or_hostname, given_address
+from netdiag.integrations.base import Variables
+from netdiag.integrations.framework import Framework, Sockets
+from netdiag.integrations.frameworks.rules import by_route_or_hostname, fix_by_flag, given_address
+from netdiag.integrations.launchers.ray import RayFlags
+from netdiag.integrations.rendezvous import Ask, Rendezvous
 from netdiag.integrations.signature import (
     ENDPOINT,
     NAME,
@@ -97,27 +99,8 @@ SIGNATURES = (
 )
 
 
-class Ray(Framework):
-    """Predicts the source address towards a public one, or else the hostname's."""
-
-    name, title, order = "ray", "Ray", 60
-    signatures = SIGNATURES
-    packages = ("ray",)
-    tested_with = "Ray 2.61"
-    signs_of_use = ("RAY_ADDRESS",)
-    route_advice = {PUBLIC_TARGET: "ray start --node-ip-address {address}"}
-    server, workers_go_by_route, mixes_ip_versions = ServerKind.STANDING, True, True
-
-    def predict(self, system: System, job: JobSpec) -> Prediction:
-        if job.launcher == self.name and job.details:
-            return given_address(system, self.name, "--node-ip-address", job.details)
-        return by_route_or_hostname(system, self.name, [PUBLIC_TARGET, PUBLIC_TARGET_V6])
-
-    def flag(self, good: Announcement) -> str:
-        return fixes.command("--node-ip-address", good.address)
-
-    def is_detected(self, system: System) -> bool:
-        return bool(system.setting("FQ_RAY_IP"))
+class RayHead(Rendezvous):
+    server = ServerKind.STANDING
 
     def recognise_server(
         self, system: System, job: JobSpec, endpoint: str, greeting: bytes, ask: Ask
@@ -128,6 +111,30 @@ class Ray(Framework):
     def proxy_clients(self, system: System, job: JobSpec) -> tuple[str, ...]:
         return HTTP, GRPC
 
-    def worker_address(self, system: System, source: str | None) -> str | None:
-        """It rewrites a head on loopback to this host's address."""
-        return self.predict(system, JobSpec()).address if source and is_loopback(source) else source
+
+class Ray(Framework):
+    """Predicts the source address towards a public one, or else the hostname's."""
+
+    name = "ray"
+    title = "Ray"
+    order = 60
+    tested_with = "Ray 2.61"
+    signatures = SIGNATURES
+    variables = Variables(proof=("FQ_RAY_IP",), hints=("RAY_ADDRESS",))
+    packages = ("ray",)
+    sockets = Sockets(
+        mixes_ip_versions=True,
+        workers_go_by_route=True,
+        replaces_loopback=True,
+        route_advice={PUBLIC_TARGET: "ray start --node-ip-address {address}"},
+    )
+    rendezvous = RayHead()
+
+    def predict(self, system: System, job: JobSpec) -> Prediction:
+        flags = job.command.details_as(RayFlags)
+        if flags and flags.node_ip_address:
+            return given_address(system, self.name, "--node-ip-address", flags.node_ip_address)
+        return by_route_or_hostname(system, self.name, [PUBLIC_TARGET, PUBLIC_TARGET_V6])
+
+    def fix(self, prediction: Prediction, good: Announcement) -> str:
+        return fix_by_flag(self.title, "--node-ip-address", good.address)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
+from netdiag.core import fixes
 from netdiag.core.text import shortened
 from netdiag.engine.host.addresses import is_ipv6
 from netdiag.engine.host.answers import Interface, Unknown
@@ -9,6 +10,11 @@ from netdiag.engine.host.system import System, Undecided
 from netdiag.engine.resolution.locality import interface_holding, place
 from netdiag.engine.resolution.routes import drawback_of_held, route_towards
 from netdiag.facts.prediction import LocalAddress, Prediction
+
+
+def fix_by_flag(title: str, *words: object) -> str:
+    """The fix for a framework that takes its address from its command, and not from a variable."""
+    return fixes.alternative(f"Give {title} this:", fixes.command(*words))
 
 
 def failing(name: str, rule: str, trouble: str, setting: str | None = None) -> Prediction:

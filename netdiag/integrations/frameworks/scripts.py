@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 
+from netdiag.core.saved_text import as_plain_text
 from netdiag.engine.host.answers import FileText
 from netdiag.engine.host.system import System
 from netdiag.integrations.frameworks.catalog import first_matching
@@ -20,7 +21,7 @@ def frameworks_in(system: System, scripts: Sequence[str]) -> tuple[str, ...]:
 
 def frameworks_used_by(system: System, code: str) -> tuple[str, ...]:
     """An import alone proves little, so each framework looks for a sign of distributed use."""
-    return first_matching(lambda one: one.is_used_by(system, code))
+    return first_matching(lambda one: one.detection.is_in_script(system, code))
 
 
 def frameworks_surely_in(system: System, scripts: Sequence[str]) -> tuple[str, ...]:
@@ -30,7 +31,7 @@ def frameworks_surely_in(system: System, scripts: Sequence[str]) -> tuple[str, .
             try:
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")  # The job's own Python will give them.
-                    module = ast.parse(file.text.removeprefix("\ufeff"))
+                    module = ast.parse(as_plain_text(file.text))
                 code = "\n".join(_always_run(module.body, {}))
             except (SyntaxError, ValueError, RecursionError, MemoryError):
                 return ()
@@ -66,7 +67,7 @@ def code_of(system: System, scripts: Sequence[str]) -> str:
     roots = {".", *map(os.path.dirname, paths)}
     for path in paths:
         if len(texts) < MAX_FILES and isinstance(file := system.file(path), FileText) and file.text:
-            plain = file.text.removeprefix("\ufeff").replace("\r", "\n")
+            plain = as_plain_text(file.text)
             texts.append(re.sub(r"(?m)^[ \t]*#.*", "", plain))
             for package, name, module in IMPORT.findall(texts[-1]):
                 modules = [module] if module else [package, f"{package}.{name}"]

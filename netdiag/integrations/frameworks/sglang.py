@@ -9,6 +9,8 @@ from netdiag.engine.resolution.routes import PUBLIC_TARGET, PUBLIC_TARGET_V6
 from netdiag.facts.node_facts import NodeFacts
 from netdiag.facts.prediction import Prediction
 from netdiag.facts.spec import JobSpec
+from netdiag.integrations.base import Variables
+from netdiag.integrations.framework import Framework, Sockets
 from netdiag.integrations.frameworks.rules import (
     at,
     by_route,
@@ -18,7 +20,11 @@ from netdiag.integrations.frameworks.rules import (
     resolved,
     using,
 )
-from netdiag.integrations.frameworks.torch_backend import UsesTorchStore, usual_backend
+from netdiag.integrations.frameworks.torch_backend import (
+    TORCH_THREADS,
+    StoreNamedByFlags,
+    usual_backend,
+)
 from netdiag.integrations.signature import (
     Signature,
     Weight,
@@ -40,16 +46,19 @@ SIGNATURES = (
 )
 
 
-class Sglang(UsesTorchStore):
+class Sglang(Framework):
     """Predicts `SGLANG_HOST_IP`, `HOST_IP`, `SGLANG_LOCAL_IP_NIC`, a route, or the hostname."""
 
-    name, title, order = "sglang", "SGLang", 140
-    address_variables = (VARIABLE, INTERFACE)
-    signatures = SIGNATURES
-    packages = ("sglang",)
+    name = "sglang"
+    title = "SGLang"
+    order = 140
     tested_with = "The function of SGLang 1.0 that picks the address. The rest is modelled."
-    is_fallback = reads_master_variables = False
-    binds_one_address = mixes_ip_versions = True
+    signatures = SIGNATURES
+    variables = Variables(address=(VARIABLE, INTERFACE), other=("HOST_IP",))
+    packages = ("sglang",)
+    sockets = Sockets(binds_one_address=True, mixes_ip_versions=True)
+    threads = TORCH_THREADS
+    rendezvous = StoreNamedByFlags()
 
     def predict(self, system: System, job: JobSpec) -> Prediction:
         if given := from_variable(system, self.name, VARIABLE):
@@ -72,7 +81,7 @@ class Sglang(UsesTorchStore):
     def pin(self, good: Announcement) -> dict[str, str]:
         return {VARIABLE: good.address}
 
-    def brings(self, system: System, chosen: Sequence[str]) -> tuple[str, ...]:
+    def backends(self, system: System, chosen: Sequence[str]) -> tuple[str, ...]:
         return "gloo", usual_backend(system)  # it always has a Gloo group beside the GPUs' one
 
     def addresses_to_dial(self, node: NodeFacts, prediction: Prediction) -> list[str]:

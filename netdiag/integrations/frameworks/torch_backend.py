@@ -1,17 +1,20 @@
 """What Gloo, NCCL and torchrun share: they all meet through torch's store."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from netdiag.engine.host.answers import Unknown
 from netdiag.engine.host.system import System, known
 from netdiag.engine.protocols import tcpstore
 from netdiag.facts.occupants import Obstacle, Occupant
 from netdiag.facts.spec import JobSpec, ServerKind
-from netdiag.integrations.base import Ask, Framework
+from netdiag.integrations.base import Variables
+from netdiag.integrations.framework import Detection, Threads
 from netdiag.integrations.launchers.torchrun import torch_version
+from netdiag.integrations.rendezvous import Ask, Rendezvous
 
 NVIDIA_GPUS, AMD_GPUS = "/proc/driver/nvidia/gpus", "/sys/class/kfd/kfd"
+GPU_FOLDERS = (NVIDIA_GPUS, AMD_GPUS)
 BACKENDS = ("gloo", "nccl", "mpi", "ucc", "xccl", "hccl", "ccl", "xla")
 STARTS_A_GROUP = r"\b(init_process_group|init_device_mesh|deepspeed\.init\w+)\("
 MEETING_VARIABLE = "(MASTER_ADDR|MASTER_PORT|WORLD_SIZE)"
@@ -21,11 +24,19 @@ SETS_THE_MEETING = (
     rf"""|(^|[;&(,]|\bexport|\benv)[ \t]*{MEETING_VARIABLE}=|["'](tcp|file)://"""
 )
 WHY_IT_RUNS = "so that node runs the job without preflight, or this one has come late"
+# Gloo listens first, and torch starts its own threads once the mesh is whole. The threads in `met`
+# belong to a process group, which torch makes after its rendezvous.
+TORCH_THREADS = Threads(
+    connecting="gloo_tcp_loop",
+    connected="pt_gloo_runloop",
+    met=("pt_gloo_runloop", "pt_nccl_watchdg"),
+    data_loaders=("pt_data_worker",),
+)
 
 
 def usual_backend(system: System) -> str:
     """The backend that a torch job here most likely talks through."""
-    for folder in (NVIDIA_GPUS, AMD_GPUS):
+    for folder in GPU_FOLDERS:
         if isinstance(gpus := system.directory(folder), Unknown):
             system.assumed_unset[folder] = gpus
         elif gpus:
@@ -55,25 +66,10 @@ def has_key(system: System, job: JobSpec, ask: Ask, key: str) -> bool | Unknown 
     return results.get(tcpstore.result_of_check(answer.data))
 
 
-class UsesTorchStore(Framework):
+class TorchStore(Rendezvous):
     server = ServerKind.OWN
-    reads_master_variables = is_fallback = True
-    data_loaders = ("pt_data_worker",)
+    reads_master_variables = True
     meeting_pattern = SETS_THE_MEETING
-
-    def is_detected(self, system: System) -> bool:
-        return bool(system.setting("MASTER_ADDR")) and usual_backend(system) == self.name
-
-    def is_used_by(self, system: System, script: str) -> bool:
-        if not (self.is_fallback and re.search(STARTS_A_GROUP, script)):
-            return super().is_used_by(system, script)
-        named = _backends_named_in(script)
-        return self.name == (named.pop() if len(named) == 1 else usual_backend(system))
-
-    def may_be_replaced(self, script: str, command: Sequence[str]) -> bool:
-        named = _backends_named_in(script)
-        named.update(re.findall(rf"backend[= ]({'|'.join(BACKENDS)})\b", " ".join(command)))
-        return self.name in BACKENDS and bool(named) and self.name not in named
 
     def recognise_server(
         self, system: System, job: JobSpec, endpoint: str, greeting: bytes, ask: Ask
@@ -83,13 +79,37 @@ class UsesTorchStore(Framework):
         words = f"a torch store already listens on {endpoint}, {WHY_IT_RUNS}"
         return Obstacle(Occupant.OTHER_STORE, words)
 
-    def is_connecting(self, threads: Collection[str]) -> bool:
-        """Gloo listens first, and torch starts its own threads once the mesh is whole."""
-        return "gloo_tcp_loop" in threads and "pt_gloo_runloop" not in threads
-
-    def has_met(self, threads: Collection[str]) -> bool:
-        """These threads belong to a process group, which torch makes after its rendezvous."""
-        return "pt_gloo_runloop" in threads or "pt_nccl_watchdg" in threads
-
     def is_client(self, opening: bytes) -> bool:
         return tcpstore.is_client(opening)
+
+
+class StoreNamedByFlags(TorchStore):
+    """Inference servers make a torch store too, but take its endpoint from their own flags."""
+
+    reads_master_variables = False
+
+
+class BackendDetection(Detection):
+    """A torch job that names no backend gets the usual one for this host's hardware."""
+
+    is_fallback = True
+
+    def __init__(self, backend: str) -> None:
+        super().__init__()
+        self._backend = backend
+
+    def is_in_variables(self, system: System, variables: Variables) -> bool:
+        return bool(system.setting("MASTER_ADDR")) and usual_backend(system) == self._backend
+
+    def is_in_script(self, system: System, script: str) -> bool:
+        if not re.search(STARTS_A_GROUP, script):
+            return False
+        named = _backends_named_in(script)
+        if len(named) == 1:
+            return self._backend in named
+        return usual_backend(system) == self._backend
+
+    def may_be_replaced(self, script: str, command: Sequence[str]) -> bool:
+        named = _backends_named_in(script)
+        named.update(re.findall(rf"backend[= ]({'|'.join(BACKENDS)})\b", " ".join(command)))
+        return bool(named) and self._backend not in named

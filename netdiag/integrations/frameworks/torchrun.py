@@ -22,18 +22,22 @@ from netdiag.engine.resolution.verdicts import NameVerdict, judge
 from netdiag.facts.node_facts import MASTER, NodeFacts, grouped
 from netdiag.facts.occupants import Obstacle, Occupant
 from netdiag.facts.prediction import Prediction, Version
+from netdiag.facts.readings import Reading
 from netdiag.facts.settings import HTTP
 from netdiag.facts.spec import JobSpec
-from netdiag.integrations.base import Ask, Reading, RepairRequest
+from netdiag.integrations.base import Variables
+from netdiag.integrations.framework import Detection, Framework
 from netdiag.integrations.frameworks.rules import failing, hostname_of, is_local, resolved
 from netdiag.integrations.frameworks.torch_backend import (
+    TORCH_THREADS,
     WHY_IT_RUNS,
-    UsesTorchStore,
+    TorchStore,
     backend_among,
     has_key,
     usual_backend,
 )
 from netdiag.integrations.launchers.torchrun import (
+    ANNOUNCE_AN_ADDRESS,
     C10D_PORT,
     TorchLaunch,
     TorchVersion,
@@ -41,6 +45,7 @@ from netdiag.integrations.launchers.torchrun import (
     read_endpoint,
     torch_version,
 )
+from netdiag.integrations.rendezvous import Ask, ElasticRendezvous, RankZero, RepairRequest
 from netdiag.integrations.signature import (
     ENDPOINT,
     KILLED_FOR_MEMORY,
@@ -59,6 +64,7 @@ REJECTS = FindingKind(
     "torchrun takes one HOST:PORT, with brackets around an IPv6 address. It refuses a list such as "
     "Volcano's VC_*_HOSTS, a scheme such as tcp://, and with the static backend a missing port.",
     "Pass one host with its port.",
+    cause=causes.MISSING,
 )
 MISSES = FindingKind(
     "torchrun-misses-this-host",
@@ -67,6 +73,7 @@ MISSES = FindingKind(
     "it with the hostname and the hostname's addresses, once, and never looks at the interfaces. "
     "If it misses, nobody starts the store, and every node times out.",
     "On this node alone, set `is_host=1` in the rendezvous configuration.",
+    cause=causes.MISSING,
     rests_on=(*values.OF_THE_MEETING, values.HOST),
 )
 MISTAKES = FindingKind(
@@ -77,6 +84,7 @@ MISTAKES = FindingKind(
     "of its own, and the job splits.",
     "Give an endpoint that names one host, or on this node set `is_host=0` in the rendezvous "
     "configuration.",
+    cause=causes.MISSING,
     rests_on=(*values.OF_THE_MEETING, values.HOST),
 )
 
@@ -87,6 +95,7 @@ SAME_ID = FindingKind(
     "that share a hostname, such as pods with hostNetwork on one machine, often have the same "
     "process id too. They then count as one node, and the job waits without any message.",
     "Run one such container on each machine, or give each its own name with `--local-addr`.",
+    cause=causes.MISSING,
     rests_on=(*values.OF_THE_MEETING, values.HOST),
 )
 
@@ -247,43 +256,7 @@ SIGNATURES = (
 )
 
 
-class Torchrun(UsesTorchStore):
-    """Predicts who starts the store, and which `MASTER_ADDR` the workers get."""
-
-    name, title, order = "torchrun", "torchrun", 10
-    signatures = SIGNATURES
-    tested_with = "torch 2.13"
-    aliases = ("torch", "pytorch")
-    signs_of_use = ("PET_NNODES", "PET_RDZV_ENDPOINT", "PET_MASTER_ADDR", "TORCHELASTIC_RUN_ID")
-    explains_better = ("fqdn-unusable",)
-    often_used_with = ("gloo",)  # many programs that use NCCL make a Gloo group beside it
-    announces_name = True
-
-    def predict(self, system: System, job: JobSpec) -> Prediction:
-        version, launch = _torch(system, job)
-        return _master_addr(system, version, launch)._replace(version=Version(*version))
-
-    def fix(self, prediction: Prediction, good: Announcement) -> str:
-        version = TorchVersion(*prediction.version or ())
-        if version.honours_local_addr:
-            advice = "Tell torchrun this node's address (or pass --local-addr):"
-            return fixes.step(advice, fixes.export("PET_LOCAL_ADDR", good.address))
-        flags = {"rdzv_backend": "static", "master_addr": good.address, "node_rank": 0}
-        return fixes.alternative(
-            f"No flag of torch {version} changes that under c10d. Use the static backend, "
-            "here with:",
-            fixes.command(*(word for name in flags for word in (version.flag(name), flags[name]))),
-        )
-
-    def fix_for_every_node(self, prediction: Prediction) -> str | None:
-        if not TorchVersion(*prediction.version or (0, 0)).honours_local_addr:
-            return None
-        return fixes.step("On every node:", 'export PET_LOCAL_ADDR="$(netdiag whoami --address)"')
-
-    def brings(self, system: System, chosen: Sequence[str]) -> tuple[str, ...]:
-        """torchrun only starts the workers, which then meet again through Gloo or NCCL."""
-        return () if backend_among(chosen) else (usual_backend(system),)
-
+class TorchrunRendezvous(TorchStore, ElasticRendezvous):
     def proxy_clients(self, system: System, job: JobSpec) -> tuple[str, ...]:
         return (HTTP,) if _torch(system, job)[1].backend.startswith("etcd") else ()
 
@@ -294,7 +267,7 @@ class Torchrun(UsesTorchStore):
 
     def refusal(self, system: System, job: JobSpec) -> Finding | None:
         version, launch = _torch(system, job)
-        if not (isinstance(job.details, TorchLaunch) and launch.has_network_endpoint):
+        if not (job.command.details_as(TorchLaunch) and launch.has_network_endpoint):
             return None
         if launch.nodes_awaited > 1:
             return _standalone_with_nodes(launch.nodes_awaited, version)
@@ -345,10 +318,9 @@ class Torchrun(UsesTorchStore):
 
     def describe(self, system: System, job: JobSpec, node: NodeFacts, is_meant: bool) -> NodeFacts:
         version, launch = _torch(system, job)
-        node = node._replace(torch=Version(*version))
-        if not (job.details and launch.backend == "c10d"):  # then it hands out no name of its own
+        if not _c10d_launch(job):  # Then torchrun hands out no name of its own.
             return node._replace(
-                predictions=tuple(p for p in node.predictions if p.name != self.name)
+                predictions=tuple(p for p in node.predictions if p.name != Torchrun.name)
             )
         try:
             node = node._replace(sort_key=launch.local_addr or _full_name(system))
@@ -360,6 +332,110 @@ class Torchrun(UsesTorchStore):
             return node
         findings = _check_recognition(job.host or "", node.leads, found, version, launch)
         return node._replace(findings=(*node.findings, *findings))
+
+    def rank_zero(self, nodes: Sequence[NodeFacts]) -> RankZero | None:
+        """c10d sorts the nodes by their full names, and the first one hands out its own."""
+        keys = [node.sort_key for node in nodes if node.sort_key]
+        if not nodes or len(keys) < len(nodes):
+            return None
+        position = keys.index(min(keys))
+        prediction = nodes[position].prediction(Torchrun.name)
+        if prediction and prediction.address:
+            return RankZero(position, prediction.address)
+        return RankZero(position, keys[position])
+
+    def repair(
+        self, system: System, job: JobSpec, node: NodeFacts, request: RepairRequest
+    ) -> dict[str, str | None]:
+        version, launch = _torch(system, job.with_command(repairs={}))
+        wanted: dict[str, str | None] = {}
+        if MASTER in request.failed and version.honours_local_addr:
+            wanted["PET_LOCAL_ADDR"] = None if launch.local_addr else request.address
+        if any(finding.id in (MISSES.id, MISTAKES.id) for finding in node.findings):
+            wanted["PET_RDZV_CONF"] = _conf_with_host(launch.conf, node.leads)
+        return wanted
+
+    def arrivals(self, system: System, job: JobSpec, ask: Ask) -> Sequence[str]:
+        if not (launch := _c10d_launch(job)):
+            return ()
+        key = tcpstore.rendezvous_key(launch.rdzv_id)
+        if has_key(system, job, ask, key) is not True:
+            return ()
+        return tcpstore.nodes_in(_stored_value(ask, key))
+
+    def fix_for_missing_server(self, job: JobSpec) -> str | None:
+        if not (launch := _c10d_launch(job)):
+            return None
+        conf = _conf_with_host(launch.conf, True)
+        advice = "Start the job again, on this node alone with this (or with it in --rdzv-conf):"
+        return fixes.step(advice, fixes.export("PET_RDZV_CONF", conf))
+
+    def fix_for_every_node(self, prediction: Prediction) -> str | None:
+        if not TorchVersion(*prediction.version or (0, 0)).honours_local_addr:
+            return None
+        return fixes.step("On every node:", ANNOUNCE_AN_ADDRESS)
+
+    def recognise_server(
+        self, system: System, job: JobSpec, endpoint: str, greeting: bytes, ask: Ask
+    ) -> Obstacle | None:
+        launch = job.command.details_as(TorchLaunch)
+        if greeting or not launch:
+            return super().recognise_server(system, job, endpoint, greeting, ask)
+        is_c10d, run_id = launch.backend == "c10d", launch.rdzv_id
+        key = tcpstore.rendezvous_key(run_id) if is_c10d else tcpstore.exit_key(run_id)
+        if (is_present := has_key(system, job, ask, key)) is None:
+            return None
+        has_ended = is_present is True
+        if has_ended and is_c10d:
+            has_ended = tcpstore.is_closed_rendezvous(_stored_value(ask, key))
+        if has_ended:
+            words = f"the store of a job that has ended still has {endpoint}"
+            return Obstacle(Occupant.FINISHED_JOB, words)
+        if is_c10d and is_present:
+            words = f"the job's store already listens on {endpoint}, {WHY_IT_RUNS}"
+            return Obstacle(Occupant.OWN_JOB, words)
+        words = f"a torch store already listens on {endpoint}"
+        return Obstacle(Occupant.OTHER_STORE, words if is_c10d else f"{words}, {WHY_IT_RUNS}")
+
+
+class Torchrun(Framework):
+    """Predicts who starts the store, and which `MASTER_ADDR` the workers get."""
+
+    name = "torchrun"
+    title = "torchrun"
+    order = 10
+    tested_with = "torch 2.13"
+    signatures = SIGNATURES
+    variables = Variables(
+        hints=("PET_NNODES", "PET_RDZV_ENDPOINT", "PET_MASTER_ADDR", "TORCHELASTIC_RUN_ID"),
+        rank=("RANK",),
+    )
+    aliases = ("torch", "pytorch")
+    explains_better = ("fqdn-unusable",)
+    # Many programs that use NCCL make a Gloo group beside it.
+    detection = Detection(often_used_with=("gloo",))
+    threads = TORCH_THREADS
+    rendezvous = TorchrunRendezvous()
+
+    def predict(self, system: System, job: JobSpec) -> Prediction:
+        version, launch = _torch(system, job)
+        return _master_addr(system, version, launch)._replace(version=Version(*version))
+
+    def fix(self, prediction: Prediction, good: Announcement) -> str:
+        version = TorchVersion(*prediction.version or ())
+        if version.honours_local_addr:
+            advice = "Tell torchrun this node's address (or pass --local-addr):"
+            return fixes.step(advice, fixes.export("PET_LOCAL_ADDR", good.address))
+        flags = {"rdzv_backend": "static", "master_addr": good.address, "node_rank": 0}
+        return fixes.alternative(
+            f"No flag of torch {version} changes that under c10d. Use the static backend, "
+            "here with:",
+            fixes.command(*(word for name in flags for word in (version.flag(name), flags[name]))),
+        )
+
+    def backends(self, system: System, chosen: Sequence[str]) -> tuple[str, ...]:
+        """torchrun only starts the workers, which then meet again through Gloo or NCCL."""
+        return () if backend_among(chosen) else (usual_backend(system),)
 
     def compare(self, nodes: Sequence[NodeFacts]) -> Iterator[Finding]:
         known = (node for node in nodes if node.sort_key and node.launcher_pid)
@@ -378,57 +454,15 @@ class Torchrun(UsesTorchStore):
     def addresses_to_dial(self, node: NodeFacts, prediction: Prediction) -> list[str]:
         return []  # only rank 0's name is dialled
 
-    def repair(
-        self, system: System, job: JobSpec, node: NodeFacts, request: RepairRequest
-    ) -> dict[str, str | None]:
-        version, launch = _torch(system, job._replace(repairs={}))
-        wanted: dict[str, str | None] = {}
-        if MASTER in request.failed and version.honours_local_addr:
-            wanted["PET_LOCAL_ADDR"] = None if launch.local_addr else request.address
-        if any(finding.id in (MISSES.id, MISTAKES.id) for finding in node.findings):
-            wanted["PET_RDZV_CONF"] = _conf_with_host(launch.conf, node.leads)
-        return wanted
 
-    def arrivals(self, system: System, job: JobSpec, ask: Ask) -> Sequence[str]:
-        if not (isinstance(job.details, TorchLaunch) and job.details.backend == "c10d"):
-            return ()
-        key = tcpstore.rendezvous_key(job.details.rdzv_id)
-        if has_key(system, job, ask, key) is not True:
-            return ()
-        return tcpstore.nodes_in(_stored_value(ask, key))
-
-    def fix_for_missing_server(self, job: JobSpec) -> str | None:
-        if not (isinstance(job.details, TorchLaunch) and job.details.backend == "c10d"):
-            return None
-        conf = _conf_with_host(job.details.conf, True)
-        advice = "Start the job again, on this node alone with this (or with it in --rdzv-conf):"
-        return fixes.step(advice, fixes.export("PET_RDZV_CONF", conf))
-
-    def recognise_server(
-        self, system: System, job: JobSpec, endpoint: str, greeting: bytes, ask: Ask
-    ) -> Obstacle | None:
-        if greeting or not isinstance(job.details, TorchLaunch):
-            return super().recognise_server(system, job, endpoint, greeting, ask)
-        is_c10d, run_id = job.details.backend == "c10d", job.details.rdzv_id
-        key = tcpstore.rendezvous_key(run_id) if is_c10d else tcpstore.exit_key(run_id)
-        if (is_present := has_key(system, job, ask, key)) is None:
-            return None
-        has_ended = is_present is True
-        if has_ended and is_c10d:
-            has_ended = tcpstore.is_closed_rendezvous(_stored_value(ask, key))
-        if has_ended:
-            words = f"the store of a job that has ended still has {endpoint}"
-            return Obstacle(Occupant.FINISHED_JOB, words)
-        if is_c10d and is_present:
-            words = f"the job's store already listens on {endpoint}, {WHY_IT_RUNS}"
-            return Obstacle(Occupant.OWN_JOB, words)
-        words = f"a torch store already listens on {endpoint}"
-        return Obstacle(Occupant.OTHER_STORE, words if is_c10d else f"{words}, {WHY_IT_RUNS}")
+def _c10d_launch(job: JobSpec) -> TorchLaunch | None:
+    launch = job.command.details_as(TorchLaunch)
+    return launch if launch and launch.backend == "c10d" else None
 
 
 def _torch(system: System, job: JobSpec) -> tuple[TorchVersion, TorchLaunch]:
     """With no launch line to go by, c10d is the backend whose choices are worth predicting."""
-    launch = job.details if isinstance(job.details, TorchLaunch) else None
+    launch = job.command.details_as(TorchLaunch)
     with suppress(BadInput):
         launch = launch or launch_from_variables(system)
     launch = launch or TorchLaunch(
@@ -437,8 +471,8 @@ def _torch(system: System, job: JobSpec) -> tuple[TorchVersion, TorchLaunch]:
         local_addr=system.setting_if_known("PET_LOCAL_ADDR"),
     )
     return torch_version(system, job), launch._replace(
-        conf=job.repairs.get("PET_RDZV_CONF", launch.conf),
-        local_addr=job.repairs.get("PET_LOCAL_ADDR", launch.local_addr),
+        conf=job.command.repairs.get("PET_RDZV_CONF", launch.conf),
+        local_addr=job.command.repairs.get("PET_LOCAL_ADDR", launch.local_addr),
     )
 
 

@@ -8,8 +8,14 @@ from netdiag.engine.resolution.announce import Announcement
 from netdiag.engine.resolution.routes import PUBLIC_TARGET, PUBLIC_TARGET_V6
 from netdiag.facts.prediction import Prediction
 from netdiag.facts.spec import JobSpec
+from netdiag.integrations.base import Variables
+from netdiag.integrations.framework import Framework, Sockets
 from netdiag.integrations.frameworks.rules import at, by_route, from_variable
-from netdiag.integrations.frameworks.torch_backend import UsesTorchStore, usual_backend
+from netdiag.integrations.frameworks.torch_backend import (
+    TORCH_THREADS,
+    StoreNamedByFlags,
+    usual_backend,
+)
 from netdiag.integrations.signature import (
     NAME,
     Signature,
@@ -61,16 +67,19 @@ SIGNATURES = (
 )
 
 
-class Vllm(UsesTorchStore):
+class Vllm(Framework):
     """Predicts `VLLM_HOST_IP`, or else the source address towards a public one."""
 
-    name, title, order = "vllm", "vLLM", 130
-    address_variables = (VARIABLE,)
-    signatures = SIGNATURES
-    packages = ("vllm",)
+    name = "vllm"
+    title = "vLLM"
+    order = 130
     tested_with = "The function of vLLM 0.36 that picks the address. The rest is modelled."
-    is_fallback = reads_master_variables = False
-    binds_one_address = mixes_ip_versions = True
+    signatures = SIGNATURES
+    variables = Variables(address=(VARIABLE,))
+    packages = ("vllm",)
+    sockets = Sockets(binds_one_address=True, mixes_ip_versions=True)
+    threads = TORCH_THREADS
+    rendezvous = StoreNamedByFlags()
 
     def predict(self, system: System, job: JobSpec) -> Prediction:
         return (
@@ -82,5 +91,5 @@ class Vllm(UsesTorchStore):
     def pin(self, good: Announcement) -> dict[str, str]:
         return {VARIABLE: good.address}
 
-    def brings(self, system: System, chosen: Sequence[str]) -> tuple[str, ...]:
+    def backends(self, system: System, chosen: Sequence[str]) -> tuple[str, ...]:
         return "gloo", usual_backend(system)  # it always has a Gloo group beside the GPUs' one

@@ -1,6 +1,6 @@
 """XGBoost, whose tracker takes its address from the routing table (its `GetHostAddress`)."""
 
-from netdiag.core import causes
+from netdiag.core import causes, fixes
 from netdiag.engine.cluster.variables import number_if_valid
 from netdiag.engine.host.system import System
 from netdiag.engine.protocols import rabit
@@ -12,8 +12,10 @@ from netdiag.facts.occupants import Obstacle, Occupant
 from netdiag.facts.prediction import Prediction
 from netdiag.facts.settings import port_of_launch
 from netdiag.facts.spec import JobSpec, ServerKind
-from netdiag.integrations.base import Ask, Framework, RepairRequest
+from netdiag.integrations.base import Variables
+from netdiag.integrations.framework import Detection, Framework, Sockets
 from netdiag.integrations.frameworks.rules import at, failing, source_towards
+from netdiag.integrations.rendezvous import Ask, Rendezvous, RepairRequest
 from netdiag.integrations.signature import (
     ENDPOINT,
     NAME,
@@ -49,6 +51,7 @@ SIGNATURES = (
         "- [socket.cc:184|08:26:43]: Failed to connect to 10.0.0.2:9091",
         "WARNING: socket.cc:143: Failed to connect to:10.0.0.2:9091 Error:",
         dials_peer=None,
+        dial_context="[Ff]ailed to connect to (the tracker|(?P<peer>other workers|ring next))",
     ),
     Signature(
         "Timeout waiting",
@@ -69,31 +72,10 @@ SIGNATURES = (
 )
 
 
-class XGBoost(Framework):
-    """Predicts the source address towards 10.255.255.255."""
-
-    name, title, order = "xgboost", "XGBoost", 40
-    signatures = SIGNATURES
-    packages = ("xgboost", "xgboost-cpu")
-    tested_with = "XGBoost 3.2"
-    signs_of_use, coordinator_variable = (TRACKER,), TRACKER
-    server, workers_go_by_route = ServerKind.OWN, True
+class XGBoostTracker(Rendezvous):
+    server = ServerKind.OWN
+    coordinator_variable = TRACKER
     dies_at_a_stranger = True
-    script_pattern = r"\bCommunicatorContext\("
-    route_advice = {PRIVATE_TARGET: "RabitTracker(..., host_ip='{address}')"}
-    dial_context = "[Ff]ailed to connect to (the tracker|(?P<peer>other workers|ring next))"
-
-    def predict(self, system: System, job: JobSpec) -> Prediction:
-        rule = f"route to {PRIVATE_TARGET}"
-        if source := source_towards(system, PRIVATE_TARGET):
-            return at(system, self.name, rule, source)
-        return failing(self.name, rule, f"finds no usable route to {PRIVATE_TARGET}")
-
-    def flag(self, good: Announcement) -> str:
-        return f"RabitTracker(..., host_ip={good.address!r})"
-
-    def is_detected(self, system: System) -> bool:
-        return bool(system.setting(TRACKER))
 
     def complete(self, system: System, job: JobSpec) -> JobSpec:
         if port_of_launch(system):  # its tracker already runs, and the port in MASTER_PORT is free
@@ -106,14 +88,11 @@ class XGBoost(Framework):
         size = number_if_valid(system, "DMLC_NUM_WORKER")
         return job.given("DMLC_NUM_WORKER", min_nodes=size, max_nodes=size)
 
-    def addresses_to_dial(self, node: NodeFacts, prediction: Prediction) -> list[str]:
-        return [node.seen_as]  # the tracker hands out the address that it sees
-
     def repair(
         self, system: System, job: JobSpec, node: NodeFacts, request: RepairRequest
     ) -> dict[str, str | None]:
         """The same host as before, by an address that works."""
-        return {TRACKER: request.leader} if self.name in request.failed else {}
+        return {TRACKER: request.leader} if XGBoost.name in request.failed else {}
 
     def recognise_server(
         self, system: System, job: JobSpec, endpoint: str, greeting: bytes, ask: Ask
@@ -124,3 +103,34 @@ class XGBoost(Framework):
 
     def is_client(self, opening: bytes) -> bool:
         return opening.startswith(rabit.MAGIC)
+
+
+class XGBoost(Framework):
+    """Predicts the source address towards 10.255.255.255."""
+
+    name = "xgboost"
+    title = "XGBoost"
+    order = 40
+    tested_with = "XGBoost 3.2"
+    signatures = SIGNATURES
+    variables = Variables(proof=(TRACKER,), hints=(TRACKER,), rank=("DMLC_TASK_ID",))
+    packages = ("xgboost", "xgboost-cpu")
+    detection = Detection(r"\bCommunicatorContext\(")
+    sockets = Sockets(
+        workers_go_by_route=True,
+        route_advice={PRIVATE_TARGET: "RabitTracker(..., host_ip='{address}')"},
+    )
+    rendezvous = XGBoostTracker()
+
+    def predict(self, system: System, job: JobSpec) -> Prediction:
+        rule = f"route to {PRIVATE_TARGET}"
+        if source := source_towards(system, PRIVATE_TARGET):
+            return at(system, self.name, rule, source)
+        return failing(self.name, rule, f"finds no usable route to {PRIVATE_TARGET}")
+
+    def fix(self, prediction: Prediction, good: Announcement) -> str:
+        call = f"RabitTracker(..., host_ip={good.address!r})"
+        return fixes.alternative(f"Give {self.title} this:", call)
+
+    def addresses_to_dial(self, node: NodeFacts, prediction: Prediction) -> list[str]:
+        return [node.seen_as]  # the tracker hands out the address that it sees

@@ -1,15 +1,15 @@
 """`accelerate launch`, which hands its settings to torchrun (its `commands/launch.py`)."""
 
+import json
 import os
-import re
 from collections.abc import Sequence
 
 from netdiag.core.errors import BadInput
-from netdiag.engine.host.lines import as_plain_text
+from netdiag.core.saved_text import as_plain_text
 from netdiag.engine.host.system import System
 from netdiag.facts.spec import JobSpec
-from netdiag.integrations.base import Launcher, started_by
-from netdiag.integrations.launchers.flags import read_flags
+from netdiag.integrations.launcher import Launcher, started_by
+from netdiag.integrations.launchers.flags import harmless_flag, read_flags
 from netdiag.integrations.launchers.torchrun import SHORT_FLAGS, STATIC_PORT, job_of, launch_from
 
 SWITCHES = """
@@ -18,7 +18,10 @@ SWITCHES = """
     use_parallelism_config use_megatron_lm same_network module no_python tpu_cluster no_tpu_cluster
     tpu_use_sudo downcast_bf16 fp8_use_autocast_during_eval debug
 """
-CONFIG_VALUE = r""""?: *["']?([^\s"',#]+)"""  # what follows a key, in YAML and in JSON
+# These sections of the file hold settings that have flags of the same names.
+SECTIONS = ("deepspeed_config", "mpirun_config")
+# Real files have some hundred bytes, and PyYAML needs seconds for a megabyte.
+MAX_CONFIG_BYTES = 64 << 10
 
 
 class Accelerate(Launcher):
@@ -38,26 +41,14 @@ class Accelerate(Launcher):
 
 def _job(system: System, words: Sequence[str], job: JobSpec) -> JobSpec:
     flags, rest = read_flags(words, lambda name: (name, name not in SWITCHES.split()), SHORT_FLAGS)
-    cache = system.setting("XDG_CACHE_HOME") or f"{system.setting('HOME')}/.cache"
-    default_file = (
-        f"{system.setting('HF_HOME') or f'{cache}/huggingface'}/accelerate/default_config.yaml"
-    )
-    text = (
-        ""
-        if "cpu" in flags and "config_file" not in flags
-        else as_plain_text(system.text_of(flags.get("config_file", default_file)))
-    )
-    # The keys that matter are plain scalars at the top level, in its YAML and its JSON alike.
-    pairs = re.findall(r'^(?: *")?(\w+)' + CONFIG_VALUE, text, re.M)
-    config = {key: value for key, value in pairs if value != "null"}
-    settings = config | flags
+    settings = _read_config(system, flags) | flags
     is_on_several = settings.get("num_machines", "1") != "1"
-    if is_on_several and _starts_the_others(text, settings):
+    if is_on_several and _starts_the_others(settings):
         return started_by("accelerate", job)
     if (
         is_on_several
         and "main_process_ip" not in settings
-        and _deepspeed_launcher(text, settings) == "nossh"
+        and _deepspeed_launcher(settings) == "nossh"
     ):
         raise BadInput(
             "accelerate has no main_process_ip, so DeepSpeed asks the first host over ssh"
@@ -91,18 +82,56 @@ def _job(system: System, words: Sequence[str], job: JobSpec) -> JobSpec:
     return job
 
 
-def _nested(key: str, config_text: str, settings: dict[str, str]) -> str | None:
-    found = re.search(key + CONFIG_VALUE, config_text)
-    return settings.get(key) or (found[1] if found and found[1] != "null" else None)
+def _config_path(system: System, flags: dict[str, str]) -> str | None:
+    if "config_file" in flags:
+        return flags["config_file"]
+    if "cpu" in flags:
+        return None
+    cache = system.setting("XDG_CACHE_HOME") or f"{system.setting('HOME')}/.cache"
+    home = system.setting("HF_HOME") or f"{cache}/huggingface"
+    return f"{home}/accelerate/default_config.yaml"
 
 
-def _deepspeed_launcher(config_text: str, settings: dict[str, str]) -> str | None:
+def _read_config(system: System, flags: dict[str, str]) -> dict[str, str]:
+    """The file's settings, written as the values of flags would be."""
+    path = _config_path(system, flags)
+    text = as_plain_text(system.text_of(path)) if path else ""
+    if not (path and text.strip()):
+        return {}
+    document = _parse_config(text, path)
+    settings = {}
+    for section in (*(document.get(name) for name in SECTIONS), document):
+        if isinstance(section, dict):
+            for name, value in section.items():
+                if isinstance(value, str | int) and value != "":
+                    settings[name] = harmless_flag(str(name), str(value))
+    return settings
+
+
+def _parse_config(text: str, path: str) -> dict[str, object]:
+    import yaml
+
+    if len(text) > MAX_CONFIG_BYTES:
+        raise BadInput(f"{path} is larger than the limit of {MAX_CONFIG_BYTES >> 10} KiB")
+    try:
+        document = json.loads(text) if path.endswith(".json") else yaml.safe_load(text)
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError):
+        # The parser's message is left out, because it quotes the file, which may hold a token.
+        raise BadInput(f"accelerate's file {path} is not valid YAML or JSON") from None
+    if document is None:
+        return {}
+    if not isinstance(document, dict):
+        raise BadInput(f"accelerate's file {path} does not hold settings by name")
+    return document
+
+
+def _deepspeed_launcher(settings: dict[str, str]) -> str | None:
     if "use_deepspeed" not in settings and settings.get("distributed_type") != "DEEPSPEED":
         return None
-    return _nested("deepspeed_multinode_launcher", config_text, settings) or "pdsh"
+    return settings.get("deepspeed_multinode_launcher") or "pdsh"
 
 
-def _starts_the_others(config_text: str, settings: dict[str, str]) -> bool:
-    if _nested("mpirun_hostfile", config_text, settings):
+def _starts_the_others(settings: dict[str, str]) -> bool:
+    if settings.get("mpirun_hostfile"):
         return True
-    return _deepspeed_launcher(config_text, settings) not in (None, "standard", "nossh")
+    return _deepspeed_launcher(settings) not in (None, "standard", "nossh")

@@ -4,12 +4,13 @@ import re
 from collections.abc import Sequence
 from functools import cache
 
+from netdiag.core import fixes
 from netdiag.core.deadline import DEFAULT_TIMEOUT, Deadline
 from netdiag.core.declarations import integrations_in
 from netdiag.engine.cluster.variables import number_in
 from netdiag.engine.host.system import System
 from netdiag.facts.spec import JobSpec, LocalTask
-from netdiag.integrations.base import Launcher, Unwrapped
+from netdiag.integrations.launcher import Launcher, Unwrapped
 
 
 @cache
@@ -24,8 +25,17 @@ def launcher_programs() -> list[tuple[str, ...]]:
     return [tuple(phrase.removeprefix("python -m ").split()) for phrase in phrases]
 
 
+def launchers_fixes(finding_id: str) -> str:
+    """What the launchers have to say about the finding, in their own flags and variables."""
+    return fixes.fix(*(one.fixes_by_finding.get(finding_id) for one in all_launchers().values()))
+
+
 def with_variables_of(job: JobSpec, system: System) -> System:
-    return system.afresh(Deadline(DEFAULT_TIMEOUT), job.variables) if job.variables else system
+    return (
+        system.afresh(Deadline(DEFAULT_TIMEOUT), job.command.variables)
+        if job.command.variables
+        else system
+    )
 
 
 def read_command(system: System, command: Sequence[str], job: JobSpec) -> JobSpec:
@@ -35,17 +45,19 @@ def read_command(system: System, command: Sequence[str], job: JobSpec) -> JobSpe
         return next(filter(None, found), job)
     for position, word in enumerate(command):
         if word.endswith(".py"):  # what follows is the script's own
-            return job._replace(scripts=(word,))
+            return job.with_command(scripts=(word,))
         is_value = position and re.fullmatch(r"--[\w-]+", command[position - 1])
         for launcher in all_launchers().values():
             read = launcher.read(system, command[position:], job)
             if isinstance(read, Unwrapped):
                 return _read_inside(system, read, job)
-            if read and not (is_value and read.starts_others):  # as in `--strategy deepspeed`
-                named = read._replace(launcher=launcher.name, keeps_process_id=position == 0)
+            if read and not (
+                is_value and read.command.starts_others
+            ):  # as in `--strategy deepspeed`
+                named = read.with_command(launcher=launcher.name, keeps_process_id=position == 0)
                 return named if read.frameworks else read
         if position and command[position - 1] == "-m" and re.fullmatch(r"[\w.]+", word):
-            job = job._replace(scripts=files_of_module(word))
+            job = job.with_command(scripts=files_of_module(word))
     return job
 
 
@@ -56,12 +68,18 @@ def files_of_module(module: str) -> tuple[str, str]:
 
 
 def _read_inside(system: System, wrapper: Unwrapped, job: JobSpec) -> JobSpec:
-    job = job._replace(variables={**job.variables, **wrapper.variables})
-    job = job._replace(hidden_by=job.hidden_by or wrapper.hidden_by)
+    job = job.with_command(
+        variables={**job.command.variables, **wrapper.variables},
+        hidden_by=job.command.hidden_by or wrapper.hidden_by,
+    )
     system = with_variables_of(job, system)
     inside = [read_command(system, command, job) for command in wrapper.commands if command]
-    jobs = (one for one in inside if one.launcher or one.starts_others or one.interception)
-    return next(jobs, inside[0] if len(inside) == 1 else job)._replace(keeps_process_id=False)
+    jobs = (
+        one
+        for one in inside
+        if one.command.launcher or one.command.starts_others or one.command.interception
+    )
+    return next(jobs, inside[0] if len(inside) == 1 else job).with_command(keeps_process_id=False)
 
 
 def read_local_task(system: System) -> LocalTask | None:

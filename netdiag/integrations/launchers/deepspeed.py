@@ -1,6 +1,5 @@
 """DeepSpeed's launcher (its `launcher/runner.py`)."""
 
-import os
 from collections.abc import Sequence
 
 from netdiag.core.errors import BadInput
@@ -10,8 +9,13 @@ from netdiag.engine.host.addresses import with_port
 from netdiag.engine.host.system import System
 from netdiag.facts.settings import USUAL_MASTER_PORT
 from netdiag.facts.spec import JobSpec, RemoteHosts
-from netdiag.integrations.base import Launcher, started_by
-from netdiag.integrations.launchers.flags import passed_variables, read_flags, whole_number
+from netdiag.integrations.launcher import Launcher, started_by
+from netdiag.integrations.launchers.flags import (
+    flags_before_script,
+    is_program,
+    passed_variables,
+    whole_number,
+)
 from netdiag.integrations.launchers.torchrun import TorchLaunch
 
 PROGRAMS = ("deepspeed", "deepspeed.launcher.runner", "ds")
@@ -29,27 +33,27 @@ class DeepSpeedLauncher(Launcher):
     called_as = ("deepspeed", "python -m deepspeed.launcher.runner")
 
     def read(self, system: System, command: Sequence[str], job: JobSpec) -> JobSpec | None:
-        if os.path.basename(command[0]) not in PROGRAMS:
+        if not is_program(command, *PROGRAMS):
             return None
         if "--no_ssh" not in command:
-            return started_by(self.name, job)._replace(remote=_remote_hosts(system, command))
+            return started_by(self.name, job).with_command(remote=_remote_hosts(system, command))
         flags = _flags(command)
         size, rank = len(_hosts(system, flags)) or 1, whole_number(flags, "node_rank", 0)
         if size > 1 and not flags.get("master_addr"):
             raise BadInput("deepspeed has no --master_addr, and would ask the first host over ssh")
         host = flags["master_addr"] if size > 1 else "127.0.0.1"
         port = whole_number(flags, "master_port", USUAL_MASTER_PORT)
+        launch = TorchLaunch(endpoint=with_port(host, port), node_rank=rank)
+        job = job.with_command(details=launch)
+        job = job.with_server(port_flag="--master_port", starts_here=rank == 0)
         return job.given(
             "deepspeed's command",
             frameworks=("torchrun",),  # for its store and its backend
-            details=TorchLaunch(endpoint=with_port(host, port), node_rank=rank),
             host=host,
             port=port,
-            port_flag="--master_port",
             min_nodes=size,
             max_nodes=size,
             rank=rank,
-            starts_server=rank == 0,
         )
 
 
@@ -67,7 +71,7 @@ def _hosts(system: System, flags: dict[str, str]) -> tuple[Host, ...]:
 
 
 def _flags(command: Sequence[str]) -> dict[str, str]:
-    return read_flags(command[1:], lambda n: (n, n not in SWITCHES.split()), SHORT_FLAGS)[0]
+    return flags_before_script(command[1:], SWITCHES.split(), SHORT_FLAGS)
 
 
 def _remote_hosts(system: System, command: Sequence[str]) -> RemoteHosts | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from netdiag.engine.host.system import System
 from netdiag.facts.spec import JobSpec
-from netdiag.integrations.base import Launcher, StartsOtherNodes, Unwrapped
+from netdiag.integrations.launcher import Launcher, StartsOtherNodes, Unwrapped
 
 RUNTIMES = (
     *("apptainer", "singularity", "enroot", "shifter", "ch-run", "sarus", "udocker"),

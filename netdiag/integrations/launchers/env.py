@@ -1,12 +1,12 @@
 """`env`, which sets and unsets variables for the command behind it."""
 
-import os
 import re
 from collections.abc import Sequence
 
 from netdiag.engine.host.system import System
 from netdiag.facts.spec import JobSpec
-from netdiag.integrations.base import Launcher, Unwrapped
+from netdiag.integrations.launcher import Launcher, Unwrapped
+from netdiag.integrations.launchers.flags import is_program
 
 
 class Env(Launcher):
@@ -16,7 +16,7 @@ class Env(Launcher):
     tested_with = "GNU coreutils 9.1"
 
     def read(self, system: System, command: Sequence[str], job: JobSpec) -> Unwrapped | None:
-        if os.path.basename(command[0]) != self.name:
+        if not is_program(command, self.name):
             return None
         variables: dict[str, str | None] = {}
         rest = list(command[1:])
@@ -33,6 +33,6 @@ class Env(Launcher):
         return Unwrapped([rest], variables)
 
     def apply(self, command: list[str], job: JobSpec, variables: dict[str, str]) -> None:
-        for name, value in job.variables.items():
+        for name, value in job.command.variables.items():
             if name in variables and f"{name}={value}" in command:
                 command[command.index(f"{name}={value}")] = f"{name}={variables[name]}"

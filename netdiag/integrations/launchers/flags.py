@@ -2,12 +2,30 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from netdiag.core.credentials import masked_address, names_an_address
 from netdiag.core.errors import BadInput
 from netdiag.core.text import shortened
 from netdiag.engine.host.system import System, known
+from netdiag.facts.spec import NOTHING
+
+
+def is_program(command: Sequence[str], *names: str) -> bool:
+    """Whether the command starts with one of these programs or modules, by name or by path."""
+    return os.path.basename(command[0]) in names
+
+
+def flags_before_script(
+    words: Sequence[str], switches: Collection[str] = (), short: Mapping[str, str] = NOTHING
+) -> dict[str, str]:
+    """The launcher's own flags, by their names with `_` for `-`. Those behind belong to the script.
+
+    Each flag takes a value, apart from the `switches`, whose value is then "1". `short` gives
+    the full name for the letter of a short flag.
+    """
+    flags, _ = read_flags(words, lambda name: (name, name not in switches), short)
+    return flags
 
 
 def is_subcommand(command: Sequence[str], program: str, subcommand: str) -> bool:
@@ -33,13 +51,14 @@ def read_flags(
             if not rest:
                 raise BadInput(f"the launcher's flag {word} has no value")
             value = rest.pop(0)
-        flags[name] = _harmless(name, value) if takes_value else "1"
+        flags[name] = harmless_flag(name, value) if takes_value else "1"
     return flags, len(rest)
 
 
 def find_flags(words: Sequence[str], *names: str, takes_prefixes: bool = False) -> dict[str, str]:
     """Some flags that take a value, wherever they stand among many unknown ones.
 
+    This suits only a program that runs no script, since it would read the script's flags too.
     With `takes_prefixes`, a flag may be cut short while it fits only one name, as in argparse.
     """
     flags = {}
@@ -52,11 +71,11 @@ def find_flags(words: Sequence[str], *names: str, takes_prefixes: bool = False) 
         if written.startswith("--") and name in names:
             if not equals and position + 1 == len(words):
                 raise BadInput(f"the launcher's flag {word} has no value")
-            flags[name] = _harmless(name, value if equals else words[position + 1])
+            flags[name] = harmless_flag(name, value if equals else words[position + 1])
     return flags
 
 
-def _harmless(name: str, value: str) -> str:
+def harmless_flag(name: str, value: str) -> str:
     """No framework takes a password in an address, and netdiag must not look one up in DNS."""
     return masked_address(value) if names_an_address(name) else value
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from netdiag.engine.host.system import System
 from netdiag.facts.spec import Interception, JobSpec
-from netdiag.integrations.base import Launcher
+from netdiag.integrations.launcher import Launcher
 from netdiag.integrations.launchers.flags import is_subcommand
 
 
@@ -17,4 +17,4 @@ class FrontEnd(Launcher):
     def read(self, system: System, command: Sequence[str], job: JobSpec) -> JobSpec | None:
         if not any(is_subcommand(command, *phrase.split()) for phrase in self.front_ends):
             return None
-        return job._replace(interception=Interception("its launcher", is_possible=True))
+        return job.with_command(interception=Interception("its launcher", is_possible=True))

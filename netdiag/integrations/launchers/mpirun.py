@@ -11,8 +11,10 @@ from netdiag.engine.cluster.host_files import parse_host_file
 from netdiag.engine.cluster.hosts import Host, merged, parse_host_list
 from netdiag.engine.host.system import System, known
 from netdiag.facts.spec import JobSpec, RemoteHosts
-from netdiag.integrations.base import StartsOtherNodes
+from netdiag.integrations.base import Variables
+from netdiag.integrations.launcher import StartsOtherNodes
 from netdiag.integrations.launchers.flags import passed_variables
+from netdiag.integrations.mpi import RANK_VARIABLES
 
 SWITCH = re.compile(
     r"allow-run-as-root|(no-?)?oversubscribe|(tag|timestamp)-output|display-\w+|report-bindings|v|q"
@@ -165,22 +167,24 @@ class Mpirun(StartsOtherNodes):
         ("JSM_NAMESPACE_LOCAL_RANK", "JSM_NAMESPACE_LOCAL_SIZE", "JSM_NAMESPACE_SIZE"),
         ("HOROVOD_LOCAL_RANK", "HOROVOD_LOCAL_SIZE", "HOROVOD_SIZE"),
     )
+    variables = Variables(rank=RANK_VARIABLES)
     launch_id_variables = ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid")
 
     def read(self, system: System, command: Sequence[str], job: JobSpec) -> JobSpec | None:
         if found := super().read(system, command, job):
             with suppress(ValueError):  # mpirun itself will say what is wrong with its line
                 is_hydra = _is_hydra(system, command)
-                return found._replace(
+                return found.with_command(
                     remote=_remote_hosts(system, command, is_hydra),
                     details=_VariableFlag(len(command) - 1, is_hydra),
                 )
         return found
 
     def apply(self, command: list[str], job: JobSpec, variables: dict[str, str]) -> None:
-        if not isinstance(job.details, _VariableFlag):
+        flag = job.command.details_as(_VariableFlag)
+        if flag is None:
             return
-        position = len(command) - job.details.words_after_program
+        position = len(command) - flag.words_after_program
         for name, value in variables.items():
-            words = ["-genv", name, value] if job.details.is_hydra else ["-x", f"{name}={value}"]
+            words = ["-genv", name, value] if flag.is_hydra else ["-x", f"{name}={value}"]
             command[position:position] = words

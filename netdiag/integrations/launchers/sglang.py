@@ -6,7 +6,7 @@ from netdiag.core.errors import BadInput
 from netdiag.engine.host.system import System
 from netdiag.engine.resolution.endpoints import parse_endpoint
 from netdiag.facts.spec import JobSpec
-from netdiag.integrations.base import Launcher
+from netdiag.integrations.launcher import Launcher
 from netdiag.integrations.launchers.flags import find_flags, is_subcommand, whole_number
 
 FLAGS = ("nnodes", "node_rank", "dist_init_addr", "nccl_init_addr", "config")
@@ -35,10 +35,5 @@ class SglangServer(Launcher):
             return job
         if not address or (endpoint := parse_endpoint(address)).port is None:
             raise BadInput("SGLang has several nodes, but no --dist-init-addr HOST:PORT")
-        return job.given(
-            "SGLang's command",
-            host=endpoint.host,
-            port=endpoint.port,
-            rank=rank,
-            starts_server=rank == 0,
-        )
+        job = job.given("SGLang's command", host=endpoint.host, port=endpoint.port, rank=rank)
+        return job.with_server(starts_here=rank == 0)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from netdiag.engine.host.system import System
 from netdiag.facts.spec import JobSpec
-from netdiag.integrations.base import Launcher
+from netdiag.integrations.launcher import Launcher
 from netdiag.integrations.launchers.catalog import read_command
 from netdiag.integrations.launchers.scripts import search_script
 from netdiag.integrations.launchers.shell_text import is_script, python_files_in, script_of
@@ -20,11 +20,11 @@ class Shell(Launcher):
         if (lines := script_of(system, command)) is None:
             return None
         text = "\n".join(line.text for line in lines)
-        job = job._replace(scripts=tuple(python_files_in(text)))
-        job = job._replace(interception=(interception := search_script(system, lines)))
+        job = job.with_command(scripts=tuple(python_files_in(text)))
+        job = job.with_command(interception=(interception := search_script(system, lines)))
         if interception.launcher:
             return job
         # The words are not expanded yet, so only the names of programs can be trusted.
         commands = (part.split()[:2] for part in re.split(r"[;&|\n()]|\b(?:exec|\w+=\S*) ", text))
         jobs = (read_command(system, w, job) for w in commands if w and not is_script(w[0]))
-        return next((inner for inner in jobs if inner.starts_others), job)
+        return next((inner for inner in jobs if inner.command.starts_others), job)

@@ -1,7 +1,7 @@
 """Slurm's own launchers. What they tell their tasks is read in `schedulers/slurm.py`."""
 
 from netdiag.core import causes
-from netdiag.integrations.base import StartsOtherNodes
+from netdiag.integrations.launcher import StartsOtherNodes
 from netdiag.integrations.signature import (
     NAME,
     OUT_OF_MEMORY,

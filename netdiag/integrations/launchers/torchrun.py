@@ -5,14 +5,16 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from netdiag.core import fixes
 from netdiag.core.credentials import without_private_settings
 from netdiag.core.errors import BadInput
 from netdiag.engine.host.addresses import strict_address
 from netdiag.engine.host.system import System, known
 from netdiag.facts.prediction import Version
 from netdiag.facts.spec import JobSpec, ServerKind
-from netdiag.integrations.base import Launcher
-from netdiag.integrations.launchers.flags import read_flags
+from netdiag.integrations.base import Variables
+from netdiag.integrations.launcher import Launcher
+from netdiag.integrations.launchers.flags import is_program, read_flags
 
 NEWEST_KNOWN = (2, 13)
 STATIC_PORT, C10D_PORT = 29500, 29400
@@ -24,6 +26,23 @@ VALUE_FLAGS = """
 """
 SWITCHES = "standalone module no_python run_path virtual_local_rank use_env help"
 SHORT_FLAGS = {"m": "module", "r": "redirects", "t": "tee", "h": "help", "q": "quiet"}
+VARIABLES = """
+    PET_NNODES PET_NODE_RANK PET_MASTER_ADDR PET_MASTER_PORT PET_LOCAL_ADDR PET_RDZV_BACKEND
+    PET_RDZV_ENDPOINT PET_RDZV_ID PET_RDZV_CONF PET_STANDALONE TORCH_ELASTIC_WORKER_IDENTICAL
+"""
+ANNOUNCE_AN_ADDRESS = 'export PET_LOCAL_ADDR="$(netdiag whoami --address)"'
+FIXES = {
+    "duplicate-hostname": fixes.step(
+        "Rename them. Until then, with torchrun 2.5 or later, on every node:", ANNOUNCE_AN_ADDRESS
+    ),
+    "job-size-differs": fixes.step(
+        "Pass the same number of nodes (torchrun's --nnodes) on all of them."
+    ),
+    "rank-conflict": fixes.alternative(
+        "Give each node its own rank. Under Slurm, expand it on the node:",
+        "srun sh -c 'torchrun --node-rank $SLURM_NODEID ...'",
+    ),
+}
 
 
 class TorchVersion(Version):
@@ -98,10 +117,12 @@ class TorchrunLauncher(Launcher):
     )
     gathers_before_workers = True
     task_variables = (("LOCAL_RANK", "LOCAL_WORLD_SIZE", "WORLD_SIZE"),)
+    variables = Variables(other=tuple(VARIABLES.split()))
+    fixes_by_finding = FIXES
 
     def read(self, system: System, command: Sequence[str], job: JobSpec) -> JobSpec | None:
         programs = (self.name, "torch.distributed.run", "torch.distributed.launch")
-        if os.path.basename(command[0]) not in programs or len(command) == 1:
+        if not is_program(command, *programs) or len(command) == 1:
             return None
         job = _with_version_beside(system, command[0], job)
         flags, rest = read_flags(command[1:], _look_up_flag, SHORT_FLAGS)
@@ -111,24 +132,25 @@ class TorchrunLauncher(Launcher):
 
     def read_variables(self, system: System, job: JobSpec) -> JobSpec | None:
         launch = launch_from_variables(system)
-        return launch and job_of(system, launch, job, "PET_*")._replace(launcher=self.name)
+        return launch and job_of(system, launch, job, "PET_*").with_command(launcher=self.name)
 
     def apply(self, command: list[str], job: JobSpec, variables: dict[str, str]) -> None:
-        rest = job.details.words_after_flags if isinstance(job.details, TorchLaunch) else None
+        launch = job.command.details_as(TorchLaunch)
+        rest = launch.words_after_flags if launch else None
         if rest is not None and "PET_RDZV_CONF" in variables:
             command.insert(len(command) - rest, f"--rdzv_conf={variables.pop('PET_RDZV_CONF')}")
 
 
 def _with_version_beside(system: System, program: str, job: JobSpec) -> JobSpec:
     """A torchrun in another environment than netdiag's runs the torch of that environment."""
-    if "torch" in job.versions or not isinstance(path := system.program(program), str):
+    if "torch" in job.command.versions or not isinstance(path := system.program(program), str):
         return job
     lib = os.path.join(os.path.dirname(os.path.dirname(path)), "lib")
     pythons = (name for name in known(system.directory(lib)) if name.startswith("python3"))
     for python in pythons:
         for name in known(system.directory(os.path.join(lib, python, "site-packages"))):
             if found := re.fullmatch(r"torch-([0-9]+\.[0-9]+).*\.dist-info", name):
-                return job._replace(versions={**job.versions, "torch": found[1]})
+                return job.with_command(versions={**job.command.versions, "torch": found[1]})
     return job
 
 
@@ -142,26 +164,28 @@ def job_of(system: System, launch: TorchLaunch, job: JobSpec, origin: str) -> Jo
     job = job.given(
         origin,
         frameworks=("torchrun",),
-        details=launch,
         min_nodes=launch.min_nodes,
         max_nodes=launch.max_nodes,
         rank=launch.node_rank if is_static else None,
+    )
+    job = job.with_command(details=launch).with_server(
+        kind=ServerKind.OWN if is_static or launch.is_host else ServerKind.SHARED,
         run_id=launch.rdzv_id,
-        server=ServerKind.OWN if is_static or launch.is_host else ServerKind.SHARED,
-        starts_server=launch.node_rank == 0 if is_static else launch.is_host,
-        joins_endpoint_anyway=not is_static and launch.is_host,
+        starts_here=launch.node_rank == 0 if is_static else launch.is_host,
+        joins_endpoint_anyway=not is_static and bool(launch.is_host),
         patience=launch.patience,
         is_standalone=launch.standalone,
         leader_sets_size=is_static and not _counts_workers_itself(system, version),
-        port_flag="--master-port" if is_static and launch.max_nodes == 1 else None,
     )
+    if is_static and launch.max_nodes == 1:
+        job = job.with_server(port_flag="--master-port")
     if not launch.is_size_given:
         job = job.inferred("the launcher's default", min_nodes=1, max_nodes=1)
     if not launch.has_network_endpoint:
-        return job.given(origin, no_meeting="the job does not meet on a port")
+        return job._replace(no_meeting="the job does not meet on a port")
     if launch.backend.startswith("etcd"):
         reason = f"with {launch.backend}, the endpoint is a server of its own"
-        job = job.given(origin, server=ServerKind.STANDING, no_meeting=reason)
+        job = job.with_server(kind=ServerKind.STANDING)._replace(no_meeting=reason)
     return (
         job if isinstance(endpoint, str) else job.given(origin, host=endpoint[0], port=endpoint[1])
     )
@@ -224,7 +248,7 @@ def launch_from(flags: dict[str, str], variable: Callable[[str], str | None]) ->
 
 
 def torch_version(system: System, job: JobSpec) -> TorchVersion:
-    given = job.versions.get("torch")
+    given = job.command.versions.get("torch")
     text = system.package_version("torch") if given is None else given
     if found := re.match(r"v?([0-9]{1,4})\.([0-9]{1,4})", text if isinstance(text, str) else ""):
         return TorchVersion(int(found[1]), int(found[2]))

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from netdiag.engine.host.system import System
 from netdiag.facts.spec import JobSpec
-from netdiag.integrations.base import Launcher
+from netdiag.integrations.launcher import Launcher
 from netdiag.integrations.launchers.flags import is_subcommand
-from netdiag.integrations.launchers.torchrun import TorchrunLauncher
+from netdiag.integrations.launchers.torchrun import TorchLaunch, TorchrunLauncher
 
 
 class Torchtune(Launcher):
@@ -19,7 +19,8 @@ class Torchtune(Launcher):
         if not (is_run and command[2:] and command[2].startswith("-")):  # else it uses one device
             return None
         read = TorchrunLauncher().read(system, ["torchrun", *command[2:]], job)
-        if read is None or read.details.has_rdzv_endpoint:
+        launch = read.command.details_as(TorchLaunch) if read else None
+        if read is None or launch is None or launch.has_rdzv_endpoint:
             return read
         # Without an endpoint it adds --standalone, whatever master the command names.
         alone = TorchrunLauncher().read(system, ["torchrun", "--standalone", *command[2:]], job)

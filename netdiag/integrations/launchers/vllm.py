@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from netdiag.core.errors import BadInput
 from netdiag.engine.host.system import System
 from netdiag.facts.spec import JobSpec
-from netdiag.integrations.base import Launcher
+from netdiag.integrations.launcher import Launcher
 from netdiag.integrations.launchers.flags import find_flags, is_subcommand, whole_number
 
 MASTER_PORT = 29501
@@ -40,13 +40,12 @@ class VllmServe(Launcher):
                 "vLLM finds them through Ray or its data-parallel server, which is not modelled"
             )
             return job._replace(no_meeting=reason)
+        job = job.with_server(is_standalone=size == 1, starts_here=rank == 0)
         return job.given(
             "vLLM's command",
             host=flags.get("master_addr", "127.0.0.1"),
             port=whole_number(flags, "master_port", MASTER_PORT),
-            is_standalone=size == 1,
             min_nodes=size,
             max_nodes=size,
             rank=rank,
-            starts_server=rank == 0,
         )

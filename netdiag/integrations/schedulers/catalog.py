@@ -9,7 +9,7 @@ from netdiag.engine.cluster.hosts import Cluster
 from netdiag.engine.cluster.sources import completed, read_given
 from netdiag.engine.host.system import System, Undecided
 from netdiag.facts.spec import JobSpec
-from netdiag.integrations.base import Scheduler
+from netdiag.integrations.scheduler import Master, Scheduler
 
 
 @cache
@@ -26,6 +26,14 @@ def read_scheduler(system: System) -> Cluster | None:
                 return completed(system, cluster._replace(kind=kind), master)
     except Undecided as gap:
         raise BadInput(f"Cannot read the job: {gap}.") from None
+    return None
+
+
+def read_master(system: System) -> Master | None:
+    """The endpoint in the job's own variables, whichever scheduler or launcher has set them."""
+    for scheduler in all_schedulers().values():
+        if master := scheduler.master(system):
+            return master
     return None
 
 
@@ -65,7 +73,7 @@ def read_cluster(
 
 def cluster_of(system: System, job: JobSpec, slots: int = 1) -> Cluster:
     """A launcher's own command line beats the scheduler's variables."""
-    if not (job.launcher and job.host):
+    if not (job.command.launcher and job.host):
         return read_cluster(system, slots=slots)
     cluster = find_cluster(system, None, None, slots) if job.hosts else None
     cluster = cluster or Cluster(job.origins["host"], rank=job.rank, kind="process")

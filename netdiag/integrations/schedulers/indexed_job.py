@@ -3,7 +3,7 @@
 from netdiag.engine.cluster.hosts import Cluster
 from netdiag.engine.cluster.variables import number_in
 from netdiag.engine.host.system import System
-from netdiag.integrations.base import Scheduler
+from netdiag.integrations.scheduler import Scheduler
 from netdiag.integrations.schedulers.variables import PlainVariables
 
 

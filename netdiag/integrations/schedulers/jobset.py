@@ -5,7 +5,7 @@ import re
 from netdiag.engine.cluster.hosts import Cluster
 from netdiag.engine.host.system import System
 from netdiag.engine.resolution.config import read_config
-from netdiag.integrations.base import Scheduler
+from netdiag.integrations.scheduler import Scheduler
 from netdiag.integrations.schedulers.indexed_job import IndexedJob
 
 

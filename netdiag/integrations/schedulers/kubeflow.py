@@ -6,7 +6,7 @@ from netdiag.engine.cluster.hosts import Cluster
 from netdiag.engine.cluster.variables import number_in, parsed_from
 from netdiag.engine.host.system import System
 from netdiag.engine.resolution.endpoints import parse_endpoint
-from netdiag.integrations.base import Scheduler
+from netdiag.integrations.scheduler import Scheduler
 
 
 class Kubeflow(Scheduler):

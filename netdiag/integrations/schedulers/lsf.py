@@ -2,10 +2,11 @@
 
 from netdiag.core.errors import BadInput
 from netdiag.engine.cluster.hosts import Cluster, Host, merged, parse_host_list, parse_slots
-from netdiag.engine.cluster.variables import host_file_in, is_under_mpi, parsed_from
+from netdiag.engine.cluster.variables import host_file_in, parsed_from
 from netdiag.engine.host.system import System
 from netdiag.engine.resolution.endpoints import checked_host
-from netdiag.integrations.base import Scheduler
+from netdiag.integrations.mpi import is_under_mpi
+from netdiag.integrations.scheduler import Scheduler
 
 
 class Lsf(Scheduler):

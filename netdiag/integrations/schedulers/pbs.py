@@ -1,9 +1,10 @@
 """PBS and Torque, which write the job's hosts to a file."""
 
 from netdiag.engine.cluster.hosts import Cluster
-from netdiag.engine.cluster.variables import host_file_in, is_under_mpi, number_in
+from netdiag.engine.cluster.variables import host_file_in, number_in
 from netdiag.engine.host.system import System
-from netdiag.integrations.base import Scheduler
+from netdiag.integrations.mpi import is_under_mpi
+from netdiag.integrations.scheduler import Scheduler
 
 
 class Pbs(Scheduler):

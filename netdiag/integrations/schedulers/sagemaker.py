@@ -3,10 +3,11 @@
 import json
 
 from netdiag.core.errors import BadInput
+from netdiag.core.saved_text import as_plain_text
 from netdiag.engine.cluster.hosts import Cluster, Host, merged
 from netdiag.engine.host.system import System
 from netdiag.engine.resolution.endpoints import checked_host
-from netdiag.integrations.base import Scheduler
+from netdiag.integrations.scheduler import Scheduler
 
 SAGEMAKER_FILE = "/opt/ml/input/config/resourceconfig.json"
 GROUP_HOSTS = "SM_CURRENT_INSTANCE_GROUP_HOSTS"
@@ -29,9 +30,7 @@ class SageMaker(Scheduler):
             source, variable = GROUP_HOSTS, group
         try:
             document = (
-                {"hosts": json.loads(variable)}
-                if variable
-                else json.loads(text.removeprefix("\ufeff"))
+                {"hosts": json.loads(variable)} if variable else json.loads(as_plain_text(text))
             )
             if not isinstance(document["hosts"], list):
                 raise TypeError

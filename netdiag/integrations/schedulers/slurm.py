@@ -7,7 +7,8 @@ from netdiag.core.limits import MAX_ENDPOINTS
 from netdiag.engine.cluster.hosts import Cluster, Host, parse_host_list
 from netdiag.engine.cluster.variables import number_in, parsed_from
 from netdiag.engine.host.system import System, once_per_system
-from netdiag.integrations.base import Scheduler
+from netdiag.integrations.base import Variables
+from netdiag.integrations.scheduler import Scheduler
 
 # salloc gives a heterogeneous job only the lists of its groups.
 JOB_LISTS = ("SLURM_JOB_NODELIST", "SLURM_NODELIST", "SLURM_JOB_NODELIST_HET_GROUP_0")
@@ -30,6 +31,7 @@ class Slurm(Scheduler):
     """Reads hosts, slots and rank from `SLURM_STEP_NODELIST`, or else the job's list."""
 
     name, title, order, transport = "slurm", "Slurm", 10, "srun"
+    variables = Variables(rank=("SLURM_PROCID",))
     tested_with = "Slurm 22.05"
 
     def read(self, system: System) -> Cluster | None:

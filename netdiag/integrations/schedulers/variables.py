@@ -1,9 +1,11 @@
 """torch's plain variables, such as MASTER_ADDR and WORLD_SIZE, whoever has set them."""
 
 from netdiag.engine.cluster.hosts import Cluster
-from netdiag.engine.cluster.variables import number_in
+from netdiag.engine.cluster.variables import number_if_valid, number_in
 from netdiag.engine.host.system import System
-from netdiag.integrations.base import Scheduler
+from netdiag.facts.settings import USUAL_MASTER_PORT
+from netdiag.integrations.base import Variables
+from netdiag.integrations.scheduler import Master, Scheduler
 
 
 class PlainVariables(Scheduler):
@@ -12,6 +14,14 @@ class PlainVariables(Scheduler):
     name, title, order = "variables", "", 2000
     tested_with = "torch 2.13"
     reads_the_jobs_variables = True
+    variables = Variables(hosts=("MASTER_ADDR",), other=("MASTER_PORT",))
+
+    def master(self, system: System) -> Master | None:
+        if not (host := system.setting_if_known("MASTER_ADDR")):
+            return None
+        return Master(
+            "MASTER_ADDR", host, number_if_valid(system, "MASTER_PORT"), USUAL_MASTER_PORT
+        )
 
     def read(self, system: System) -> Cluster | None:
         if not system.setting_if_known("MASTER_ADDR"):

@@ -3,11 +3,13 @@
 from netdiag.core.text import listed
 from netdiag.engine.cluster.host_files import parse_host_file
 from netdiag.engine.cluster.hosts import Cluster, Host, merged, parse_host_list
-from netdiag.engine.cluster.variables import is_under_mpi, number_if_valid, number_in, parsed_from
+from netdiag.engine.cluster.variables import number_if_valid, number_in, parsed_from
 from netdiag.engine.host.system import System, known
 from netdiag.engine.resolution.config import read_config
 from netdiag.engine.resolution.own_names import first_label
-from netdiag.integrations.base import Scheduler
+from netdiag.integrations.base import Variables
+from netdiag.integrations.mpi import is_under_mpi
+from netdiag.integrations.scheduler import Scheduler
 
 VOLCANO_FOLDER = "/etc/volcano"
 LEADING_TASKS = ("master", "chief", "mpimaster", "launcher", "head", "ps")
@@ -20,6 +22,7 @@ class Volcano(Scheduler):
     """Reads hosts and rank from `VC_*_HOSTS`, or else `/etc/volcano`."""
 
     name, title, order = "volcano", "Volcano", 20
+    variables = Variables(hosts=("VC_*_HOSTS",))
 
     def read(self, system: System) -> Cluster | None:
         all_tasks, is_from_variables = _tasks(system)

@@ -1,7 +1,7 @@
 """Hosts with slow or lossy links, for the tests and the benchmark."""
 
 from tests.lab.network import Report
-from tests.lab.routed import firewall
+from tests.lab.routed import firewall, seeded_loss
 
 USUAL_RATE = 50
 
@@ -18,7 +18,7 @@ def shape_arrivals(node, megabits):
 
 
 def lose(node, percent, source=""):
-    firewall(node, "input", f"iifname eth0 {source} numgen random mod 100 < {percent} drop")
+    firewall(node, "input", f"iifname eth0 {source} {seeded_loss(percent, node.name)}")
 
 
 def shaped_nodes(lab, count):

@@ -7,6 +7,8 @@ import random
 import pytest
 
 from netdiag.checks.nodes.compare import compare_with_blame
+from netdiag.commands.fleet.run import Survey
+from netdiag.commands.fleet.saved import FORMAT
 from netdiag.commands.fleet.sessions import Sessions
 from netdiag.commands.peer_tests.bandwidth_plan import next_measurements
 from netdiag.commands.peer_tests.plan import plan_dials, plan_retests
@@ -16,8 +18,8 @@ from netdiag.core.rates import parse_rate
 from netdiag.facts.node_facts import (
     BANDWIDTH,
     DialOutcome,
-    MeetingRecord,
     NodeFacts,
+    PeerResults,
     Quality,
     Trait,
 )
@@ -33,7 +35,7 @@ def nodes_of(count):
 
 
 def blames(nodes, dials=()):
-    record = MeetingRecord("", 0, 0, tuple(nodes), dials=tuple(dials), is_for_any_job=True)
+    record = PeerResults(tuple(nodes), dials=tuple(dials), is_for_any_job=True)
     return compare_with_blame(record)[0]
 
 
@@ -141,9 +143,18 @@ def test_a_healthy_fleet_without_sshd(lab):
     assert (report["status"], report["findings"], len(report["links"])) == ("ok", [], 6)
 
 
-def test_the_stored_fleet_opens(netdiag):
+def test_a_gap_of_format_1_gets_its_headline():
+    stored = json.loads((ROOT / "fixtures/fleets/version-1/fleet.json").read_text())
+    reason = 'the connection was refused ("ssh: refused"). Check that sshd runs there'
+    stored["gaps"] = [{"not_run": {"check": "the checks", "reason": reason}, "nodes": ["n1"]}]
+    (gap,) = FORMAT.parse(json.dumps(stored), "fleet.json", Survey).gaps
+    assert (gap.headline, gap.not_run.reason) == ("the connection was refused", reason)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_stored_fleet_opens(netdiag, version):
     report = json.loads(
-        netdiag("fleet", "--json", "--from", ROOT / "fixtures/fleets/version-1").stdout
+        netdiag("fleet", "--json", "--from", ROOT / f"fixtures/fleets/version-{version}").stdout
     )
     assert [node["verdict"] for node in report["nodes"]] == [
         "good",

@@ -176,7 +176,7 @@ CASES = {
 def test_causes_and_look_alikes_in_either_order(views, kind, severity):
     verdict = judge(views)
 
-    assert verdict.kind == kind
+    assert verdict.cause.id == kind
     assert [finding.severity for finding in verdict.results.findings] == [severity] * bool(severity)
     assert judge(views[::-1]) == verdict
 

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from netdiag.checks.catalog import all_kinds
 from netdiag.commands.logs.cause import find_cause
 from netdiag.commands.logs.files import read_logs
 from netdiag.commands.logs.reader import LogReader, match_signature
@@ -43,14 +44,14 @@ def test_reports_in_any_pieces_and_either_order(case):
     text = "\n".join(case["log"])
     cause = cause_of(text)
 
-    assert cause.kind in case["kinds"]
+    assert cause.kind.id in case["kinds"]
     assert set(cause.hosts) >= set(case["hosts"])
     assert set(cause.ports) >= set(case["ports"])
     assert cause_of(text, piece=97).evidence == cause.evidence
     assert cause_of(text.replace("\n", "\r\n")) == cause
     # Ranks share one file, so their lines can come in any order.
     backwards = cause_of("\n".join(reversed(case["log"])))
-    assert backwards.kind in case["kinds"] or case["kinds"] == ["none"]  # the ending shows that
+    assert backwards.kind.id in case["kinds"] or case["kinds"] == ["none"]  # the ending shows that
     assert all(
         one.text.strip(".")[:100] in case["log"][one.line_number - 1] for one in cause.evidence
     )
@@ -125,7 +126,7 @@ def test_reports_in_any_pieces_and_either_order(case):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_causes_and_look_alikes(lines, kind):
-    assert cause_of("\n".join(lines)).kind == kind
+    assert cause_of("\n".join(lines)).kind.id == kind
 
 
 def test_the_command_reads_gzip_and_stdin(netdiag, tmp_path):
@@ -190,7 +191,7 @@ def test_logs_of_real_failures(lab, commands, kind, hosts, ports):
     ]
     cause = cause_of("".join(process.finished(180).out + process.err for process in running))
 
-    assert (cause.kind, list(cause.hosts)) == (kind, hosts)
+    assert (cause.kind.id, list(cause.hosts)) == (kind, hosts)
     assert ports is None or list(cause.ports) == ports
 
 
@@ -230,7 +231,7 @@ def test_logs_of_real_failures(lab, commands, kind, hosts, ports):
     ],
 )
 def test_errors_of_older_versions_and_of_the_kernel(line, kind):
-    assert cause_of(f"start\n{line}\nend\n").kind == kind
+    assert cause_of(f"start\n{line}\nend\n").kind.id == kind
 
 
 @pytest.mark.parametrize(
@@ -263,6 +264,25 @@ def test_errors_of_older_versions_and_of_the_kernel(line, kind):
 def test_what_is_said(line, words):
     said = " ".join(row.text for row in cause_text(cause_of(line)))
     assert [word for word in words if word not in said] == []
+
+
+@pytest.mark.parametrize("kind", all_kinds().values(), ids=lambda kind: kind.id)
+def test_each_of_netdiags_own_errors_has_the_cause_that_its_kind_names(kind):
+    cause = cause_of(f"start\nerror: something is wrong [{kind.id}]\n  - evidence\n")
+    assert cause.kind == kind.cause
+
+
+def test_explain_agrees_with_the_report_of_why_in_a_log(netdiag):
+    log = netdiag("why", "--from", ROOT / "fixtures/views/version-1.json").stdout
+    why = json.loads(
+        netdiag("why", "--json", "--from", ROOT / "fixtures/views/version-1.json").stdout
+    )
+    explained = json.loads(netdiag("explain", "--json", "-", input=log).stdout)
+    assert explained["cause"]["kind"] == why["cause"]["kind"]
+    stopped = "error: rank 1 (pid 7) is stopped by a signal [process-stopped]\n"
+    assert netdiag("explain", "-", input=stopped).stdout.startswith(
+        "Cause: rank 1 (pid 7) is stopped"
+    )
 
 
 SIGNATURES = [signature for signature, _ in all_signatures()]
@@ -341,7 +361,7 @@ def test_every_signature_knows_its_example_and_not_its_look_alike(signature):
 )
 def test_an_unknown_program_still_gets_its_cause_host_and_port(line, kind, host, port):
     cause = cause_of(f"start\n{line}\nbye\n")
-    assert (cause.kind, cause.hosts, cause.ports) == (
+    assert (cause.kind.id, cause.hosts, cause.ports) == (
         kind,
         (host,) * bool(host),
         (port,) * bool(port),
@@ -402,4 +422,4 @@ def test_a_stray_zero_or_a_carriage_return_hides_no_error(tmp_path, around):
     (tmp_path / "job.log").write_bytes(around.format(error).encode())
 
     logs, _ = read_logs([str(tmp_path)], lambda _: None)
-    assert find_cause(logs).kind == "name-unresolved"
+    assert find_cause(logs).kind.id == "name-unresolved"

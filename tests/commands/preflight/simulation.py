@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from netdiag.commands.peer_tests.requests import CONNECT_SECONDS, DialResult
 from netdiag.commands.preflight import messages, timing
 from netdiag.commands.preflight.leader_state import LeaderState, MeetingPhase, SendMessage
+from netdiag.commands.preflight.meeting_config import MeetingConfig
 from netdiag.commands.preflight.member_state import Blocked, MemberState
-from netdiag.commands.preflight.terms import Terms
 from netdiag.commands.preflight.verdict import PreflightVerdict
 from netdiag.facts.node_facts import DialOutcome, NodeFacts
 from netdiag.facts.occupants import Obstacle, Occupant
@@ -27,7 +27,7 @@ class World:
     firewalled: int | None = None  # accepts no connection from its peers
     without_preflight: int | None = None
     deaths: dict = field(default_factory=dict)  # by node number: when, and when it restarts or None
-    terms: Terms | None = None  # where a plan has given them
+    config: MeetingConfig | None = None  # where a plan has given them
     timeout: float = TIMEOUT
     has_leader: bool = True
     slow_lookups: dict = field(default_factory=dict)  # by node number: how long they take
@@ -52,9 +52,9 @@ class Process:
             source=address,
             seen_as=address,
             leader_at="10.0.0.1",
-            assumptions=network.terms.assumptions,
+            assumptions=network.config.assumptions,
         )
-        self.state = MemberState(network.terms, now, now + network.world.timeout)
+        self.state = MemberState(network.config, now, now + network.world.timeout)
         self.look()
 
     def look(self):
@@ -124,10 +124,10 @@ class Process:
 class Network:
     def __init__(self, world, seed=0):
         self.world, self.random, self.now = world, random.Random(seed), 0.0
-        self.terms = world.terms or Terms(
+        self.config = world.config or MeetingConfig(
             "n1:1", world.min_nodes, world.max_nodes, is_jobs_port=world.is_jobs_port
         )
-        self.leader = LeaderState(self.terms, "", messages.CommandId(), 0, world.timeout)
+        self.leader = LeaderState(self.config, "", messages.CommandId(), 0, world.timeout)
         self.is_listening = self.is_leader_alive = world.has_leader
         self.has_store, self.last_wait = False, 0.0
         self.links, self.processes, self.started, self.closed = itertools.count(), {}, [], set()

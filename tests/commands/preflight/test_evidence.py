@@ -10,14 +10,15 @@ from netdiag.checks.job.allocation import check_scheduled
 from netdiag.checks.nodes.links import UNREACHABLE
 from netdiag.checks.nodes.roster import MISSING
 from netdiag.commands.one_host.job import JobFlags
-from netdiag.commands.preflight.options import Options
 from netdiag.commands.preflight.patience import timeout_for
 from netdiag.commands.preflight.plan import make_plan
+from netdiag.commands.preflight.request import Request
 from netdiag.commands.preflight.timing import SECONDS_TO_EXPLAIN
 from netdiag.core.deadline import Deadline
 from netdiag.core.evidence import LONGEST_WAIT_ON_A_GUESS, Assumption, assumption_in, weighed
 from netdiag.engine.resolution.endpoints import parse_endpoint
 from tests.commands.preflight.simulation import Network, World
+from tests.integrations.jobs import fields_of
 from tests.lab.pretend import PretendSystem
 
 STEP = "SLURM_STEP_ID=0 SLURM_JOB_ID=7 SLURM_NTASKS=3 SLURMD_NODENAME=n2 SLURM_STEP_NODELIST=n[1-3]"
@@ -173,15 +174,15 @@ def test_only_an_assumption_that_a_fault_rests_on_softens_it(kind, about, severi
         ("PBS_NODEFILE=bare PBS_NODENUM=0 PMI_RANK=1", "x", {"listed_as": None}),
         ("PBS_NODEFILE=bare PBS_NODENUM=0 PBS_TASKNUM=2", "x", {"listed_as": "n1"}),
         (STEP, "conda run -n torchrun python t.py", {"launcher": "", "max_nodes": 3}),
-        (STEP, C10D.replace("=3", "=4") + " t.py", {"is_too_large": True}),
+        (STEP, C10D.replace("=3", "=4") + " t.py", {"is_too_small": True}),
         (
             STEP,
             C10D.replace("=3", "=4").replace("n1:", "other:") + " t.py",
-            {"is_too_large": False},
+            {"is_too_small": False},
         ),
-        (f"{STEP} SLURM_HET_SIZE=2", C10D.replace("=3", "=4") + " t.py", {"is_too_large": False}),
-        (STEP, C10D.replace("=3", "=4:8") + " t.py", {"is_too_large": False}),
-        ("SLURM_JOB_NODELIST=n1", f"{C10D} t.py", {"is_too_large": False}),
+        (f"{STEP} SLURM_HET_SIZE=2", C10D.replace("=3", "=4") + " t.py", {"is_too_small": False}),
+        (STEP, C10D.replace("=3", "=4:8") + " t.py", {"is_too_small": False}),
+        ("SLURM_JOB_NODELIST=n1", f"{C10D} t.py", {"is_too_small": False}),
         ("", "mpiexec -hosts n1,n2,n3 -ppn 2 -n 4 x", {"remote": None}),
         (
             "",
@@ -206,7 +207,7 @@ def test_only_an_assumption_that_a_fault_rests_on_softens_it(kind, about, severi
 )
 def test_who_is_waited_for(variables, command, expected):
     plan = plan_for(variables, command)
-    facts = plan.job._asdict() | plan._asdict()
+    facts = fields_of(plan.job) | plan._asdict()
     assert {name: facts[name] for name in expected} == expected
 
 
@@ -221,7 +222,7 @@ def test_who_is_waited_for(variables, command, expected):
     ],
 )
 def test_the_hosts_and_variables_of_mpirun(variables, command, hosts, passed):
-    remote = plan_for(variables, command).job.remote
+    remote = plan_for(variables, command).job.command.remote
     assert ([host.name for host in remote.hosts], remote.variables) == (hosts, passed)
 
 
@@ -280,8 +281,9 @@ def test_no_corrupted_guess_stops_a_healthy_job_or_holds_it_for_long():
             plan.job.min_nodes,
             plan.job.max_nodes,
             arrivals=dict.fromkeys(range(1, size + 1), 0),
-            terms=plan.terms(Options(Deadline(0), is_timeout_given=bool(timeout))),
-            timeout=timeout_for(plan, timeout) - SECONDS_TO_EXPLAIN,
+            config=plan.meeting_config(Request(timeout=timeout)),
+            timeout=timeout_for(plan.job, plan.assumptions, timeout, has_command=True)
+            - SECONDS_TO_EXPLAIN,
             has_leader=plan.job.host == "n1" and draw.random() < 0.8,
             # The job does not use the address that was guessed, or does not talk at all.
             firewalled=draw.choice([None, 1, size]),
@@ -292,4 +294,8 @@ def test_no_corrupted_guess_stops_a_healthy_job_or_holds_it_for_long():
             assert process.status != "failed", (seed, setting)
             waited = network.last_wait if world.has_leader else process.ended + SECONDS_TO_EXPLAIN
             assert waited <= LONGEST_WAIT_ON_A_GUESS, (seed, setting)
-    assert endings >= {("Verdict", "ok"), ("Verdict", "inconclusive"), ("Blocked", "inconclusive")}
+    assert endings >= {
+        ("PreflightVerdict", "ok"),
+        ("PreflightVerdict", "inconclusive"),
+        ("Blocked", "inconclusive"),
+    }

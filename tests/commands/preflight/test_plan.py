@@ -8,6 +8,7 @@ from netdiag.commands.one_host.job import JobFlags
 from netdiag.commands.preflight.plan import make_plan
 from netdiag.core.deadline import Deadline
 from netdiag.engine.cluster.hosts import Cluster, parse_host_list
+from tests.integrations.jobs import fields_of
 from tests.lab.pretend import PretendSystem
 
 OMPI = "OMPI_COMM_WORLD_RANK=5 OMPI_COMM_WORLD_LOCAL_RANK=1 OMPI_COMM_WORLD_LOCAL_SIZE=4"
@@ -91,8 +92,11 @@ def plan_for(variables, command, hosts=None):
 )
 def test_plans(variables, command, flags, expected):
     plan = plan_for(variables, command, **flags)
-    task = {"local_task": plan.job.task.position, "local_tasks": plan.job.task.on_this_host}
-    facts = plan.job._asdict() | task | plan._asdict()
+    task = {
+        "local_task": plan.job.allocation.task.position,
+        "local_tasks": plan.job.allocation.task.on_this_host,
+    }
+    facts = fields_of(plan.job) | task | plan._asdict()
     assert {name: facts[name] for name in expected} == expected
 
 
@@ -120,4 +124,6 @@ def test_each_value_knows_where_it_came_from():
 )
 def test_commands_that_start_the_other_nodes(command, starter):
     job = plan_for("", command).job
-    assert (job.no_meeting.partition(" starts")[0] if job.starts_others else None) == starter
+    assert (
+        job.no_meeting.partition(" starts")[0] if job.command.starts_others else None
+    ) == starter

@@ -16,7 +16,6 @@ from tests.jobs.kinds import under_slurm
 from tests.lab.needs import OLD_PYTHONS, need_program, need_tool
 from tests.lab.network import LOCALHOST, NETDIAG, ROOT, until
 from tests.lab.pretend import PretendSystem
-from tests.sampling import sampled
 
 PREFLIGHT = [*NETDIAG, "preflight"]
 SCRIPTS = ["conda", "arrays", "command-in-a-variable", "module", "nested"]
@@ -45,7 +44,7 @@ def outputs(nodes, *arguments):
     return [process.finished().out + process.err for process in processes]
 
 
-@pytest.mark.parametrize("name", sampled(SCRIPTS, one_in=5))
+@pytest.mark.parametrize("name", SCRIPTS)
 def test_scripts_in_well_known_shapes(lab, name):
     nodes = with_stand_ins(lab)
     command = ["--", "sh" if name == "module" else "bash", f"{name}.sh"]

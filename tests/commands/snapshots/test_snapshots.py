@@ -169,6 +169,10 @@ def test_a_meeting_of_format_1_opens_whole(netdiag):
             return all(key in new and is_within(old[key], new[key]) for key in old)
         return all(map(is_within, old, new)) if isinstance(old, list) else old == new
 
+    for saved in stored["nodes"]:  # The version of torch now stands in each prediction.
+        version = saved.pop("torch")
+        for prediction in saved["predictions"]:
+            prediction["version"] = version
     assert is_within(stored, {"netdiag_meeting": 1, **encode(read_meeting(str(MEETING_1)))})
     assert [finding["id"] for finding in report["findings"]] == [
         "framework-address-unusable",

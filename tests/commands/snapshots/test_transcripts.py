@@ -7,8 +7,9 @@ import pytest
 from netdiag.commands.one_host.endpoints import diagnose_endpoints
 from netdiag.commands.one_host.frameworks import for_frameworks
 from netdiag.commands.one_host.whoami import diagnose_host
-from netdiag.commands.snapshots.origin import open_origin, script_for
+from netdiag.commands.snapshots.origin import open_origin
 from netdiag.commands.snapshots.pasted_system import PastedSystem
+from netdiag.commands.snapshots.script import script_for
 from netdiag.commands.snapshots.transcript import parse_transcript
 from netdiag.engine.host.answers import Interface, InterfaceAddress
 from netdiag.engine.resolution.config import read_config
@@ -20,7 +21,6 @@ from tests.checks.scenarios import ENDPOINT, PEER, POD
 from tests.lab.needs import need_program
 from tests.lab.network import ROOT
 from tests.lab.worlds import WORLDS
-from tests.sampling import sampled
 
 PATH = ROOT / "fixtures/transcripts/volcano.md"
 REPORT = PATH.read_text()
@@ -108,7 +108,7 @@ def alarms_in(text, endpoints):
     return {finding.id for finding in findings if finding.severity != "info"}
 
 
-@pytest.mark.parametrize("name", sampled(WORLDS, one_in=20))
+@pytest.mark.parametrize("name", WORLDS)
 def test_leaving_commands_out_of_a_transcript_raises_no_new_alarm(visit, name):
     host, written = visit(name), [case["endpoint"] for case in WORLDS[name]["endpoints"]]
     endpoints = parse_endpoints(written)

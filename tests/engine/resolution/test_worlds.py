@@ -9,7 +9,6 @@ import pytest
 from tests.lab import without
 from tests.lab.network import Report
 from tests.lab.worlds import WORLDS
-from tests.sampling import sampled
 
 # For each endpoint: the library's answers, which addresses really lead here, and whether a
 # replay of the record concludes the same as the live host did.
@@ -47,7 +46,7 @@ def answers(entries):
     return [(entry["verdict"], entry["meant_for_this_host"]) for entry in entries]
 
 
-@pytest.mark.parametrize("name", sampled(WORLDS, 2))
+@pytest.mark.parametrize("name", WORLDS)
 def test_world(visit, name):
     spec, host = WORLDS[name], visit(name)
     endpoints = [case["endpoint"] for case in spec["endpoints"]]
@@ -64,7 +63,7 @@ def test_world(visit, name):
         assert host.report("whoami").alarms == {}
 
 
-@pytest.mark.parametrize("lack", sampled(["netlink,psutil", "netlink", "psutil"]))
+@pytest.mark.parametrize("lack", ["netlink,psutil", "netlink", "psutil"])
 @pytest.mark.parametrize(
     "name",
     [

@@ -85,7 +85,9 @@ ENDPOINTS = [
 
 
 def read(command, env=None, config=CONFIG):
-    return read_command(PretendSystem(env, {"/c": config}), shlex.split(command), JobSpec()).details
+    return read_command(
+        PretendSystem(env, {"/c": config}), shlex.split(command), JobSpec()
+    ).command.details
 
 
 @pytest.mark.parametrize(("command", "env", "expected"), COMMANDS)
@@ -151,3 +153,28 @@ def test_against_torchs_own_parsers():
 def test_a_config_file_as_editors_save_it(saved):
     command = "accelerate launch --config_file=/c t"
     assert read(command, config=saved) == read(command)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        "{num_machines: 2, main_process_ip: n1, main_process_port: 7000}",
+        "  num_machines: 2\n  main_process_ip:\n    n1\n  main_process_port: 7_000\n",
+        "head: &head n1\n'num_machines': 2\nmain_process_ip: *head\nmain_process_port: 7000\n",
+        "num_machines: 2\nmain_process_ip: n1\nmain_process_port: 7000\n# mpirun_hostfile: old\n",
+    ],
+)
+def test_a_config_file_in_any_of_yamls_spellings(config):
+    launch = read("accelerate launch --config_file /c t.py", config=config)
+    assert (launch.max_nodes, launch.endpoint) == (2, "n1:7000")
+
+
+@pytest.mark.parametrize(
+    "config",
+    ["a: [SECRET", "- SECRET", "a: !!python/name:os.SECRET", "[" * 5000, "a: b\n" * 20_000],
+    ids=["cut short", "a list", "code", "nested", "large"],
+)
+def test_a_config_file_that_cannot_be_read_is_named_but_not_quoted(config):
+    with pytest.raises(BadInput, match="/c ") as refusal:
+        read("accelerate launch --config_file /c t.py", config=config)
+    assert "SECRET" not in str(refusal.value)

@@ -1,16 +1,16 @@
 """netdiag's own code as a zip, for a host that has Python but not netdiag."""
 
 import importlib.util
-import io
 import marshal
 import pkgutil
 import re
 import sys
-import zipfile
 from collections.abc import Iterator
 from functools import cache
 from importlib.machinery import ModuleSpec
 from typing import Any
+
+from netdiag.commands.remote.bootstrap import zipped
 
 PACKAGES = ("netdiag", "dns")
 # No agent imports these.
@@ -27,20 +27,22 @@ def _modules(spec: ModuleSpec | None) -> Iterator[ModuleSpec]:
             yield from _modules(module.module_finder.find_spec(module.name, None))
 
 
+def _files(*, compiled: bool) -> Iterator[tuple[str, str | bytes]]:
+    header = importlib.util.MAGIC_NUMBER + bytes(12)  # The rest of a .pyc's header may be zero.
+    for package in PACKAGES:
+        loaded = getattr(sys.modules.get(package), "__spec__", None)
+        for spec in _modules(loaded or importlib.util.find_spec(package)):
+            loader: Any = spec.loader
+            path = spec.name.replace(".", "/")
+            if spec.submodule_search_locations:
+                path += "/__init__"
+            if compiled:
+                yield f"{path}.pyc", header + marshal.dumps(loader.get_code(spec.name))
+            else:
+                yield f"{path}.py", loader.get_source(spec.name)
+
+
 @cache
 def bundle(*, compiled: bool) -> bytes:
     """Compiled code suits only this version of Python, and saves each host half a second."""
-    buffer, tag = io.BytesIO(), importlib.util.MAGIC_NUMBER + bytes(12)
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        for package in PACKAGES:
-            found = getattr(sys.modules.get(package), "__spec__", None)
-            for spec in _modules(found or importlib.util.find_spec(package)):
-                loader: Any = spec.loader
-                path = spec.name.replace(".", "/") + "/__init__" * bool(
-                    spec.submodule_search_locations
-                )
-                if compiled:
-                    archive.writestr(f"{path}.pyc", tag + marshal.dumps(loader.get_code(spec.name)))
-                else:
-                    archive.writestr(f"{path}.py", loader.get_source(spec.name))
-    return buffer.getvalue()
+    return zipped(_files(compiled=compiled))

@@ -12,11 +12,15 @@ from functools import cache
 from importlib import resources
 from typing import IO, Any, NamedTuple
 
-from netdiag.commands.remote import agent
-from netdiag.commands.remote.lines import TAIL_BYTES, LineBuffer
+from netdiag.commands.launch import agent
+from netdiag.commands.launch.lines import TAIL_BYTES, LineBuffer
+from netdiag.commands.remote.bootstrap import agent_command, code_message, read_greeting, zipped
 from netdiag.engine.cluster.hosts import Host
 
 OnOutput = Callable[[int, bool, bytes], None]  # the rank, whether it is stderr, whole lines
+# The agent needs only the standard library, so no setting of the job may affect its Python.
+AGENT = agent_command((3, 8), "-I -S")
+AGENT_MODULE = "netdiag_launch_agent"
 LARGEST_FRAME = 1 << 20
 
 
@@ -27,8 +31,9 @@ class Exit(NamedTuple):
 
 
 @cache
-def _agent_source() -> str:
-    return resources.files("netdiag.commands.remote").joinpath("agent.py").read_text()
+def _agent_code() -> bytes:
+    source = resources.files("netdiag.commands.launch").joinpath("agent.py").read_text()
+    return code_message(zipped([(f"{AGENT_MODULE}.py", source)]), AGENT_MODULE)
 
 
 class AgentLink:
@@ -59,10 +64,11 @@ class AgentLink:
         return 0.0 if heard is None else time.monotonic() - heard
 
     def send(self, *messages: object) -> None:
-        with suppress(OSError, ValueError):  # it has gone, which the reader reports
-            self._process.stdin.write(
-                "".join(json.dumps(message) + "\n" for message in messages).encode()
-            )
+        self._write("".join(json.dumps(message) + "\n" for message in messages).encode())
+
+    def _write(self, data: bytes) -> None:
+        with suppress(OSError, ValueError):  # The agent has gone, which the reader reports.
+            self._process.stdin.write(data)
             self._process.stdin.flush()
 
     def hang_up(self) -> None:
@@ -87,12 +93,20 @@ class AgentLink:
             while piece := stream.read1(4096):
                 self.tails[None] = (self.tails.get(None, b"") + piece)[-TAIL_BYTES:]
 
+    def _start_agent(self, stream: IO[bytes], task: dict[str, Any]) -> None:
+        greeting = None
+        while greeting is None and (line := stream.readline(65536)):
+            greeting = read_greeting(line)
+        if greeting and greeting.has_python:
+            self._write(_agent_code())
+            self.send(task)
+        elif greeting:
+            self._write(b"echo 'This host has no Python 3.8 or later.' >&2; exit 127\n")
+
     def _read(self, task: dict[str, Any]) -> None:
-        self.send(_agent_source(), task)
         buffers: dict[tuple[int, bool], LineBuffer] = {}
         with self._process.stdout as stream:
-            while (line := stream.readline(65536)) and line != agent.MARK[1:]:
-                pass
+            self._start_agent(stream, task)
             while frame := _read_frame(stream):
                 self._heard = None
                 self._handle(*frame, buffers)

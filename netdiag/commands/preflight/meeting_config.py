@@ -2,25 +2,26 @@
 
 from typing import NamedTuple
 
+from netdiag.commands.peer_tests.settings import PeerTests
 from netdiag.core.evidence import Assumption
-from netdiag.facts.spec import ServerKind
+from netdiag.facts.spec import Allocation, ServerKind
 
 
-class Terms(NamedTuple):
+class MeetingConfig(NamedTuple):
     endpoint: str
     min_nodes: int
     max_nodes: int
     hosts: tuple[str, ...] = ()
-    caveat: str = ""
-    is_too_large: bool = False
+    allocation: Allocation = Allocation()
     has_command: bool = True
-    is_jobs_port: bool = True  # False on netdiag's own port, which the job does not need
+    # This is false on netdiag's own port, which the job does not need.
+    is_jobs_port: bool = True
     server: ServerKind = ServerKind.UNKNOWN
-    is_read_from_launcher: bool = False  # so the job's server and id are certain
-    is_deadline_the_jobs: bool = True  # the job would give up by then, or the user said so
-    mesh: bool = False
-    bandwidth: bool = False
-    min_bandwidth: float | None = None
+    # A launcher's command was read, so the job's server and id are certain.
+    is_read_from_launcher: bool = False
+    # The job would give up by the deadline, or the user has set it.
+    is_deadline_the_jobs: bool = True
+    tests: PeerTests = PeerTests()
     assumptions: tuple[Assumption, ...] = ()
 
     def is_absence_an_error(self, *, is_host_gone: bool) -> bool:

@@ -10,7 +10,7 @@ import signal
 from contextlib import suppress
 from typing import NoReturn
 
-from netdiag.report.streams import keep_only_stderr
+from netdiag.core.open_files import keep_only_stderr
 
 INIT = 1
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM)

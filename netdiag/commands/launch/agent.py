@@ -22,7 +22,6 @@ import time
 from contextlib import suppress
 from typing import Any
 
-MARK = b"\nnetdiag-agent\n"  # login scripts may print before it
 FRAME = struct.Struct("!BII")  # kind, worker, length
 STDOUT, STDERR, EXITED, READY, ALIVE = range(1, 6)
 HEARTBEAT_SECONDS = 2.0
@@ -181,14 +180,13 @@ def _way_to(address: str) -> dict[str, Any]:
         return {"address": probe.getsockname()[0], "port": holder.getsockname()[1]}
 
 
-def _main() -> None:
+def main() -> None:
     agent = Agent(json.loads(sys.stdin.buffer.readline()))
     prctl(PR_SET_CHILD_SUBREAPER, 1)  # orphans come to us, so that `end` finds them
     with suppress(OSError):
         os.chdir(agent.task["directory"])
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, lambda *_: threading.Thread(target=agent.end).start())
-    sys.stdout.buffer.write(MARK)
     _send(READY, 0, json.dumps(_way_to(agent.task["tracker"])).encode())
     settings = json.loads(sys.stdin.buffer.readline() or "[]")
     threading.Thread(target=agent.watch_launcher).start()
@@ -197,7 +195,3 @@ def _main() -> None:
         agent.relay()
     finally:
         agent.end()
-
-
-if __name__ == "__main__":
-    _main()

@@ -1,0 +1,70 @@
+"""Find the hosts that `launch` may use, and how many workers it needs on them."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from netdiag.commands.launch.roster import Roster
+from netdiag.commands.launch.supervisor import Supply
+from netdiag.core.deadline import DEFAULT_TIMEOUT
+from netdiag.core.errors import BadInput
+from netdiag.core.events import OnEvents
+from netdiag.core.text import counted
+from netdiag.engine.cluster.host_source import HostSource
+from netdiag.engine.cluster.hosts import Host
+from netdiag.engine.cluster.machines import Machines
+from netdiag.engine.host.system import System
+from netdiag.integrations.schedulers.catalog import find_cluster
+
+
+class JobSize(NamedTuple):
+    """The numbers of workers that the user has asked for."""
+
+    fewest: int | None
+    most: int | None
+
+
+@contextmanager
+def hosts_for(
+    system: System, source: HostSource, size: JobSize, cooldown: float, on_events: OnEvents
+) -> Iterator[tuple[Supply, Roster]]:
+    """A discovery source is polled until the block ends."""
+    if source.discover is None:
+        supply = _fixed(system, source, size.most or size.fewest)
+        yield supply, Roster(_fewest_workers(supply, size), size.most, cooldown)
+        return
+    watch = source.watch(system, DEFAULT_TIMEOUT, on_events)
+    threading.Thread(target=watch.run, daemon=True).start()
+    supply = Supply(
+        hosts=lambda: watch.hosts,
+        is_here=watch.machines.is_here,
+        trouble=lambda: watch.failure.message if watch.failure else None,
+    )
+    try:
+        yield supply, Roster(size.fewest or 1, size.most, cooldown)
+    finally:
+        watch.stop()
+
+
+def _fixed(system: System, source: HostSource, workers: int | None) -> Supply:
+    cluster = find_cluster(system, source.host_list, source.hostfile, source.slots)
+    if not (cluster and cluster.hosts):
+        this_host = [Host("localhost", workers or source.slots)]
+        return Supply(hosts=lambda: this_host, is_here=lambda name: True, trouble=lambda: None)
+    machines = Machines()
+    hosts = machines.distinct(system, cluster.hosts)
+    return Supply(hosts=lambda: hosts, is_here=machines.is_here, trouble=lambda: None)
+
+
+def _fewest_workers(supply: Supply, size: JobSize) -> int:
+    """If the user has given no number, the job fills every slot of a fixed list."""
+    slots = sum(host.slots for host in supply.hosts())
+    fewest = size.fewest
+    if fewest is None:
+        fewest = slots if size.most is None else 1
+    if slots < fewest:
+        raise BadInput(
+            f"The hosts have {counted(slots, 'slot')} for {fewest:,} workers; give slots as HOST:N."
+        )
+    return fewest

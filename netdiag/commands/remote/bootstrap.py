@@ -1,0 +1,79 @@
+"""How `fleet` and `launch` start their agents on a host that has Python but not netdiag.
+
+1. The command of `agent_command` finds a Python. It is the same for every job, so nothing that a
+   user or a discovery source has written can become shell syntax.
+2. The host prints its greeting. `read_greeting` tells that from the output of login scripts.
+3. This machine sends `code_message`, and the host calls the agent's `main`. The code stays in a
+   file without a name, so nothing is left on the host.
+"""
+
+import importlib.util
+import io
+import sys
+import zipfile
+from collections.abc import Iterable
+from typing import NamedTuple
+
+MARK = "netdiag-agent"
+NO_PYTHON = "shell"
+PYTHONS = "python3 python python3.14 python3.13 python3.12 python3.11 python3.10"
+RUN_THE_CODE = f"""
+import gc, importlib.util, os, sys
+try:
+    os.write(1, b"\\n{MARK} " + importlib.util.MAGIC_NUMBER.hex().encode() + b"\\n")
+    size, module, *arguments = sys.stdin.buffer.readline().decode().split()
+    if hasattr(os, "memfd_create"):
+        code = open(os.memfd_create("netdiag"), "w+b")
+    else:
+        import tempfile
+        code = tempfile.TemporaryFile()
+    code.write(sys.stdin.buffer.read(int(size)))
+    code.flush()
+    sys.path[:] = ["/dev/fd/%d" % code.fileno()] + [folder for folder in sys.path if folder]
+    gc.set_threshold(200000)
+    importlib.import_module(module).main(*map(int, arguments))
+except Exception as error:
+    os.write(2, ("netdiag failed with %r\\n" % error).encode())
+os._exit(0)
+"""
+
+
+class Greeting(NamedTuple):
+    # If this is false, a shell waits there for a script.
+    has_python: bool
+    # The host's Python can run code that this one has compiled.
+    takes_compiled_code: bool
+
+
+def agent_command(oldest_python: tuple[int, int], python_options: str) -> list[str]:
+    """It prefers this very Python, which the hosts of a cluster often share."""
+    is_new_enough = f"import sys; sys.exit(sys.version_info < {oldest_python})"
+    # The script is one line, and the code is in hex, because the login shell may be csh.
+    find_python = (
+        f'for p in "$0" {PYTHONS}; do command -v "$p" >/dev/null && "$p" -S -c "$1" </dev/null && '
+        f'exec "$p" {python_options} -c "$2"; done; echo; echo {MARK} {NO_PYTHON}; exec sh -s'
+    )
+    run_the_code = f"exec(bytes.fromhex('{RUN_THE_CODE.encode().hex()}'))"
+    return ["sh", "-c", find_python, sys.executable, is_new_enough, run_the_code]
+
+
+def read_greeting(line: bytes) -> Greeting | None:
+    """Return None for any other line."""
+    mark, _, python = line.decode(errors="replace").strip().partition(" ")
+    if mark != MARK:
+        return None
+    return Greeting(python != NO_PYTHON, python == importlib.util.MAGIC_NUMBER.hex())
+
+
+def zipped(files: Iterable[tuple[str, str | bytes]]) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for path, content in files:
+            archive.writestr(path, content)
+    return buffer.getvalue()
+
+
+def code_message(code: bytes, module: str, *arguments: int) -> bytes:
+    """`code` is a zip that holds the module. Its `main` gets the arguments."""
+    header = " ".join(map(str, (len(code), module, *arguments)))
+    return f"{header}\n".encode() + code

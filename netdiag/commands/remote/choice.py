@@ -1,0 +1,20 @@
+"""Which hosts the user has chosen, and how to reach them. `fleet` and `why` pass this whole."""
+
+from typing import NamedTuple
+
+AUTO, KUBECTL = "auto", "kubectl"
+
+
+class HostChoice(NamedTuple):
+    hosts: list[str] | None
+    hostfile: str | None
+    via: str
+    ssh: str
+    namespace: str | None
+    selector: str | None
+    container: str | None
+
+    @property
+    def is_given(self) -> bool:
+        given = self.hosts, self.hostfile, self.namespace, self.selector, self.container
+        return self.via != AUTO or any(value is not None for value in given)

@@ -1,0 +1,25 @@
+"""Text as people save it, with a byte order mark, Windows line ends, or as UTF-16."""
+
+import codecs
+
+BOM = "\ufeff"
+UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+
+
+def is_utf16(opening: bytes | str) -> bool:
+    """PowerShell and Notepad save so. A `str` holds the file's bytes as surrogate escapes."""
+    if isinstance(opening, str):
+        return opening[:2] in [mark.decode(errors="surrogateescape") for mark in UTF16_MARKS]
+    return opening.startswith(UTF16_MARKS)
+
+
+def without_boms(text: str, replacement: str = "") -> str:
+    """Files that were joined with `cat` have such marks in the middle too."""
+    return text.replace(BOM, replacement)
+
+
+def as_plain_text(text: str) -> str:
+    """The file as a Unix editor would have saved it."""
+    if is_utf16(text):
+        text = text.encode(errors="surrogateescape").decode("utf-16", errors="replace")
+    return text.removeprefix(BOM).replace("\r\n", "\n").replace("\r", "\n")

@@ -1,0 +1,27 @@
+"""What the frameworks make of this host or of an endpoint, for `whoami` and `--for`."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from netdiag.core.findings import CheckResults
+from netdiag.facts.node_facts import Trait
+from netdiag.facts.prediction import Prediction
+from netdiag.facts.spec import NOTHING
+
+
+class Reading(NamedTuple):
+    """What one framework has to say beyond the address that it would announce."""
+
+    results: CheckResults = CheckResults()
+    # The JSON report has these under the framework's name.
+    facts: Mapping[str, object] = NOTHING
+    # The text report has this label and text above the table of predictions, and the note below.
+    row: tuple[str, str] | None = None
+    note: str | None = None
+    # These are compared between nodes.
+    traits: tuple[Trait, ...] = ()
+
+
+class Predictions(NamedTuple):
+    predictions: list[Prediction]
+    readings: Mapping[str, Reading] = NOTHING  # The key is the framework's name.
