@@ -44,7 +44,9 @@ def interfaces_by_psutil() -> tuple[Interface, ...] | Unknown:
 
 
 def _state(flags: list[str]) -> str:
-    return "down" if "up" not in flags else "up" if "running" in flags else "no-carrier"
+    if "up" not in flags:
+        return "down"
+    return "up" if "running" in flags else "no-carrier"
 
 
 def _prefix_length(netmask: str | None) -> int | None:

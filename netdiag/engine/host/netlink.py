@@ -98,7 +98,9 @@ def get_interfaces() -> tuple[Interface, ...] | Unknown:
     by_index: dict[int, Interface] = {}
     for message in links:
         (index, flags), values = LINK.unpack_from(message), attributes(message, LINK.size)
-        state = "down" if not flags & IFF_UP else "up" if flags & IFF_RUNNING else "no-carrier"
+        state = "down"
+        if flags & IFF_UP:
+            state = "up" if flags & IFF_RUNNING else "no-carrier"
         name, mac = _name(values[IFLA_IFNAME]), values.get(IFLA_ADDRESS, b"").hex(":") or None
         by_index[index] = Interface(name, (), INT.unpack(values[IFLA_MTU])[0], state, mac)
     # As in getifaddrs, an address with a label (eth0:1) is listed apart from its link.
@@ -107,7 +109,8 @@ def get_interfaces() -> tuple[Interface, ...] | Unknown:
         (length, index), values = ADDRESS.unpack_from(message), attributes(message, ADDRESS.size)
         address = _address(values.get(IFA_LOCAL) or values.get(IFA_ADDRESS, b""))
         if address and (link := by_index.get(index)):
-            address += f"%{link.name}" * (is_ipv6(address) and is_link_local(address))
+            if is_ipv6(address) and is_link_local(address):
+                address += f"%{link.name}"
             label = _name(values.get(IFA_LABEL, b"")) or link.name
             entry = found.get((index, label)) or link._replace(name=label, mac=None)
             held = (*entry.addresses, InterfaceAddress(address, length))

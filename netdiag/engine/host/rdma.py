@@ -73,7 +73,9 @@ def _gids(folder: str) -> Iterator[Gid]:
         address = strict_address(_text(f"{folder}/gids/{index}") or "::")
         if address and ":" in address and address not in ("::", "fe80::"):  # both mean unused
             kind = _text(f"{folder}/gid_attrs/types/{index}")
-            version = 2 if kind.endswith("v2") else 1 if kind else None
+            version = None
+            if kind:
+                version = 2 if kind.endswith("v2") else 1
             yield Gid(int(index), address, version, _text(f"{folder}/gid_attrs/ndevs/{index}"))
 
 

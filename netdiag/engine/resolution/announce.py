@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from netdiag.engine.host.addresses import is_ipv6, unmapped
 from netdiag.engine.host.answers import Unknown
-from netdiag.engine.host.system import System
+from netdiag.engine.host.system import System, known
 from netdiag.engine.resolution.locality import interface_holding, place
 from netdiag.engine.resolution.routes import (
     PRIVATE_TARGET,
@@ -61,10 +61,9 @@ def _candidates(system: System) -> Iterator[Announcement]:
                 address, interface_holding(system, address), "the hostname's address"
             )
     yield from _by_route(system, PUBLIC_TARGET_V6)
-    interfaces = system.interfaces()
     held = [
         Announcement(held.address, interface.name, "the first address of a working interface")
-        for interface in (() if isinstance(interfaces, Unknown) else interfaces)
+        for interface in known(system.interfaces())
         if interface.state in ("up", "unknown")
         for held in interface.addresses
     ]

@@ -64,7 +64,9 @@ def _from_hosts(trace: Trace, config: ResolverConfig) -> tuple[Trace, str]:
         addresses=tuple(dict.fromkeys(entry.address for entry in entries)),
         entries=entries,
     )
-    return trace, "success" if entries else "unavail" if unread else "notfound"
+    if entries:
+        return trace, "success"
+    return trace, "unavail" if unread else "notfound"
 
 
 def _from_dns(trace: Trace, walk: DnsWalk) -> tuple[Trace, str]:

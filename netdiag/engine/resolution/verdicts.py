@@ -60,4 +60,6 @@ def _verdict(placements: tuple[Placement, ...]) -> Verdict:
         return "unresolved"
     if None in seen:
         return "unknown"
-    return "mixed" if len(seen) == 2 else "local" if True in seen else "remote"
+    if len(seen) == 2:
+        return "mixed"
+    return "local" if True in seen else "remote"
