@@ -15,7 +15,9 @@ HEADER = "julia_worker:"
 # No worker has a privileged port, which settles how most runs of digits must be cut.
 LOWEST_PORT = 1024
 MAX_LINE = 256 * 1024
-LABEL = re.compile(r" *\d+: |\[[\d,]+\](?:<std(?:out|err)>:)? ?")  # srun, netdiag launch, mpirun
+MAX_GARBLED_LINES_KEPT = 3
+# srun, `netdiag launch` and mpirun put such a label before each line of a task.
+LABEL = re.compile(r" *\d+: |\[[\d,]+\](?:<std(?:out|err)>:)? ?")
 COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 FRAGMENTS = re.compile(rf"(?:{HEADER}|[0-9.#])+")
 WHOLE = re.compile(rf"{HEADER}\d+#[\d.]+$")
@@ -35,23 +37,30 @@ class Ambiguity(NamedTuple):
 class Announcements(NamedTuple):
     workers: tuple[AnnouncedWorker, ...]
     ambiguous: tuple[Ambiguity, ...]
-    unfinished: int  # workers that wrote their header and no more
+    # This many workers wrote their header and no more.
+    unfinished: int
     garbled_count: int
-    garbled: tuple[tuple[int, str], ...]  # the first few such lines, with their numbers
+    # These are the first few garbled lines, each after its line number.
+    garbled: tuple[tuple[int, str], ...]
 
 
 class _Fragment(NamedTuple):
+    """A port or an address that a worker wrote, with each way in which it can be read."""
+
     is_port: bool
     readings: tuple[str, ...]
-    is_doubtful: bool = False  # other text follows it, so it may be part of that
+    # Other text follows the fragment, so it may be a part of that text.
+    is_doubtful: bool = False
 
 
 class AnnouncementParser:
     def __init__(self) -> None:
         self._rest = b""
         self._line_number = 0
-        self._fragments: dict[str, list[_Fragment]] = {}  # by label, each a stream of its own
-        self._headers: dict[str, int] = {}  # that no port has followed yet
+        # The key is a label. The lines with one label are a stream of their own.
+        self._fragments: dict[str, list[_Fragment]] = {}
+        # For each label, this counts the headers that no port has followed yet.
+        self._headers: dict[str, int] = {}
         self._garbled: list[tuple[int, str]] = []
         self._garbled_count = 0
 
@@ -62,16 +71,17 @@ class AnnouncementParser:
             self.read_line(line[-MAX_LINE:].decode(errors="replace"))
 
     def finish(self) -> Announcements:
-        if self._rest:  # it may be cut short anywhere
+        # The last line may be cut short anywhere. The NUL makes an address at its end doubtful.
+        if self._rest:
             self.read_line(self._rest.decode(errors="replace") + "\0")
             self._rest = b""
-        found = [item for fragments in self._fragments.values() for item in _paired(fragments)]
+        ports = [port for fragments in self._fragments.values() for port in _paired(fragments)]
         return Announcements(
-            tuple(item for item in found if isinstance(item, AnnouncedWorker)),
-            tuple(item for item in found if isinstance(item, Ambiguity)),
-            sum(self._headers.values()),
-            self._garbled_count,
-            tuple(self._garbled),
+            workers=tuple(port for port in ports if isinstance(port, AnnouncedWorker)),
+            ambiguous=tuple(port for port in ports if isinstance(port, Ambiguity)),
+            unfinished=sum(self._headers.values()),
+            garbled_count=self._garbled_count,
+            garbled=tuple(self._garbled),
         )
 
     def read_line(self, line: str) -> None:
@@ -79,32 +89,38 @@ class AnnouncementParser:
         if not self._headers and HEADER not in line:
             return
         line = without_boms(COLOUR.sub("", line)).rstrip("\r")
-        label = found[0].strip() if (found := LABEL.match(line)) else ""
-        text = line[found.end() :] if found else line
-        count = len(self._fragments.get(label, ()))
+        label = ""
+        text = line
+        if label_match := LABEL.match(line):
+            label = label_match[0].strip()
+            text = line[label_match.end() :]
+        fragments_before = len(self._fragments.get(label, ()))
         for run in FRAGMENTS.finditer(text):
-            # Other programs write whole lines, so elsewhere in one only a header, or a port with
-            # its address, can be a worker's.
+            # Other programs write whole lines. So in the middle of a line, only a header or a port
+            # with its address can be a worker's.
             start = 0 if run.start() == 0 else run[0].find(HEADER)
             if start < 0 and (pair := PORT_AND_ADDRESS.search(run[0])):
                 start = pair.start()
             if start >= 0:
                 self._read_run(label, run[0][start:], is_followed=run.end() < len(text))
-        is_ours = HEADER in text or len(self._fragments.get(label, ())) > count
-        if is_ours and not WHOLE.match(text.rstrip("\0")):
+        is_from_worker = HEADER in text or len(self._fragments.get(label, ())) > fragments_before
+        if is_from_worker and not WHOLE.match(text.rstrip("\0")):
             self._garbled_count += 1
-            self._garbled += [(self._line_number, line.rstrip("\0"))][: 3 - len(self._garbled)]
+            if len(self._garbled) < MAX_GARBLED_LINES_KEPT:
+                self._garbled.append((self._line_number, line.rstrip("\0")))
 
     def _read_run(self, label: str, run: str, is_followed: bool) -> None:
         pieces = run.split(HEADER)
         for position, piece in enumerate(pieces):
-            if position:
+            if position > 0:
                 self._headers[label] = self._headers.get(label, 0) + 1
-            for fragment in _cut(piece, is_followed and position == len(pieces) - 1):
-                if fragment.is_port and not self._headers.get(label):
-                    break  # nobody announced it
+            is_last = position == len(pieces) - 1
+            for fragment in _fragments_in(piece, is_followed and is_last):
+                if fragment.is_port:
+                    if not self._headers.get(label):
+                        break  # No header has announced this port.
+                    self._headers[label] -= 1
                 if label in self._headers:
-                    self._headers[label] -= fragment.is_port
                     self._fragments.setdefault(label, []).append(fragment)
 
 
@@ -112,77 +128,117 @@ def _is_octet(text: str, highest: int = 255) -> bool:
     return 0 < len(text) <= 3 and text == str(int(text)) and int(text) <= highest
 
 
-def _can_begin(digits: str, mark: str) -> bool:
-    if mark == "#":
+def _can_begin(digits: str, separator: str) -> bool:
+    """Whether the digits can be a port, if `#` follows them, or else an address's first octet."""
+    if separator == "#":
         return 0 < len(digits) <= 5 and digits[0] != "0" and LOWEST_PORT <= int(digits) <= 65535
     return _is_octet(digits, 223) and digits != "0"
 
 
-def _cut(text: str, is_followed: bool) -> Iterator[_Fragment]:
-    """Nothing separates an address from the next write, so its last number may have readings."""
+def _fragments_in(text: str, is_followed: bool) -> Iterator[_Fragment]:
+    """Cut a text of digits, dots and `#` into ports and addresses."""
     parts = re.split("([.#])", text)
-    groups, marks = parts[::2], [*parts[1::2], "", "", ""]
-    beginnings, at = [groups[0]], 0
-    while beginnings := [digits for digits in beginnings if _can_begin(digits, marks[at])]:
-        if marks[at] == "#":
-            yield _Fragment(True, tuple(beginnings))
-            at += 1
-            beginnings = [groups[at]]
-            continue
-        if marks[at : at + 3] != ["."] * 3 or not all(map(_is_octet, groups[at + 1 : at + 3])):
+    numbers = parts[::2]
+    # Each number is followed by the separator with the same index. The padding allows a look ahead.
+    separators = [*parts[1::2], "", "", ""]
+    index = 0
+    # These are the possible first numbers of the next fragment.
+    beginnings = [numbers[0]]
+    while True:
+        beginnings = [digits for digits in beginnings if _can_begin(digits, separators[index])]
+        if not beginnings:
             return
-        middle, at = ".".join(groups[at + 1 : at + 3]), at + 3
-        cuts = [(groups[at][:n], groups[at][n:]) for n in (1, 2, 3) if n <= len(groups[at])]
-        cuts = [(last, rest) for last, rest in cuts if _is_octet(last)]
-        joined = [(last, rest) for last, rest in cuts if marks[at] and _can_begin(rest, marks[at])]
-        is_doubtful = not joined and (is_followed or bool(marks[at]))
-        cuts = joined or [(last, "") for last, rest in cuts if is_doubtful or not rest]
+        if separators[index] == "#":
+            yield _Fragment(is_port=True, readings=tuple(beginnings))
+            index += 1
+            beginnings = [numbers[index]]
+            continue
+        middle_octets = numbers[index + 1 : index + 3]
+        has_three_dots = separators[index : index + 3] == [".", ".", "."]
+        if not has_three_dots or not all(map(_is_octet, middle_octets)):
+            return
+        index += 3
+        cuts, is_doubtful = _cut_last_octet(numbers[index], separators[index], is_followed)
         if cuts:
+            middle = ".".join(middle_octets)
             readings = tuple(f"{first}.{middle}.{last}" for first in beginnings for last, _ in cuts)
-            yield _Fragment(False, readings, is_doubtful)
+            yield _Fragment(is_port=False, readings=readings, is_doubtful=is_doubtful)
         beginnings = [rest for _, rest in cuts]
 
 
+def _cut_last_octet(
+    digits: str, separator: str, is_followed: bool
+) -> tuple[list[tuple[str, str]], bool]:
+    """Each way to cut digits into a last octet and a rest, and whether the address is doubtful.
+
+    Nothing separates an address from the next write, so the rest may begin another fragment.
+    """
+    cuts = [
+        (digits[:length], digits[length:])
+        for length in (1, 2, 3)
+        if length <= len(digits) and _is_octet(digits[:length])
+    ]
+    if separator:
+        before_a_fragment = [(octet, rest) for octet, rest in cuts if _can_begin(rest, separator)]
+        if before_a_fragment:
+            return before_a_fragment, False
+    if separator or is_followed:
+        # Other output follows the address, and any of the later digits may belong to it.
+        return [(octet, "") for octet, _ in cuts], True
+    return [(octet, "") for octet, rest in cuts if not rest], False
+
+
 def _without_strays(fragments: list[_Fragment]) -> list[_Fragment]:
-    """An address with no port left shows that an earlier, doubtful one was other output."""
+    """Drop the addresses that no port waits for.
+
+    If such an address is certain, it shows that an earlier, doubtful one was other output, and
+    that one is dropped instead.
+    """
     kept: list[_Fragment | None] = []
-    doubtful: list[int] = []
-    waiting = 0
+    doubtful_positions: list[int] = []
+    waiting_ports = 0
     for fragment in fragments:
-        if fragment.is_port or waiting:
-            waiting += 1 if fragment.is_port else -1
-        elif doubtful and not fragment.is_doubtful:
-            kept[doubtful.pop()] = None
+        if fragment.is_port:
+            waiting_ports += 1
+        elif waiting_ports:
+            waiting_ports -= 1
+        elif doubtful_positions and not fragment.is_doubtful:
+            kept[doubtful_positions.pop()] = None
         else:
             continue
-        doubtful += [len(kept)] * fragment.is_doubtful
+        if fragment.is_doubtful:
+            doubtful_positions.append(len(kept))
         kept.append(fragment)
     return [fragment for fragment in kept if fragment]
 
 
 def _paired(fragments: list[_Fragment]) -> Iterator[AnnouncedWorker | Ambiguity]:
-    spell: list[_Fragment] = []  # from when a port lacks an address until none does
-    waiting = 0
+    # A batch begins when a port lacks an address, and ends when no port does.
+    batch: list[_Fragment] = []
+    waiting_ports = 0
     for fragment in _without_strays(fragments):
-        spell.append(fragment)
-        waiting += 1 if fragment.is_port else -1
-        if not waiting:
-            yield from _pair_spell(spell, is_complete=True)
-            spell = []
-    yield from _pair_spell(spell, is_complete=False)
+        batch.append(fragment)
+        waiting_ports += 1 if fragment.is_port else -1
+        if not waiting_ports:
+            yield from _pair_batch(batch, is_complete=True)
+            batch = []
+    yield from _pair_batch(batch, is_complete=False)
 
 
-def _pair_spell(spell: list[_Fragment], is_complete: bool) -> list[AnnouncedWorker | Ambiguity]:
-    found: list[AnnouncedWorker | Ambiguity] = []
-    later: set[str] = set()
+def _pair_batch(batch: list[_Fragment], is_complete: bool) -> list[AnnouncedWorker | Ambiguity]:
+    """Match each port with the addresses that follow it in the batch."""
+    ports: list[AnnouncedWorker | Ambiguity] = []
+    later_addresses: set[str] = set()
     candidates: tuple[str, ...] = ()
-    for fragment in reversed(spell):
+    for fragment in reversed(batch):
         if not fragment.is_port:
-            later.update(fragment.readings)
+            later_addresses.update(fragment.readings)
             continue
-        candidates = candidates if len(candidates) == len(later) else tuple(sorted(later))
-        if is_complete and len(candidates) == len(fragment.readings) == 1:
-            found.append(AnnouncedWorker(candidates[0], int(fragment.readings[0])))
+        # The set only grows, so it needs sorting again only when its size has changed.
+        if len(candidates) != len(later_addresses):
+            candidates = tuple(sorted(later_addresses))
+        if is_complete and len(candidates) == 1 and len(fragment.readings) == 1:
+            ports.append(AnnouncedWorker(candidates[0], int(fragment.readings[0])))
         else:
-            found += (Ambiguity(int(port), candidates) for port in fragment.readings)
-    return found[::-1]
+            ports.extend(Ambiguity(int(port), candidates) for port in fragment.readings)
+    return ports[::-1]

@@ -31,25 +31,34 @@ class DiscoveryFailure(NamedTuple):
 
 
 def classify(source: str) -> tuple[str, list[str]]:
-    """A path is a script if it can be run, and a host file if not. It need not exist yet."""
+    """The kind of a source, which is "script", "file", "class" or "dns", and its arguments.
+
+    A path is a script if it can be run, and a host file if not. It need not exist yet.
+    """
     if not source.strip():
         raise BadInput(f"The discovery source is empty: {UNSET_HINT}")
-    words = [source]
     if not os.path.exists(source) and " " in source:
         with suppress(ValueError):
-            if shutil.which((words := shlex.split(source))[0]):
+            words = shlex.split(source)
+            if shutil.which(words[0]):
                 return "script", words
     if os.path.exists(source) or "/" in source:
-        opening = b""
-        if os.path.isfile(source):
-            with suppress(OSError), open(source, "rb") as file:
-                opening = file.read(4)
-        # On some mounts every file is executable, so the content counts too.
-        is_program = opening.startswith((b"#!", b"\x7fELF")) or source.endswith(".sh")
-        return ("script", [os.path.abspath(source)]) if is_program else ("file", [source])
-    if found := re.fullmatch(r"([A-Za-z_][\w.]*):([A-Za-z_][\w.]*)", source):
-        return "class", [found[1], found[2]]
+        if _is_program(source):
+            return "script", [os.path.abspath(source)]
+        return "file", [source]
+    if match := re.fullmatch(r"([A-Za-z_][\w.]*):([A-Za-z_][\w.]*)", source):
+        module, class_name = match.groups()
+        return "class", [module, class_name]
     return "dns", [parse_endpoint(source).host]
+
+
+def _is_program(path: str) -> bool:
+    # On some mounts every file is executable, so the content and the name decide, not the mode.
+    opening = b""
+    if os.path.isfile(path):
+        with suppress(OSError), open(path, "rb") as file:
+            opening = file.read(4)
+    return opening.startswith((b"#!", b"\x7fELF")) or path.endswith(".sh")
 
 
 class Discovery:
@@ -63,25 +72,11 @@ class Discovery:
         try:
             if self.kind == "dns":
                 return self._from_dns(seconds)
-            answer = self._ask_child(seconds)
-            if "error" in answer:
-                return DiscoveryFailure(answer["error"], answer.get("traceback", ""))
-            if "slots" in answer:
-                return merged(
-                    _host(name, slots) for name, slots in answer["slots"].items() if slots
-                )
-            where = self._arguments[0] if self.kind == "file" else "its output"
-            hosts = parse_host_file(answer["text"], where, default_slots=self._default_slots)
-            # A file is empty for a moment whenever someone rewrites it.
-            return (
-                hosts
-                if hosts or self.kind == "script"
-                else DiscoveryFailure("the file lists no host")
-            )
-        except (BadInput, OSError) as error:
-            return DiscoveryFailure(
-                f"{'ValueError' if isinstance(error, BadInput) else type(error).__name__}: {error}"
-            )
+            return self._from_child(seconds)
+        except BadInput as error:
+            return DiscoveryFailure(f"ValueError: {error}")
+        except OSError as error:
+            return DiscoveryFailure(f"{type(error).__name__}: {error}")
 
     def close(self) -> None:
         if child := self._child:
@@ -98,44 +93,55 @@ class Discovery:
                 f"gaierror: it is no file, and as a name it gives no address: {reason}"
             )
         # A dual-stack service lists each pod twice.
-        addresses = [
-            address for address in lookup.addresses if not is_ipv6(address)
-        ] or lookup.addresses
+        ipv4_addresses = [address for address in lookup.addresses if not is_ipv6(address)]
+        addresses = ipv4_addresses or lookup.addresses
         return tuple(Host(address, self._default_slots) for address in sorted(addresses))
+
+    def _from_child(self, seconds: float) -> tuple[Host, ...] | DiscoveryFailure:
+        answer = self._ask_child(seconds)
+        if "error" in answer:
+            return DiscoveryFailure(answer["error"], answer.get("traceback", ""))
+        if "slots" in answer:
+            return merged(_host(name, slots) for name, slots in answer["slots"].items() if slots)
+        where = self._arguments[0] if self.kind == "file" else "its output"
+        hosts = parse_host_file(answer["text"], where, default_slots=self._default_slots)
+        # A file is empty for a moment whenever someone rewrites it.
+        if not hosts and self.kind != "script":
+            return DiscoveryFailure("the file lists no host")
+        return hosts
+
+    def _start_child(self) -> subprocess.Popen[bytes]:
+        code = resources.files("netdiag.engine.cluster").joinpath("discovery_child.py").read_text()
+        import_path = [os.getcwd(), *sys.path]
+        task = json.dumps([self.kind, self._arguments, MAX_FILE_BYTES, import_path])
+        return subprocess.Popen(
+            [sys.executable, "-c", code, task],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            start_new_session=True,
+        )
 
     def _ask_child(self, seconds: float) -> dict[str, Any]:
         if self._child is None or self._child.poll() is not None:
             self.close()
-            code = (
-                resources.files("netdiag.engine.cluster").joinpath("discovery_child.py").read_text()
-            )
-            task = json.dumps(
-                [self.kind, self._arguments, MAX_FILE_BYTES, [os.getcwd(), *sys.path]]
-            )
-            pipes: dict[str, Any] = {
-                "stdin": subprocess.PIPE,
-                "stdout": subprocess.PIPE,
-                "bufsize": 0,
-            }
-            self._child = subprocess.Popen(
-                [sys.executable, "-c", code, task], start_new_session=True, **pipes
-            )
-        child, deadline, line = self._child, Deadline(seconds), bytearray()
+            self._child = self._start_child()
+        child = self._child
+        deadline = Deadline(seconds)
         assert child.stdin
         assert child.stdout
         child.stdin.write(b"poll\n")
         poller = select.poll()
         poller.register(child.stdout, select.POLLIN)
+        line = bytearray()
         while not line.endswith(b"\n"):
-            is_ready = poller.poll(deadline.left() * 1000)
-            if not (is_ready and (piece := child.stdout.read(65536))):
+            if not poller.poll(deadline.left() * 1000):
                 self.close()
-                hung = f"TimeoutError: it gave no answer in {seconds:g} s, and was ended"
-                return {
-                    "error": f"its process ended with status {child.returncode}"
-                    if is_ready
-                    else hung
-                }
+                return {"error": f"TimeoutError: it gave no answer in {seconds:g} s, and was ended"}
+            piece = child.stdout.read(65536)
+            if not piece:
+                self.close()
+                return {"error": f"its process ended with status {child.returncode}"}
             line += piece
         answer: dict[str, Any] = json.loads(line)
         return answer

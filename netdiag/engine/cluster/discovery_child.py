@@ -14,7 +14,7 @@ import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 
@@ -24,21 +24,26 @@ def _script(command: list[str], limit: int) -> dict[str, Any]:
     ) as process:
         assert process.stdout
         assert process.stderr
-        complaint = [b""]
+        read_stderr = process.stderr.read
+        stderr_tail = b""
 
-        def keep_last_words(read: Callable[[int], bytes] = process.stderr.read) -> None:
-            while piece := read(4096):
-                complaint[0] = (complaint[0] + piece)[-500:]
+        def keep_stderr_tail() -> None:
+            nonlocal stderr_tail
+            while piece := read_stderr(4096):
+                stderr_tail = (stderr_tail + piece)[-500:]
 
-        (listener := threading.Thread(target=keep_last_words, daemon=True)).start()
-        if len(output := process.stdout.read(limit + 1)) > limit:
+        stderr_reader = threading.Thread(target=keep_stderr_tail, daemon=True)
+        stderr_reader.start()
+        output = process.stdout.read(limit + 1)
+        if len(output) > limit:
             process.kill()
         elif status := process.wait():
-            listener.join(1)
-            words = complaint[0].decode(errors="replace").strip()
-            return {
-                "error": f"the script exited with status {status}" + (f": {words}" if words else "")
-            }
+            stderr_reader.join(1)
+            message = f"the script exited with status {status}"
+            stderr_text = stderr_tail.decode(errors="replace").strip()
+            if stderr_text:
+                message += f": {stderr_text}"
+            return {"error": message}
     return _text(output, limit)
 
 
@@ -49,22 +54,25 @@ def _text(content: bytes, limit: int) -> dict[str, Any]:
 
 
 def _from_class(source: Any) -> dict[str, Any]:
-    found = source.find_available_hosts_and_slots()
+    hosts = source.find_available_hosts_and_slots()
     try:
-        if not (isinstance(found, Mapping) and all(isinstance(name, str) for name in found)):
+        if not (isinstance(hosts, Mapping) and all(isinstance(name, str) for name in hosts)):
             raise TypeError
-        return {"slots": {name: operator.index(slots) for name, slots in found.items()}}
+        return {"slots": {name: operator.index(slots) for name, slots in hosts.items()}}
     except TypeError:
         return {
-            "error": f"TypeError: it returned {repr(found)[:200]}, not a dict of hosts and slots"
+            "error": f"TypeError: it returned {repr(hosts)[:200]}, not a dict of hosts and slots"
         }
 
 
 def _serve() -> None:
-    kind, arguments, limit, sys.path[:] = json.loads(sys.argv[1])
-    questions, answers = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
+    kind, arguments, limit, import_path = json.loads(sys.argv[1])
+    sys.path[:] = import_path
+    questions = os.fdopen(os.dup(0))
+    answers = os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)  # what the user's code prints is no answer
+    # What the user's code prints goes to stderr, so that it is not taken for an answer.
+    os.dup2(2, 1)
     asked: queue.Queue[str] = queue.Queue()
 
     def listen() -> None:
@@ -82,18 +90,19 @@ def _serve() -> None:
                 with open(arguments[0], "rb") as file:
                     answer = _text(file.read(limit + 1), limit)
             else:
-                if instance is None:  # made once, since it may keep state
+                # The instance is made only once, since it may keep state.
+                if instance is None:
                     importlib.invalidate_caches()
-                    instance = operator.attrgetter(arguments[1])(
-                        importlib.import_module(arguments[0])
-                    )()
+                    module_name, class_name = arguments
+                    module = importlib.import_module(module_name)
+                    source_class = operator.attrgetter(class_name)(module)
+                    instance = source_class()
                 answer = _from_class(instance)
-        except BaseException as error:  # SystemExit too
+        # This also catches a SystemExit from the user's code.
+        except BaseException as error:
             summary = traceback.format_exception_only(type(error), error)[-1].strip()[:1000]
-            answer = {
-                "error": summary,
-                "traceback": traceback.format_exc()[-8000:] * (kind == "class"),
-            }
+            trace = traceback.format_exc()[-8000:] if kind == "class" else ""
+            answer = {"error": summary, "traceback": trace}
         print(json.dumps(answer), file=answers, flush=True)
 
 

@@ -1,4 +1,4 @@
-"""The host files of Open MPI, MPICH, Horovod, DeepSpeed and Julia, in and out."""
+"""Read and write the host files of Open MPI, MPICH, Horovod, DeepSpeed and Julia."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -24,26 +24,39 @@ def parse_host_file(text: str, path: str, *, default_slots: int = 1) -> tuple[Ho
 
     def hosts() -> Iterator[Host]:
         for number, line in enumerate(lines, 1):
+            if not line:
+                continue
             try:
-                if line:
-                    yield from _julia_line(line) if is_julia else _mpi_line(line, default_slots)
+                if is_julia:
+                    yield from _julia_line(line)
+                else:
+                    yield from _mpi_line(line, default_slots)
             except BadInput as problem:
                 raise BadInput(f"{path}:{number}: {problem}") from None
 
     return merged(hosts())
 
 
-def _mpi_line(line: str, default_slots: int) -> Iterator[Host]:
+def _names_and_options(line: str) -> tuple[list[str], dict[str, str]]:
     names: list[str] = []
     options: dict[str, str] = {}
-    for word in split_words(re.sub(r" ?= ?|(?<=\w) ?: (?=\d)", lambda m: m[0].strip(), line)):
+    # This closes the gaps in `slots = 4` and `host : 4`.
+    compact = re.sub(r" ?= ?|(?<=\w) ?: (?=\d)", lambda match: match[0].strip(), line)
+    for word in split_words(compact):
         key, equals, value = word.partition("=")
         if equals and key.lower() not in (*SLOT_KEYS, *LIMIT_KEYS, *OTHER_KEYS):
             raise BadInput(f"'{key[:30]}=' is not an option of a host file; did you mean slots=?")
-        if equals or (word.isdigit() and len(names) == 1):
-            options[key.lower() if equals else "slots"] = value if equals else word
+        if equals:
+            options[key.lower()] = value
+        elif word.isdigit() and len(names) == 1:
+            options["slots"] = word
         else:
             names.append(word)
+    return names, options
+
+
+def _mpi_line(line: str, default_slots: int) -> Iterator[Host]:
+    names, options = _names_and_options(line)
     if not names:
         raise BadInput("the line has no host.")
     if len(names) > 1 and "," not in line and ":" not in line and not options:
@@ -58,10 +71,11 @@ def _mpi_line(line: str, default_slots: int) -> Iterator[Host]:
 
 
 def _julia_line(line: str) -> Iterator[Host]:
-    """`[count*][user@]host[:port] [bind_address[:port]]`"""
+    """The hosts of a line of the form `[count*][user@]host[:port] [bind_address[:port]]`."""
     count, star, rest = line.rpartition("*")
     slots = parse_slots(count.strip()) if star and count.strip() != "auto" else 1
-    if not 0 < len(words := rest.split()) <= 2 or "=" in rest:
+    words = rest.split()
+    if len(words) not in (1, 2) or "=" in rest:
         raise BadInput(
             "beside `count*host` lines, a line must be [COUNT*][USER@]HOST[:PORT] [ADDRESS]."
         )

@@ -9,7 +9,7 @@ from netdiag.engine.host.system import System
 
 
 class HostSource(NamedTuple):
-    """Without a list, a file or a discovery source, the hosts come from the scheduler."""
+    """The user's choice of hosts. With no list, file or discovery source, a scheduler has them."""
 
     host_list: list[str] | None
     hostfile: str | None

@@ -21,30 +21,47 @@ class Host(NamedTuple):
 
 
 class Cluster(NamedTuple):
-    """Sources differ in what they know, so every part can be missing."""
+    """What one source says about a job.
 
-    source: str  # in words
+    Sources differ in what they know, so every part can be missing.
+    """
+
+    # This names the source in words, for messages.
+    source: str
     hosts: tuple[Host, ...] = ()
     master: str | None = None
     port: int | None = None
     nodes: int | None = None
-    rank: int | None = None  # this node's
-    may_share_rank: bool = False  # so two nodes with one rank are no conflict
-    counts_processes: bool = False  # `nodes` takes each process for a node
+    # This is this node's rank.
+    rank: int | None = None
+    # Nodes may share a rank, so two nodes with one rank are no conflict.
+    may_share_rank: bool = False
+    # The number in `nodes` takes each process for a node.
+    counts_processes: bool = False
     job_id: str = ""
-    local_task: int = 0  # which of the tasks on this host this process is
+    # This is the process's position among the tasks on this host.
+    local_task: int = 0
     local_tasks: int = 1
-    runs_alone: bool = False  # a batch script: it sees all the hosts, but runs on one
+    # This is a batch script, which sees all the hosts but runs on one.
+    runs_alone: bool = False
     notes: tuple[str, ...] = ()
-    allocation: int | None = None  # Slurm's nodes for the whole job, of which a step has some
-    has_other_groups: bool = False  # a heterogeneous job, whose allocation is only one group's
-    is_size_stated: bool = False  # by a variable that the framework itself reads
-    is_master_stated: bool = False  # likewise
-    is_master_guessed: bool = False  # from a naming convention, so not even --nodes states it
-    copies: int = 0  # at least so many nodes were given this same command
+    # Slurm has given the whole job this many nodes, of which a step may have only some.
+    allocation: int | None = None
+    # The job is heterogeneous, and `allocation` counts only one of its groups.
+    has_other_groups: bool = False
+    # A variable that the framework itself reads states the size.
+    is_size_stated: bool = False
+    # A variable that the framework itself reads states the master.
+    is_master_stated: bool = False
+    # The master follows from a naming convention, so it stays a guess even with --nodes.
+    is_master_guessed: bool = False
+    # At least this many nodes were given this same command.
+    copies: int = 0
     may_have_more_copies: bool = False
-    why_no_member: str = ""  # this node may be no part of the job that the others form
-    kind: str = ""  # of source, for programs
+    # This says why this node may be no part of the job that the others form.
+    why_no_member: str = ""
+    # This names the kind of source for programs that read the JSON report.
+    kind: str = ""
 
     @property
     def names(self) -> list[str]:
@@ -52,10 +69,11 @@ class Cluster(NamedTuple):
 
 
 def merged(hosts: Iterable[Host]) -> tuple[Host, ...]:
-    """In order of first appearance. A host that is listed again gains slots."""
+    """Each host once, in order of first appearance. A host that is listed again gains slots."""
     by_name: dict[str, Host] = {}
     for count, host in enumerate(hosts):
-        earlier = by_name.get(key := plain_name(host.name))
+        key = plain_name(host.name)
+        earlier = by_name.get(key)
         by_name[key] = earlier._replace(slots=earlier.slots + host.slots) if earlier else host
         if len(by_name) > MAX_ENDPOINTS or count > MAX_SLOTS:
             raise BadInput(f"The list is too long: the limit is {MAX_ENDPOINTS:,} hosts.")
@@ -69,17 +87,20 @@ def parse_slots(text: str) -> int:
 
 
 def split_host(word: str) -> tuple[str | None, str, str | None]:
-    """`user@host:number` as its parts. An IPv6 address needs brackets before a number."""
+    """Split `user@host:number` into its parts. An IPv6 address needs brackets before a number."""
     user, _, rest = word.rpartition("@")
     if user and not re.fullmatch(r"\w[\w.@-]*", user):
         raise BadInput("what stands before the @ is no user name.")
-    if found := re.fullmatch(r"\[([^\]]*:[^\]]*)\](?::(.*))?|([^:]*):([^:]*)", rest):
-        return user or None, checked_host(found[1] or found[3]), found[2] if found[1] else found[4]
+    if match := re.fullmatch(r"\[([^\]]*:[^\]]*)\](?::(.*))?|([^:]*):([^:]*)", rest):
+        ipv6_address, number_after_brackets, name, number_after_name = match.groups()
+        if ipv6_address:
+            return user or None, checked_host(ipv6_address), number_after_brackets
+        return user or None, checked_host(name), number_after_name
     return user or None, checked_host(rest), None
 
 
 def hosts_in(word: str, default_slots: int = 1) -> Iterable[Host]:
-    """`[user@]host[:slots]`, where the host may be a range."""
+    """The hosts of a word of the form `[user@]host[:slots]`, where the host may be a range."""
     for name in expand(word):
         try:
             user, host, slots = split_host(name)
@@ -91,6 +112,7 @@ def hosts_in(word: str, default_slots: int = 1) -> Iterable[Host]:
 
 def parse_host_list(*texts: str, default_slots: int = 1) -> tuple[Host, ...]:
     words = (word for text in texts for word in split_words(without_boms(text, " ")))
-    if hosts := merged(host for word in words for host in hosts_in(word, default_slots)):
-        return hosts
-    raise BadInput(f"The list of hosts is empty: {UNSET_HINT}")
+    hosts = merged(host for word in words for host in hosts_in(word, default_slots))
+    if not hosts:
+        raise BadInput(f"The list of hosts is empty: {UNSET_HINT}")
+    return hosts

@@ -1,6 +1,6 @@
 """The fields of Pods, Services, EndpointSlices and NetworkPolicies that decide who reaches whom."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from netdiag.core.errors import BadInput
@@ -8,22 +8,26 @@ from netdiag.engine.host.answers import Unknown
 from netdiag.engine.resolution.endpoints import checked_host
 
 Parsed = TypeVar("Parsed")
-NAMESPACE_LABEL, DNS_PORT = "kubernetes.io/metadata.name", 53
+NAMESPACE_LABEL = "kubernetes.io/metadata.name"
+DNS_PORT = 53
 
 
 class Pod(NamedTuple):
     name: str
     namespace: str
     labels: Mapping[str, str]
-    hostname: str  # spec.hostname, which may be empty
+    # This is spec.hostname, which may be empty.
+    hostname: str
     subdomain: str
     address: str
     phase: str
     is_ready: bool
     uses_host_network: bool
     dns_policy: str
-    owner: str  # as kubectl names it, such as job/bert
-    words: str  # of its commands and variables, which may name other pods
+    # The owner is written as kubectl names it, such as job/bert.
+    owner: str
+    # These are the words of the pod's commands and variables, which may name other pods.
+    words: str
     is_being_deleted: bool = False
 
 
@@ -39,7 +43,8 @@ class Service(NamedTuple):
 
 class EndpointSlice(NamedTuple):
     service: str
-    addresses: tuple[str, ...]  # those that DNS publishes
+    # DNS publishes these addresses.
+    addresses: tuple[str, ...]
 
 
 class LabelSelector(NamedTuple):
@@ -47,21 +52,30 @@ class LabelSelector(NamedTuple):
     expressions: tuple[tuple[str, str, tuple[str, ...]], ...]
 
     def selects(self, labels: Mapping[str, str]) -> bool:
-        def holds(key: str, operator: str, values: tuple[str, ...]) -> bool:
-            is_met = (
-                key in labels
-                if operator.endswith(("Exists", "Exist"))
-                else labels.get(key) in values
-            )
-            return is_met == (operator in ("In", "Exists"))
-
-        return self.labels.items() <= labels.items() and all(
-            holds(*one) for one in self.expressions
+        if not self.labels.items() <= labels.items():
+            return False
+        return all(
+            _expression_holds(labels, key, operator, values)
+            for key, operator, values in self.expressions
         )
 
 
+def _expression_holds(
+    labels: Mapping[str, str], key: str, operator: str, values: tuple[str, ...]
+) -> bool:
+    """Evaluate one of matchExpressions, whose operator is In, NotIn, Exists or DoesNotExist."""
+    is_about_presence = operator.endswith(("Exists", "Exist"))
+    matches = key in labels if is_about_presence else labels.get(key) in values
+    if operator in ("In", "Exists"):
+        return matches
+    return not matches
+
+
 class Peer(NamedTuple):
-    """With neither selector it is a block of addresses, which netdiag takes to admit anyone."""
+    """An entry of a rule's `from` or `to`.
+
+    With neither selector it is a block of addresses, which netdiag takes to admit anyone.
+    """
 
     pods: LabelSelector | None
     namespaces: LabelSelector | None
@@ -71,16 +85,21 @@ class Peer(NamedTuple):
             return False
         if self.namespaces is None:
             return self.pods is None or namespace == own_namespace
-        # Every namespace has this label. Its others are not read, and may match.
+        # Every namespace has this label. netdiag reads no others, so it assumes that they match.
         known = LabelSelector(
             {key: value for key, value in self.namespaces.labels.items() if key == NAMESPACE_LABEL},
-            tuple(one for one in self.namespaces.expressions if one[0] == NAMESPACE_LABEL),
+            tuple(
+                (key, operator, values)
+                for key, operator, values in self.namespaces.expressions
+                if key == NAMESPACE_LABEL
+            ),
         )
         return known.selects({NAMESPACE_LABEL: namespace})
 
 
 class PolicyRule(NamedTuple):
-    peers: tuple[Peer, ...]  # with none, it admits anyone
+    # A rule with no peers admits anyone.
+    peers: tuple[Peer, ...]
     has_all_ports: bool
     has_dns_port: bool
 
@@ -88,7 +107,8 @@ class PolicyRule(NamedTuple):
 class Policy(NamedTuple):
     name: str
     pods: LabelSelector
-    rules: Mapping[str, tuple[PolicyRule, ...]]  # by each of its policyTypes
+    # The keys are the policy's policyTypes.
+    rules: Mapping[str, tuple[PolicyRule, ...]]
 
 
 class Objects(NamedTuple):
@@ -107,27 +127,33 @@ def parse_list(document: Any, parse: Callable[[Any], Parsed]) -> tuple[Parsed, .
         return Unknown("kubectl's output does not have the expected form")
 
 
-def _texts(mapping: Any) -> dict[str, str]:
+def _string_map(mapping: Any) -> dict[str, str]:
     return {str(key): str(value) for key, value in (mapping or {}).items()}
 
 
+def _words_in_containers(spec: Any) -> Iterator[str]:
+    for container in spec["containers"]:
+        yield from map(str, container.get("command", ()))
+        yield from map(str, container.get("args", ()))
+        for variable in container.get("env", ()):
+            yield str(variable.get("value", ""))
+
+
+def _owner(metadata: Any) -> str:
+    references = metadata.get("ownerReferences", ())
+    owners = (f"{owner['kind'].lower()}/{owner['name']}" for owner in references)
+    return next(owners, f"pod/{metadata['name']}")
+
+
 def parse_pod(item: Any) -> Pod:
-    metadata, spec, status = item["metadata"], item["spec"], item.get("status", {})
-    owners = (f"{one['kind'].lower()}/{one['name']}" for one in metadata.get("ownerReferences", ()))
-    words = (
-        str(word)
-        for container in spec["containers"]
-        for word in (
-            *container.get("command", ()),
-            *container.get("args", ()),
-            *(variable.get("value", "") for variable in container.get("env", ())),
-        )
-    )
-    conditions = {one["type"]: one["status"] for one in status.get("conditions", ())}
+    metadata = item["metadata"]
+    spec = item["spec"]
+    status = item.get("status", {})
+    conditions = {entry["type"]: entry["status"] for entry in status.get("conditions", ())}
     return Pod(
         name=checked_host(str(metadata["name"])),
         namespace=str(metadata["namespace"]),
-        labels=_texts(metadata.get("labels")),
+        labels=_string_map(metadata.get("labels")),
         hostname=str(spec.get("hostname", "")),
         subdomain=str(spec.get("subdomain", "")),
         address=str(status.get("podIP", "")),
@@ -135,8 +161,8 @@ def parse_pod(item: Any) -> Pod:
         is_ready=conditions.get("Ready") == "True",
         uses_host_network=bool(spec.get("hostNetwork")),
         dns_policy=str(spec.get("dnsPolicy", "ClusterFirst")),
-        owner=next(owners, f"pod/{metadata['name']}"),
-        words=" ".join(words),
+        owner=_owner(metadata),
+        words=" ".join(_words_in_containers(spec)),
         is_being_deleted=bool(metadata.get("deletionTimestamp")),
     )
 
@@ -146,30 +172,32 @@ def parse_service(item: Any) -> Service:
     return Service(
         name=str(item["metadata"]["name"]),
         is_headless=spec.get("clusterIP") == "None",
-        selector=_texts(spec.get("selector")),
+        selector=_string_map(spec.get("selector")),
         publishes_unready=bool(spec.get("publishNotReadyAddresses")),
     )
 
 
 def parse_slice(item: Any) -> EndpointSlice:
-    endpoints = item.get("endpoints") or ()
-    ready = (one for one in endpoints if one.get("conditions", {}).get("ready") is not False)
-    return EndpointSlice(
-        _texts(item["metadata"].get("labels")).get("kubernetes.io/service-name", ""),
-        tuple(str(address) for one in ready for address in one["addresses"]),
-    )
+    addresses: list[str] = []
+    for endpoint in item.get("endpoints") or ():
+        # An endpoint that does not say whether it is ready counts as ready.
+        if endpoint.get("conditions", {}).get("ready") is not False:
+            addresses.extend(map(str, endpoint["addresses"]))
+    labels = _string_map(item["metadata"].get("labels"))
+    return EndpointSlice(labels.get("kubernetes.io/service-name", ""), tuple(addresses))
 
 
 def _selector(item: Any) -> LabelSelector:
     expressions = (
-        (str(one["key"]), str(one["operator"]), tuple(map(str, one.get("values", ()))))
-        for one in item.get("matchExpressions", ())
+        (str(entry["key"]), str(entry["operator"]), tuple(map(str, entry.get("values", ()))))
+        for entry in item.get("matchExpressions", ())
     )
-    return LabelSelector(_texts(item.get("matchLabels")), tuple(expressions))
+    return LabelSelector(_string_map(item.get("matchLabels")), tuple(expressions))
 
 
 def _peer(item: Any) -> Peer:
-    pods, namespaces = item.get("podSelector"), item.get("namespaceSelector")
+    pods = item.get("podSelector")
+    namespaces = item.get("namespaceSelector")
     return Peer(
         None if pods is None else _selector(pods),
         None if namespaces is None else _selector(namespaces),
@@ -180,16 +208,22 @@ def _may_be_for_dns(port: Any) -> bool:
     first = port.get("port", DNS_PORT)
     if port.get("protocol") != "UDP":
         return False
-    return isinstance(first, str) or bool(first <= DNS_PORT <= port.get("endPort", first))
+    if isinstance(first, str):
+        return True  # A named port may stand for any number.
+    return bool(first <= DNS_PORT <= port.get("endPort", first))
+
+
+def _covers_all_tcp_ports(port: Any) -> bool:
+    """Whether the entry is for TCP, and names no port or a range that ends above 60000."""
+    if port.get("protocol", "TCP") != "TCP":
+        return False
+    return "port" not in port or port.get("endPort", 0) > 60000
 
 
 def _rule(item: Any) -> PolicyRule:
-    peers, ports = item.get("from") or item.get("to") or (), item.get("ports")
-    has_all_ports = not ports or any(
-        port.get("protocol", "TCP") == "TCP"
-        and ("port" not in port or port.get("endPort", 0) > 60000)
-        for port in ports
-    )
+    peers = item.get("from") or item.get("to") or ()
+    ports = item.get("ports")
+    has_all_ports = not ports or any(map(_covers_all_tcp_ports, ports))
     has_dns_port = not ports or any(map(_may_be_for_dns, ports))
     return PolicyRule(tuple(map(_peer, peers)), has_all_ports, has_dns_port)
 

@@ -26,7 +26,8 @@ def read_given(
         return completed(system, Cluster("--hosts", listed, kind="list"))
     if hostfile is None:
         return None
-    if not (listed := parse_host_file(read_text(hostfile), hostfile, default_slots=slots)):
+    listed = parse_host_file(read_text(hostfile), hostfile, default_slots=slots)
+    if not listed:
         raise BadInput(f"{hostfile} lists no host.")
     return completed(system, Cluster(hostfile, listed, kind="file"))
 
@@ -52,11 +53,13 @@ def completed(system: System, cluster: Cluster, master: str | None = None) -> Cl
 
 
 def with_rank_by_lookup(system: System, cluster: Cluster, deadline: Deadline) -> Cluster:
-    """For a list that has this host under a name that only DNS knows, such as `n1-ib`."""
+    """Find this host's rank in a list that has it under a name only DNS knows, such as `n1-ib`."""
     if cluster.rank is not None or not 0 < len(cluster.hosts) <= MAX_HOSTS_LOOKED_UP:
         return cluster
-    config = read_config(system := system.afresh(deadline.capped(SECONDS_TO_FIND_THE_RANK)))
+    system = system.afresh(deadline.capped(SECONDS_TO_FIND_THE_RANK))
+    config = read_config(system)
     begin_lookups(system, config, cluster.names)
-    verdicts = (judge(system, config, name).verdict for name in cluster.names)
-    here = (rank for rank, verdict in enumerate(verdicts) if verdict == "local")
-    return cluster._replace(rank=next(here, None))
+    for rank, name in enumerate(cluster.names):
+        if judge(system, config, name).verdict == "local":
+            return cluster._replace(rank=rank)
+    return cluster

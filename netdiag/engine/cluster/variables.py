@@ -21,7 +21,7 @@ def parsed_from(source: str, text: str, parse: Callable[[str], Parsed]) -> Parse
 
 
 def number_in(system: System, *names: str) -> int | None:
-    """From the first of the variables that is set."""
+    """The number in the first of the variables that is set, or None if none is set."""
     for name in names:
         if (text := system.setting_if_known(name)) is not None:
             if not re.fullmatch("[0-9]{1,10}", text.strip()):

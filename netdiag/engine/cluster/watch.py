@@ -28,15 +28,18 @@ class Watch:
         self.hosts: tuple[Host, ...] = ()
         self.failure: DiscoveryFailure | None = None
         self.machines = Machines()
-        self._system, self._discovery = system, Discovery(system, source, slots)
-        self._interval, self._timeout, self._on_events = interval, timeout, on_events
+        self._system = system
+        self._discovery = Discovery(system, source, slots)
+        self._interval = interval
+        self._timeout = timeout
+        self._on_events = on_events
         self._last_good: float | None = None
         self._failures: Counter[str] = Counter()
         self._stopping = threading.Event()
 
     @property
     def age(self) -> float | None:
-        """Seconds since the source last answered well; None if it never has."""
+        """Seconds since the last successful poll, or None if there has been none."""
         return None if self._last_good is None else time.monotonic() - self._last_good
 
     def run(self) -> None:
@@ -53,43 +56,53 @@ class Watch:
 
     def poll(self) -> None:
         try:
-            found = self._discovery.poll(self._timeout)
-            if not isinstance(found, DiscoveryFailure):
-                found = self.machines.distinct(
-                    self._system.afresh(Deadline(SECONDS_TO_RESOLVE)), found, self.hosts
-                )
-        except Exception as error:  # even our own bug must not end it in silence
-            found = DiscoveryFailure(repr(error))
-        if not self._stopping.is_set():
-            self._failed(found) if isinstance(found, DiscoveryFailure) else self._succeeded(found)
+            result = self._discovery.poll(self._timeout)
+            if not isinstance(result, DiscoveryFailure):
+                system = self._system.afresh(Deadline(SECONDS_TO_RESOLVE))
+                result = self.machines.distinct(system, result, self.hosts)
+        # Even a bug in netdiag must not end the polling in silence.
+        except Exception as error:
+            result = DiscoveryFailure(repr(error))
+        if self._stopping.is_set():
+            return
+        if isinstance(result, DiscoveryFailure):
+            self._failed(result)
+        else:
+            self._succeeded(result)
 
     def _failed(self, failure: DiscoveryFailure) -> None:
         if len(self._failures) > REMEMBERED_FAILURES:
             self._failures.clear()
-        # By its type and where it was raised, since a message may hold a counter or a time.
+        # An exception is counted by its type and where it was raised, since its message may hold a
+        # counter or a time.
         frames = [line for line in failure.traceback.split("\n") if line.startswith("  File")]
         key = f"{failure.message.partition(':')[0]} {frames}" if frames else failure.message
         self._failures[key] += 1
-        self.failure, count = failure, self._failures[key]
+        self.failure = failure
+        count = self._failures[key]
         trace = failure.traceback if count == 1 else ""
-        self._tell(
+        self._emit(
             "discovery-failed", error=failure.message, traceback=trace, count=count, age=self.age
         )
 
     def _succeeded(self, hosts: tuple[Host, ...]) -> None:
-        before, is_first = {host.name: host.slots for host in self.hosts}, self._last_good is None
-        now, had_failed = {host.name: host.slots for host in hosts}, self.failure is not None
-        self.hosts, self.failure, self._last_good = hosts, None, time.monotonic()
+        before = {host.name: host.slots for host in self.hosts}
+        now = {host.name: host.slots for host in hosts}
+        is_first = self._last_good is None
+        had_failed = self.failure is not None
+        self.hosts = hosts
+        self.failure = None
+        self._last_good = time.monotonic()
         if had_failed:
-            self._tell("discovery-recovered")
+            self._emit("discovery-recovered")
         if is_first or now != before:
-            self._tell(
+            self._emit(
                 "hosts",
                 hosts=[{"name": name, "slots": slots} for name, slots in now.items()],
                 added=[name for name in now if name not in before],
                 removed=[name for name in before if name not in now],
-                changed=[name for name in now if before.get(name, now[name]) != now[name]],
+                changed=[name for name in now if name in before and before[name] != now[name]],
             )
 
-    def _tell(self, kind: str, **fields: object) -> None:
+    def _emit(self, kind: str, **fields: object) -> None:
         self._on_events([Event(kind, fields, time.time())])
