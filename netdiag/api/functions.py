@@ -11,7 +11,7 @@ from netdiag.engine.resolution.verdicts import is_meant_for_this_host, judge
 if TYPE_CHECKING:
     from netdiag.engine.resolution.results import EndpointVerdict, Resolution
 
-# The other imports wait inside the functions: `is_this_host` sits on frameworks' start-up path.
+# The other imports are inside the functions, since frameworks call `is_this_host` as they start.
 
 
 def _system(timeout: float) -> LiveSystem:
@@ -29,9 +29,11 @@ def check_endpoint(endpoint: str, *, timeout: float = DEFAULT_TIMEOUT) -> "Endpo
     from netdiag.commands.one_host.endpoints import verdict_of
     from netdiag.engine.resolution.explained_names import ExplainedName
 
-    parsed, system = parse_endpoint(endpoint), _system(timeout)
+    parsed = parse_endpoint(endpoint)
+    system = _system(timeout)
     config = read_config(system)
-    return verdict_of(config, parsed, ExplainedName(judge(system, config, parsed.host), None))
+    name_verdict = judge(system, config, parsed.host)
+    return verdict_of(config, parsed, ExplainedName(name_verdict, None))
 
 
 def resolve(name: str, *, timeout: float = DEFAULT_TIMEOUT) -> "Resolution":
@@ -39,8 +41,10 @@ def resolve(name: str, *, timeout: float = DEFAULT_TIMEOUT) -> "Resolution":
     from netdiag.commands.one_host.resolve import resolution_of
     from netdiag.engine.resolution.explained_names import explain_names
 
-    host, system = parse_endpoint(name).host, _system(timeout)
-    return resolution_of(explain_names(system, read_config(system), [host])[host])
+    host = parse_endpoint(name).host
+    system = _system(timeout)
+    explained = explain_names(system, read_config(system), [host])
+    return resolution_of(explained[host])
 
 
 def address_to_announce(*, peer: str | None = None, timeout: float = DEFAULT_TIMEOUT) -> str | None:

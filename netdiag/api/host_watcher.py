@@ -32,10 +32,11 @@ class HostWatcher:
         slots: int = 1,
         on_change: Callable[[dict[str, int]], object] | None = None,
     ) -> None:
-        times = checked_seconds("interval", interval), checked_seconds("timeout", timeout)
+        interval = checked_seconds("interval", interval)
+        timeout = checked_seconds("timeout", timeout)
         system = LiveSystem(Deadline(timeout))
         self._watch = Watch(
-            system, os.fspath(source), *times, parse_slots(str(slots)), self._on_events
+            system, os.fspath(source), interval, timeout, parse_slots(str(slots)), self._on_events
         )
         self._on_change = on_change
         self._thread = threading.Thread(
@@ -49,12 +50,12 @@ class HostWatcher:
 
     @property
     def age(self) -> float | None:
-        """Seconds since the source last answered well; None if it never has."""
+        """Seconds since the last successful poll, or None if there has been none."""
         return self._watch.age
 
     @property
     def error(self) -> str | None:
-        """Why the last poll failed; None if it did not."""
+        """The reason why the last poll failed, or None if it did not fail."""
         return self._watch.failure.message if self._watch.failure else None
 
     def start(self) -> None:
@@ -77,5 +78,6 @@ class HostWatcher:
             if event.kind == "hosts" and self._on_change:
                 try:
                     self._on_change(self.hosts)
-                except BaseException:  # the polling goes on, whatever the callback does
+                # The polling must go on, whatever the callback raises.
+                except BaseException:
                     LOG.exception("on_change failed")

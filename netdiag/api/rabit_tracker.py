@@ -22,7 +22,7 @@ from netdiag.report.results import finding_text
 from netdiag.report.tracker import event_lines, print_worker_text
 
 LOG = logging.getLogger("netdiag.tracker")
-TROUBLE = ("dropped", "error", "restarting", "left")
+WARNING_EVENTS = ("dropped", "error", "restarting", "left")
 
 
 class TrackerError(ValueError):
@@ -65,28 +65,29 @@ class RabitTracker:
         except BadInput as problem:
             raise TrackerError(str(problem)) from None
         except CannotOpen as failure:
-            findings, not_run = failure.results.ranked()
-            reasons = [*map(finding_text, findings), *(f"{c.check}: {c.reason}" for c in not_run)]
-            raise TrackerError("\n".join(reasons)) from None
-        address = host and literal_address(host.host)
-        if address and is_unspecified(address):  # XGBoost's tracker hands that out as it is
+            raise TrackerError(_why_it_cannot_open(failure)) from None
+        address = literal_address(host.host) if host else None
+        # XGBoost's tracker hands a wildcard address to the workers as it is, so this one does too.
+        if address and is_unspecified(address):
             self._opening = self._opening._replace(address=address)
         _log_findings(self._opening.results.findings)
         self._server: TrackerServer | None = None
         self._ended = threading.Event()
         self._failure: str | None = None
-        self._is_freed = self._may_start_again = False
+        self._is_freed = False
+        self._may_start_again = False
 
     def start(self) -> None:
         """Serve the workers, on a daemon thread."""
-        if self._may_start_again:  # code written for XGBoost's class, put into a `with` block
+        # Code written for XGBoost's class calls `start` even if a `with` block has done so.
+        if self._may_start_again:
             self._may_start_again = False
             return
         if self._server or self._is_freed:
             raise TrackerError("The tracker has been started or freed already.")
         opening = self._opening
         self._server = TrackerServer(
-            opening.listener, self._settings, opening.spare_connections, _log
+            opening.listener, self._settings, opening.spare_connections, _log_events
         )
         threading.Thread(
             target=self._serve, args=[self._server], name="netdiag-tracker", daemon=True
@@ -102,14 +103,13 @@ class RabitTracker:
         """Wait until every worker has shut down. If `timeout` passes, the tracker goes on."""
         if self._server is None:
             return
-        if not self._ended.wait(
-            min(timeout, threading.TIMEOUT_MAX) if timeout and timeout > 0 else None
-        ):
+        seconds = min(timeout, threading.TIMEOUT_MAX) if timeout and timeout > 0 else None
+        if not self._ended.wait(seconds):
             job = self._server.job
-            state = f"{len(job.waiting)} of {job.size} have joined"
-            state = (
-                f"{len(job.active)} of {job.size} still run" if job.phase == "running" else state
-            )
+            if job.phase == "running":
+                state = f"{len(job.active)} of {job.size} still run"
+            else:
+                state = f"{len(job.waiting)} of {job.size} have joined"
             raise TrackerError(f"Timeout waiting for the tracker's workers: {state}.")
         if self._failure:
             raise TrackerError(self._failure)
@@ -154,17 +154,22 @@ def _as_list(texts: Iterable[str]) -> list[str]:
     return [texts] if isinstance(texts, str) else list(texts)
 
 
-def _log(events: list[Event]) -> None:
+def _why_it_cannot_open(failure: CannotOpen) -> str:
+    results = failure.results.ranked()
+    reasons = [finding_text(finding) for finding in results.findings]
+    reasons += [f"{skipped.check}: {skipped.reason}" for skipped in results.not_run]
+    return "\n".join(reasons)
+
+
+def _log_events(events: list[Event]) -> None:
     print_worker_text(events, to_stderr=False)
     for event, line in event_lines(events):
-        LOG.log(logging.WARNING if event.kind in TROUBLE else logging.INFO, "%s", shown(line))
+        level = logging.WARNING if event.kind in WARNING_EVENTS else logging.INFO
+        LOG.log(level, "%s", shown(line))
     _log_findings(Finding(**event.fields) for event in events if event.kind == "finding")
 
 
 def _log_findings(findings: Iterable[Finding]) -> None:
     for finding in findings:
-        LOG.log(
-            logging.INFO if finding.severity == "info" else logging.WARNING,
-            "%s",
-            finding_text(finding),
-        )
+        level = logging.INFO if finding.severity == "info" else logging.WARNING
+        LOG.log(level, "%s", finding_text(finding))

@@ -1,1 +1,1 @@
-"""The few words that every package shares."""
+"""The types and helpers that every package shares."""

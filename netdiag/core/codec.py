@@ -1,4 +1,4 @@
-"""Named tuples to and from JSON values, checked against their annotations."""
+"""Convert named tuples to and from JSON values, checked against their annotations."""
 
 import json
 import types
@@ -12,11 +12,13 @@ from netdiag.core.credentials import masked, may_hold_credentials
 def encode(value: Any) -> Any:
     if hasattr(value, "_asdict"):
         return {key: encode(field) for key, field in value._asdict().items()}
-    return [encode(item) for item in value] if isinstance(value, tuple) else value
+    if isinstance(value, tuple):
+        return [encode(item) for item in value]
+    return value
 
 
 def to_json(document: object, indent: int | None = None) -> str:
-    """For a report or a file, so with its credentials masked."""
+    """The document as JSON for a report or a file, with its credentials masked."""
     text = json.dumps(document, indent=indent, default=vars)
     if not may_hold_credentials(text):
         return text
@@ -32,16 +34,16 @@ def _with_masks(value: Any) -> Any:
 
 
 def packed(message: Any) -> bytes:
-    """As JSON, with the name of its class."""
+    """The message as JSON, with the name of its class."""
     return json.dumps({"type": type(message).__name__, "fields": encode(message)}).encode()
 
 
 def decode(shape: Any, value: Any) -> Any:
     """Build `shape` from JSON values, or raise TypeError. Missing fields take their defaults."""
     if get_origin(shape) in (Union, types.UnionType):
-        for arm in get_args(shape):
+        for alternative in get_args(shape):
             with suppress(TypeError):
-                return decode(arm, value)
+                return decode(alternative, value)
     if get_origin(shape) is Literal and value in get_args(shape):
         return value
     if isinstance(shape, EnumMeta) and any(value == member.value for member in list[Any](shape)):
@@ -54,7 +56,8 @@ def decode(shape: Any, value: Any) -> Any:
         fields = shape.__annotations__
         return shape(**{key: decode(fields[key], value[key]) for key in fields if key in value})
     if shape is float and type(value) in (int, float):
-        if abs(value) < 1e18:  # JSON can spell NaN, and whole numbers that no float holds
+        # This refuses NaN and whole numbers too large for a float, which JSON can spell.
+        if abs(value) < 1e18:
             return value
     elif type(value) is shape:
         return value

@@ -25,10 +25,11 @@ SECRET_WORDS = (
 )
 # Python may show a string as `b'...'` or `SecretStr('...')`.
 VALUE = r"""(?:(?:b|\w+\()?(?:\\?"[^"\n]*"?|'[^'\n]*'?)|[^\s'"]+)"""
-# Between two words of a command, as a shell or Python's list shows it.
+# This matches the gap between two words of a command, in a shell or in a Python list.
 NEXT_WORD = r"""(?:\\?['"], ?|[ \t]+)"""
 REST_OF_URL = r"""[^\s'"<>]*"""
-# `n1:8,me@n2` and DeepSpeed's `n1:0@n2:0` are lists of hosts, and `/bin:/home/me@site` of folders.
+# This matches `user:password@` without a scheme. It must not match lists of hosts, such as
+# `n1:8,me@n2` and DeepSpeed's `n1:0@n2:0`, or of folders, such as `/bin:/home/me@site`.
 BARE_LOGIN = (
     r"(?<![\w./:@*\]-])[\w.%+-]{0,256}:(?!\d+,|\d\d?@|[\da-f:.]{1,45}\]|/|\s)\S{1,512}@(?!sha256:)"
 )
@@ -36,20 +37,27 @@ KNOWN_PREFIXES = ("hf_", "ghp_", "gho_", "ghs_", "github_pat_", "glpat-", "xoxb-
 
 
 class MaskingRule(NamedTuple):
-    clues: tuple[str, ...]  # One of them is in any text that matches, in lower case.
+    # Any text that matches the pattern contains one of these, once it is in lower case.
+    clues: tuple[str, ...]
     pattern: str
     replacement: str | Callable[[re.Match[str]], str] = rf"\g<1>{MASK}"
 
 
-def _unless_path_is_plain(found: re.Match[str]) -> str:
-    """A webhook's path is its password."""
-    is_plain = re.fullmatch(r"(/([a-z_.-]{0,20}\d{0,2}))*[,;:)]*", found[2])
-    return found[0] if is_plain and "hook" not in found[0] else f"{found[1]}/{MASK}"
+def _mask_unless_plain_path(match: re.Match[str]) -> str:
+    """Mask a URL's path unless it is made of plain words. A webhook's path is its password."""
+    whole, prefix, path = match.group(0, 1, 2)
+    is_plain = re.fullmatch(r"(/([a-z_.-]{0,20}\d{0,2}))*[,;:)]*", path)
+    if is_plain and "hook" not in whole:
+        return whole
+    return f"{prefix}/{MASK}"
 
 
-def _unless_port(found: re.Match[str]) -> str:
-    """A host may be called `token`."""
-    return found[0] if re.match(r"\d{1,5}\b", found[2]) else found[1] + MASK
+def _mask_unless_port(match: re.Match[str]) -> str:
+    """Mask the value in `name: value` unless it is a port, since a host may be called `token`."""
+    whole, prefix, value = match.group(0, 1, 2)
+    if re.match(r"\d{1,5}\b", value):
+        return whole
+    return prefix + MASK
 
 
 RULES = (
@@ -58,7 +66,7 @@ RULES = (
     MaskingRule(("://",), rf"(://[^\s?#]{{0,1024}}[?#])(?=[\w%]){REST_OF_URL}"),
     MaskingRule(("?",), rf"(\?)[\w.%-]{{1,64}}={REST_OF_URL}"),
     MaskingRule(
-        ("://",), r"""((?:https?|wss?)://[^\s/'"]{1,300})(/[^\s'"<>?#]*)""", _unless_path_is_plain
+        ("://",), r"""((?:https?|wss?)://[^\s/'"]{1,300})(/[^\s'"<>?#]*)""", _mask_unless_plain_path
     ),
     MaskingRule(
         ("authorization", "cookie"),
@@ -70,11 +78,12 @@ RULES = (
         SECRET_WORDS, rf"(?i)(--[\w-]{{0,40}}?(?:{SECRET_NAME}|key|auth){NEXT_WORD})(?!--){VALUE}"
     ),
     MaskingRule(SECRET_WORDS, rf"""(?i)({SECRET_WORD}\\?['"] ?: ?){VALUE}"""),
-    # Few names count without quotes, since a host or a line of nsswitch.conf may have the others.
+    # Only a few names count without quotes, since the other secret words can be a host name or
+    # begin a line of nsswitch.conf.
     MaskingRule(
         SECRET_WORDS,
         rf"(?i)((?:password|secret|token|api[_-]?key):[ \t]*)(?!//)({VALUE})",
-        _unless_port,
+        _mask_unless_port,
     ),
     MaskingRule(KNOWN_PREFIXES, rf"()\b(?:{'|'.join(KNOWN_PREFIXES)})[A-Za-z0-9]{{16}}[\w-]*"),
     MaskingRule(("akia",), r"()\bAKIA[A-Z0-9]{16}"),
@@ -82,15 +91,17 @@ RULES = (
 )
 
 
-def _unless_a_word(found: re.Match[str]) -> str:
-    """Keys are long, and mix letters and digits. A host such as `x3005c0s13b0n0` is shorter."""
-    for run in re.findall("[A-Za-z0-9]{16,}", found[0]):
-        if len(re.findall("[0-9]+", run)) > 2 or (len(run) >= 32 and re.search("[0-9]", run)):
+def _mask_if_like_a_key(match: re.Match[str]) -> str:
+    """Mask a long mix of letters and digits. A host name such as `x3005c0s13b0n0` is too short."""
+    for run in re.findall("[A-Za-z0-9]{16,}", match[0]):
+        digit_groups = len(re.findall("[0-9]+", run))
+        if digit_groups > 2 or (len(run) >= 32 and digit_groups > 0):
             return MASK
-    return found[0]
+    return match[0]
 
 
-PROGRAM = r"[\w./-]+(?: [a-z]{2,12}(?= ))?"  # It may have a subcommand, as in `wandb login`.
+# A program may have a subcommand, as in `wandb login`.
+PROGRAM = r"[\w./-]+(?: [a-z]{2,12}(?= ))?"
 RULES_FOR_LOGS = (
     # In the trace of `set -x`, any argument may be a password.
     MaskingRule(("+ ",), rf"((?:^|[\]:] )\++ (?:(?:export )?\w+=|{PROGRAM} )).+"),
@@ -106,12 +117,12 @@ RULES_FOR_LOGS = (
     MaskingRule(("-p", "-k", "-t"), rf"([ ']-[pkt]{NEXT_WORD})(?!'?(?:\d+\b|-)){VALUE}"),
     MaskingRule(("mysql", "sshpass"), r"((?:mysql|sshpass).{0,200}?[ ']-p)[^\s']+"),
     # The libraries `requests` and urllib3 give the host and the path apart.
-    MaskingRule(("url: /",), rf"(\burl: )(/{REST_OF_URL})", _unless_path_is_plain),
+    MaskingRule(("url: /",), rf"(\burl: )(/{REST_OF_URL})", _mask_unless_plain_path),
     MaskingRule(
         ("https",),
         rf"""((?:https://[^\s/'"]{{1,300}}|HTTPS.{{0,300}}?\burl: )/)(?=\S){REST_OF_URL}""",
     ),
-    MaskingRule(("",), r"[\w+/-]{16,}={0,2}", _unless_a_word),
+    MaskingRule(("",), r"[\w+/-]{16,}={0,2}", _mask_if_like_a_key),
 )
 CLUES = {clue for rule in RULES for clue in rule.clues}
 
@@ -121,7 +132,7 @@ def _compiled(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern)
 
 
-def _applied(rules: tuple[MaskingRule, ...], text: str) -> str:
+def _apply_rules(rules: tuple[MaskingRule, ...], text: str) -> str:
     lower = text.lower()
     for rule in rules:
         if any(clue in lower for clue in rule.clues):
@@ -138,15 +149,18 @@ def may_hold_credentials(text: str) -> bool:
 
 
 def masked(text: str) -> str:
-    return _applied(RULES, text) if may_hold_credentials(text) else text
+    return _apply_rules(RULES, text) if may_hold_credentials(text) else text
 
 
 def masked_log_line(line: str) -> str:
-    return _applied(RULES_FOR_LOGS, masked(line))
+    return _apply_rules(RULES_FOR_LOGS, masked(line))
 
 
 def masked_address(value: str) -> str:
-    """For one whole value, whose password may hold anything. What is left is still no host name."""
+    """Mask all before the last `@` of one whole value, whose password may hold any character.
+
+    The scheme is kept. The mask stays in the result, so that it cannot pass for a host name.
+    """
     if "@" not in value:
         return value
     scheme = re.match(r"\w+://", value)
@@ -159,19 +173,24 @@ def without_credentials(text: str) -> str:
         return _compiled(BARE_LOGIN).sub("", text) if "@" in text else text
     first, *urls = text.split("://")
     for position, url in enumerate(urls):
-        head = re.split(r"\s", url, maxsplit=1)[0]
-        urls[position] = re.sub(r"\?[^\s,]*", "", head.rpartition("@")[2]) + url[len(head) :]
+        first_word = re.split(r"\s", url, maxsplit=1)[0]
+        without_login = first_word.rpartition("@")[2]
+        without_query = re.sub(r"\?[^\s,]*", "", without_login)
+        urls[position] = without_query + url[len(first_word) :]
     return "://".join([first, *urls])
 
 
 def without_private_settings(conf: str) -> str:
-    """Keep what torch's own rendezvous reads of `key=value,...`. A plug-in's may be a password."""
+    """Keep only those items of `key=value,...` that torch's own rendezvous reads.
+
+    A plug-in's setting may be a password.
+    """
     public = r"\s*(\w*timeout|keep_alive_\w+|is_host|store_type|use_libuv|rank)\s*=[\w .]*"
     return ",".join(item for item in conf.split(",") if re.fullmatch(public, item))
 
 
 def harmless_value(name: str, value: str) -> str:
-    """A variable as netdiag reads it, so that no later step can quote or look up a credential."""
+    """The variable's value without credentials, so that no later step can quote or look one up."""
     # This rule stands here, and not with torchrun, so that it holds whatever has been imported.
     if name == "PET_RDZV_CONF":
         return without_private_settings(value)

@@ -9,7 +9,9 @@ DEFAULT_TIMEOUT = 10.0
 
 
 def checked_seconds(name: str, seconds: float, *, zero_allowed: bool = False) -> float:
-    if not (0 < seconds <= MAX_SECONDS or (zero_allowed and seconds == 0)):  # NaN fails too
+    # NaN fails every comparison, so it is refused too.
+    is_valid = 0 < seconds <= MAX_SECONDS or (zero_allowed and seconds == 0)
+    if not is_valid:
         lowest = "from 0" if zero_allowed else "above 0"
         raise BadInput(
             f"{name} must be a number of seconds {lowest} up to a year, not {seconds:g}."

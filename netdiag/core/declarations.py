@@ -13,11 +13,12 @@ def declared_in(package: str) -> Iterator[Any]:
 
 
 def integrations_in(package: str, base: type) -> dict[str, Any]:
-    """An instance of each subclass of `base` that has a name, by that name and in their order."""
+    """An instance of each named subclass of `base`, keyed by its name and sorted by `order`."""
     classes = {
         value
         for value in declared_in(package)
         if isinstance(value, type) and issubclass(value, base) and vars(value).get("name")
     }
-    found: list[Any] = [kind() for kind in classes]
-    return {one.name: one for one in sorted(found, key=lambda one: (one.order, one.name))}
+    integrations: list[Any] = [subclass() for subclass in classes]
+    integrations.sort(key=lambda integration: (integration.order, integration.name))
+    return {integration.name: integration for integration in integrations}

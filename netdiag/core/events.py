@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 class Event(NamedTuple):
     kind: str
-    fields: dict[str, Any]  # JSON values; with `kind`, they are part of the public contract
-    time: float = 0.0  # since the epoch; state machines have no clock, and leave it to their loop
+    # These are JSON values. They and `kind` are part of the public contract.
+    fields: dict[str, Any]
+    # This is in seconds since the epoch. A state machine has no clock, so its loop sets this.
+    time: float = 0.0
 
 
 OnEvents = Callable[[list[Event]], None]

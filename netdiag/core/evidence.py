@@ -1,4 +1,4 @@
-"""What netdiag may do about a fault follows from how it knows. Every command asks here.
+"""Decide, for every command, what netdiag may do about a fault that rests on a guess.
 
 A fault that rests only on stated values keeps its severity, and may stop a job or make a host bad.
 One that rests on an inferred value is a warning that names the assumption. What could not be
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from netdiag.core import fixes, values
 from netdiag.core.findings import KINDS, CheckResults, Finding
 
-# For a node that only an inferred value makes netdiag expect.
+# netdiag waits at most this many seconds for a node that only an inferred value makes it expect.
 LONGEST_WAIT_ON_A_GUESS = 30.0
 ASSUMED = "netdiag assumed that "
 # This is the remedy for an assumption that no flag can state.
@@ -19,9 +19,13 @@ ONLY_STRICT_STOPS_IT = "--strict stops such a job"
 
 
 class Assumption(NamedTuple):
-    claim: str  # a clause, such as "the job has 3 nodes"
-    remedy: str  # a clause that says how the user can state it
-    about: tuple[str, ...] = ()  # of `values`; with none, every finding rests on it
+    # This clause says what is assumed, such as "the job has 3 nodes".
+    claim: str
+    # This clause says how the user can state the value.
+    remedy: str
+    # These are constants of `core.values`. If there are none, every finding rests on the
+    # assumption.
+    about: tuple[str, ...] = ()
 
 
 def doubt_about(rests_on: Sequence[str], assumptions: Iterable[Assumption]) -> Assumption | None:
@@ -38,12 +42,13 @@ def doubt_of(finding: Finding, assumptions: Iterable[Assumption]) -> Assumption 
 
 
 def weighed(finding: Finding, assumptions: Iterable[Assumption]) -> Finding:
+    """Lower an error that rests on an assumption to a warning that names the assumption."""
     doubt = doubt_of(finding, assumptions)
     if finding.severity != "error" or doubt is None:
         return finding
     return finding._replace(
         severity="warning",
-        evidence=(*finding.evidence, _words_for(doubt)),
+        evidence=(*finding.evidence, _evidence_line(doubt)),
         fix=fixes.fix(
             fixes.step("If that assumption is wrong, nothing needs to be done."), finding.fix
         ),
@@ -51,13 +56,17 @@ def weighed(finding: Finding, assumptions: Iterable[Assumption]) -> Finding:
 
 
 def weigh(results: CheckResults, assumptions: Sequence[Assumption]) -> CheckResults:
-    return results._replace(findings=tuple(weighed(one, assumptions) for one in results.findings))
+    findings = tuple(weighed(finding, assumptions) for finding in results.findings)
+    return results._replace(findings=findings)
 
 
-def _words_for(assumption: Assumption) -> str:
+def _evidence_line(assumption: Assumption) -> str:
     return f"{ASSUMED}{assumption.claim}; {assumption.remedy}"
 
 
 def assumption_in(finding: Finding) -> str | None:
-    """It stands in the evidence, so that every report and stored format carries it."""
+    """The line of evidence that names an assumption, if the finding has one.
+
+    The assumption is kept in the evidence so that every report and stored format carries it.
+    """
     return next((line for line in finding.evidence if line.startswith(ASSUMED)), None)

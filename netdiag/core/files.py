@@ -14,14 +14,14 @@ from netdiag.core.saved_text import is_utf16
 from netdiag.core.text import shortened
 
 PIECE_BYTES = 1 << 20
+GZIP_MAGIC = b"\x1f\x8b"
 
 
 @contextmanager
 def opened(path: str) -> Iterator[io.BufferedReader]:
     try:
-        with open(
-            sys.stdin.fileno() if path == "-" and sys.stdin else path, "rb", closefd=path != "-"
-        ) as file:
+        source = sys.stdin.fileno() if path == "-" and sys.stdin else path
+        with open(source, "rb", closefd=path != "-") as file:
             yield file
     except BrokenPipeError:
         raise
@@ -40,13 +40,12 @@ def read_text(path: str, limit: int = MAX_FILE_BYTES) -> str:
 
 
 def read_pieces(path: str) -> Iterator[bytes]:
-    """A text of any size as UTF-8, also where it was saved as UTF-16 or is gzipped."""
+    """Yield a text of any size in pieces of UTF-8, even if it is saved as UTF-16 or gzipped."""
     with opened(path) as raw:
         opening = raw.peek(2)[:2]
-        file: io.BufferedIOBase = gzip.GzipFile(fileobj=raw) if opening == b"\x1f\x8b" else raw
+        file: io.BufferedIOBase = gzip.GzipFile(fileobj=raw) if opening == GZIP_MAGIC else raw
         decoder = codecs.getincrementaldecoder("utf-16")(errors="replace")
-        with suppress(
-            EOFError, zlib.error
-        ):  # an archive that was cut short still has its beginning
+        # The beginning of an archive that was cut short is still worth reading.
+        with suppress(EOFError, zlib.error):
             while piece := file.read1(PIECE_BYTES):
                 yield decoder.decode(piece).encode() if is_utf16(opening) else piece

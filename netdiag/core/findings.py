@@ -18,15 +18,18 @@ class Finding(NamedTuple):
     severity: Severity
     summary: str
     evidence: tuple[str, ...]
-    fix: str  # valid shell: advice is in comments, so that all of it can be pasted
+    # The fix is valid shell with its advice in comments, so that all of it can be pasted.
+    fix: str
 
 
 class Blame(NamedTuple):
     finding: Finding
-    nodes: tuple[str, ...] = ()  # none where a link or the whole job is at fault
+    # This is empty if a link or the whole job is at fault.
+    nodes: tuple[str, ...] = ()
 
 
-KINDS: dict[str, "FindingKind"] = {}  # those whose modules have been imported
+# A kind is added here, under its id, when its module is imported.
+KINDS: dict[str, "FindingKind"] = {}
 
 
 class FindingKind:
@@ -66,32 +69,40 @@ class FindingKind:
 
     def found(self, severity: Severity, summary: str, evidence: Iterable[str], fix: str) -> Finding:
         lines = list(dict.fromkeys(evidence))
-        if (surplus := len(lines) - MAX_EVIDENCE_LINES) > 1:
+        surplus = len(lines) - MAX_EVIDENCE_LINES
+        if surplus > 1:
             lines[MAX_EVIDENCE_LINES:] = [f"and {surplus:,} more lines of the same kind"]
         return Finding(self.id, severity, summary, tuple(lines), fix)
 
 
 def without_symptoms(findings: Sequence[Finding], settled: Collection[str] = ()) -> list[Finding]:
-    """Hide each finding behind a cause that is at least as grave, and those that are `settled`."""
+    """Drop each finding whose id is in `settled`, or that has a cause at least as severe."""
     present = {(finding.id, finding.severity) for finding in findings}
 
     def is_symptom(finding: Finding) -> bool:
         causes = KINDS[finding.id].caused_by if finding.id in KINDS else ()
-        as_grave = SEVERITIES[: SEVERITIES.index(finding.severity) + 1]
-        return any((cause, severity) in present for cause in causes for severity in as_grave)
+        at_least_as_severe = SEVERITIES[: SEVERITIES.index(finding.severity) + 1]
+        return any(
+            (cause, severity) in present for cause in causes for severity in at_least_as_severe
+        )
 
-    return [found for found in findings if found.id not in settled and not is_symptom(found)]
+    return [
+        finding for finding in findings if finding.id not in settled and not is_symptom(finding)
+    ]
 
 
 class NotRun(NamedTuple):
     check: str
     reason: str
-    needed: bool = False  # the user asked for it, or the verdict depends on it
+    # A check is needed if the user asked for it, or if the verdict depends on it.
+    needed: bool = False
 
 
 class Gap(NamedTuple):
+    """A check that did not run, and the nodes that are unchecked as a result."""
+
     not_run: NotRun
-    nodes: tuple[str, ...]  # It leaves these unchecked.
+    nodes: tuple[str, ...]
     # Where the reason quotes a message or gives advice, this is the reason without those.
     headline: str = ""
 
@@ -105,7 +116,7 @@ class CheckResults(NamedTuple):
     not_run: tuple[NotRun, ...] = ()
 
     def ranked(self, ignore: Collection[str] = ()) -> "CheckResults":
-        """The gravest findings first, without those that the user silenced."""
+        """The results with the most severe findings first, and without the ids in `ignore`."""
         kept = [finding for finding in self.findings if finding.id not in ignore]
         kept.sort(key=lambda finding: SEVERITIES.index(finding.severity))
         return CheckResults(tuple(kept), tuple(dict.fromkeys(self.not_run)))
@@ -117,9 +128,10 @@ class CheckResults(NamedTuple):
         return CheckResults(self.findings, (*self.not_run, *checks))
 
     def softened(self) -> "CheckResults":
-        """With errors as warnings, for a caller that can go on in spite of them."""
+        """The results with errors as warnings, for a caller that can go on in spite of them."""
         findings = (
-            f._replace(severity="warning") if f.severity == "error" else f for f in self.findings
+            finding._replace(severity="warning") if finding.severity == "error" else finding
+            for finding in self.findings
         )
         return CheckResults(tuple(findings), self.not_run)
 

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 
 from netdiag.core.text import printable
 
-COMMENT_WIDTH = 76  # with the report's indent, 80 columns
+# With the report's indent, a comment fills 80 columns.
+COMMENT_WIDTH = 76
 
 
 def step(advice: str, *commands: str) -> str:
@@ -23,7 +24,7 @@ def step(advice: str, *commands: str) -> str:
 
 
 def alternative(advice: str, *commands: str) -> str:
-    """A step that pasting must not run as well, or that is only a part of a command."""
+    """A step whose commands are commented out, as pasting must not run them or they are partial."""
     return step(advice, *(f"#   {printable(command)}" for command in commands))
 
 
@@ -45,12 +46,18 @@ def append_line(path: str, text: str) -> str:
 
 
 def filter_file(path: str, pipeline: str) -> str:
-    """Write in place: `sed -i` renames, which fails on the files that containers mount."""
+    """A command that passes a file through a pipeline, and writes the result in place.
+
+    `sed -i` would rename the file, which fails on the files that containers mount.
+    """
     return f"new=$(cat {path} | {pipeline}) && printf '%s\\n' \"$new\" > {path}"
 
 
 def replace_lines(path: str, replacements: Iterable[tuple[int, str | None]]) -> str:
-    """Give lines a new text. None comments one out, so that other fixes' numbers still hold."""
+    """A command that gives each numbered line a new text.
+
+    A text of None comments the line out, so that the line numbers in other fixes still hold.
+    """
     script = "; ".join(
         f"{number}s/^#*/#/" if text is None else f"{number}s/.*/{_sed_literal(text)}/"
         for number, text in replacements

@@ -3,7 +3,7 @@
 # A hosts file of 100,000 lines is about 6 MiB.
 MAX_FILE_BYTES = 16 * 1024 * 1024
 
-# Well above the node count of the largest machines, which is about 160,000.
+# This is well above the node count of the largest machines, which is about 160,000.
 MAX_ENDPOINTS = 250_000
 
 # dnsmasq forwards 150 queries at once, and each lookup sends two (A and AAAA).
@@ -12,56 +12,61 @@ MAX_LOOKUPS_IN_FLIGHT = 64
 # A trace costs several times the CPU of a lookup, and names in one list fail in the same way.
 MAX_TRACES_OF_A_KIND = 8
 
-# A year. Larger waits overflow the timeouts of locks and sockets.
+# This is a year. Longer waits overflow the timeouts of locks and sockets.
 MAX_SECONDS = 365 * 24 * 3600
 
-# What the tracker reads from a stranger. A hello is about 100 bytes, with Dask's long task ids.
+# The tracker reads at most this much from an unknown client. A hello is about 100 bytes, even with
+# Dask's long task ids.
 MAX_GREETING_BYTES = 8 * 1024
 
-# What it reads from one of the job's workers: printed text, or an error with its stack.
+# The tracker reads at most this much in one message from a worker, which may hold printed text or
+# an error with its stack.
 MAX_MESSAGE_BYTES = 4 * 1024 * 1024
 
-# Open connections beyond one for each worker. Past it, the oldest unfinished handshake goes.
+# The tracker holds this many connections beyond one for each worker. With more, it drops the oldest
+# unfinished handshake.
 MAX_SPARE_CONNECTIONS = 1024
 
 # A handshake is one round trip, but a starved or swapping worker can stall inside it.
 HANDSHAKE_SECONDS = 30.0
 
-# Addresses times ports in one `probe`: every port of one host.
+# One `probe` tests at most this many pairs of address and port, enough for every port of one host.
 MAX_PROBES = 65_536
 
-# Sockets that a probe holds at once. With its other files, that is within the usual limit of 1,024.
+# A probe holds this many sockets at once. With its other files, it stays within the usual limit of
+# 1,024.
 MAX_PROBES_IN_FLIGHT = 900
 
-# What a probe reads from a port: enough for the headers of an HTTP answer.
+# A probe reads this much from a port, which is enough for the headers of an HTTP answer.
 MAX_ANSWER_BYTES = 4096
 
-# Slots on one host, and lines in a host file that repeats a host for each slot.
+# This caps the slots on one host, and the lines of a host file that repeats a host for each slot.
 MAX_SLOTS = 1_000_000
 
 # `preflight --mesh` makes N x N connections, and its verdict holds as many results.
 MAX_MESH_NODES = 256
 
-# What `launch` and `wrap` hold back of a line. A longer one is passed on in pieces.
+# `launch` and `wrap` hold back this much of a line. They pass a longer one on in pieces.
 MAX_LINE_BYTES = 256 * 1024
 
 # A snapshot holds the hosts file, and every query for its endpoints.
 MAX_SNAPSHOT_BYTES = 64 * 1024 * 1024
 
-# Where no own name of this host is in a job's list. Each node may ask, so DNS gets N x N queries.
+# If a job's list has none of this host's own names, the host looks up at most this many. Every node
+# may do so, which sends DNS N x N queries.
 MAX_HOSTS_LOOKED_UP = 256
 
-# What the tracker holds back for a reader of its log that has stopped. Later lines are dropped.
+# The tracker buffers this much of its log for a reader that has stopped, and drops later lines.
 MAX_UNREAD_LOG_BYTES = 16 * 1024 * 1024
 
 # `fleet` holds an ssh, srun or kubectl process for each host, of 5 to 50 MiB.
 MAX_FLEET_HOSTS = 2048
 
-# Logins that `fleet` begins at once. It takes fewer while a jump host turns some away.
+# `fleet` begins this many logins at once, or fewer while a jump host turns some away.
 MAX_LOGINS_AT_ONCE = 32
 
-# Files in the folders that `explain` reads. More is a whole file system, and not one job.
+# `explain` reads folders with up to this many files. More suggests a whole file system, not a job.
 MAX_LOG_FILES = 100_000
 
-# Of a node's own addresses, those that it reports to a leader or saves in a view.
+# A node reports at most this many of its own addresses to a leader, or saves them in a view.
 MAX_REPORTED_ADDRESSES = 64

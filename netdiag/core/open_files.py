@@ -4,7 +4,8 @@ import os
 import resource
 from contextlib import suppress
 
-ASSUMED_OPEN = 64  # where the descriptors cannot be listed
+# This many files are taken to be open if the descriptors cannot be listed.
+ASSUMED_OPEN = 64
 
 
 def _open_files() -> int:
@@ -15,7 +16,7 @@ def _open_files() -> int:
 
 
 def free_files(at_most: int) -> int:
-    soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     return at_most if soft == resource.RLIM_INFINITY else min(at_most, soft - _open_files())
 
 
@@ -34,10 +35,14 @@ def raise_file_limit(wanted: int) -> int:
 
 
 def keep_only_stderr() -> None:
-    """For a process beside the job. Else a reader of the job's pipes would not see them close."""
-    nothing = os.open(os.devnull, os.O_RDWR)
-    os.dup2(nothing, 0)
-    os.dup2(nothing, 1)
+    """Point stdin and stdout at /dev/null, and close every other descriptor but stderr.
+
+    A process that runs beside the job must do this, or a reader of the job's pipes would not see
+    them close.
+    """
+    null_device = os.open(os.devnull, os.O_RDWR)
+    os.dup2(null_device, 0)
+    os.dup2(null_device, 1)
     for descriptor in map(int, os.listdir("/dev/fd")):
         with suppress(OSError):
             if descriptor > 2:

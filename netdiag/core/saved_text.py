@@ -7,14 +7,17 @@ UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 def is_utf16(opening: bytes | str) -> bool:
-    """PowerShell and Notepad save so. A `str` holds the file's bytes as surrogate escapes."""
+    """Whether a file begins with the mark of UTF-16, in which PowerShell and Notepad save.
+
+    A `str` holds the file's bytes as surrogate escapes.
+    """
     if isinstance(opening, str):
         return opening[:2] in [mark.decode(errors="surrogateescape") for mark in UTF16_MARKS]
     return opening.startswith(UTF16_MARKS)
 
 
 def without_boms(text: str, replacement: str = "") -> str:
-    """Files that were joined with `cat` have such marks in the middle too."""
+    """Replace every byte order mark. Files joined with `cat` have them in the middle too."""
     return text.replace(BOM, replacement)
 
 

@@ -23,7 +23,8 @@ Document = dict[str, Any]
 class StoredFormat(NamedTuple):
     key: str  # The file has its version under this key.
     version: int
-    parts: str  # A refusal says that these are damaged.
+    # This names the parts of the file in the message "its ... are damaged".
+    parts: str
     # This changes, in place, a document that an earlier release has written.
     migrate: Callable[[Document], None] = lambda document: None
 

@@ -17,7 +17,7 @@ def printable(text: str) -> str:
 
 
 def shown(text: str) -> str:
-    """As it may stand in a report."""
+    """The text as a report may print it, with credentials masked and control characters escaped."""
     return printable(masked(text))
 
 
@@ -30,21 +30,31 @@ def shortened(text: str, limit: int = 200) -> str:
 
 
 def listed(items: Iterable[str], limit: int = 3) -> str:
-    """`a`, `a and b`, `a, b, c and 7 more`. Repeats count once."""
+    """Join items as `a`, `a and b` or `a, b, c and 7 more`. Repeats count once."""
     unique = list(dict.fromkeys(items))
     if len(unique) > limit:
         return f"{', '.join(unique[:limit])} and {len(unique) - limit:,} more"
-    return " and ".join(filter(None, [", ".join(unique[:-1]), *unique[-1:]]))
+    if not unique:
+        return ""
+    *others, last = unique
+    parts = [", ".join(others), last]
+    return " and ".join(part for part in parts if part)
 
 
 def counted(number: int, noun: str) -> str:
-    ending = "" if number == 1 else "es" if noun.endswith("s") else "s"
+    if number == 1:
+        ending = ""
+    elif noun.endswith("s"):
+        ending = "es"
+    else:
+        ending = "s"
     return f"{number:,} {noun}{ending}"
 
 
 def duration(seconds: float) -> str:
-    return (
-        f"{seconds:.1f} s"
-        if seconds >= 0.9995
-        else f"{seconds * 1000:.{1 if seconds < 0.001 else 0}f} ms"
-    )
+    # From 0.9995 s on, the milliseconds would round up to 1000.
+    if seconds >= 0.9995:
+        return f"{seconds:.1f} s"
+    if seconds < 0.001:
+        return f"{seconds * 1000:.1f} ms"
+    return f"{seconds * 1000:.0f} ms"

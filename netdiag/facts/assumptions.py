@@ -1,4 +1,4 @@
-"""What netdiag assumes about a job, from where each of its values came."""
+"""List what netdiag assumes about a job, going by the origin of each of its values."""
 
 from collections.abc import Iterator
 

@@ -16,13 +16,22 @@ from netdiag.engine.resolution.ranges import named
 from netdiag.facts.prediction import Prediction
 
 Key = TypeVar("Key", bound=Hashable)
-# A dial's purpose is the name of the framework that would make it, or one of these.
-MASTER = "MASTER_ADDR"  # to the name that rank 0 hands out
-ROUTE = "route"  # to the node's address on the network where the job met
-NAME = "name"  # only a lookup of the node's name
-BANDWIDTH = "bandwidth"  # a measurement, and no test of whether the job can connect
-# The groups of traits. Those of LAYOUT often differ without harm.
-VARIABLES, PACKAGES, LAYOUT, RDMA = "variables", "packages", "layout", "rdma"
+# A dial's purpose is the name of the framework that would make it, or one of the next four values.
+# The dial goes to the name that rank 0 hands out.
+MASTER = "MASTER_ADDR"
+# The dial goes to the node's address on the network where the job met.
+ROUTE = "route"
+# The dial only looks up the node's name.
+NAME = "name"
+# The dial measures throughput, and does not test whether the job can connect.
+BANDWIDTH = "bandwidth"
+BUILT_IN_PURPOSES = (MASTER, ROUTE, NAME, BANDWIDTH)
+
+# These are the groups of traits. The traits of LAYOUT often differ without harm.
+VARIABLES = "variables"
+PACKAGES = "packages"
+LAYOUT = "layout"
+RDMA = "rdma"
 
 
 class DialOutcome(str, Enum):
@@ -42,11 +51,12 @@ class DialOutcome(str, Enum):
 
     @property
     def is_untested(self) -> bool:
-        """It shows neither that the job's connection would work, nor that it would fail."""
+        """Whether the outcome leaves it open if the job's connection would work."""
         return self in (DialOutcome.NO_REPLY, DialOutcome.LOOKUP_TIMED_OUT)
 
 
-LOSS, THROUGHPUT = "packet loss", "throughput"
+LOSS = "packet loss"
+THROUGHPUT = "throughput"
 BETWEEN_NODES = "the checks between nodes"
 
 
@@ -59,43 +69,59 @@ class Trait(NamedTuple):
 
 
 class Quality(NamedTuple):
-    round_trip: float = 0.0  # the shortest, in seconds
+    # This is the shortest round trip, in seconds.
+    round_trip: float = 0.0
     packets: int = 0
     lost: int = 0
-    bits_per_second: float = 0.0  # only for BANDWIDTH
+    # Only a BANDWIDTH dial measures this.
+    bits_per_second: float = 0.0
     is_cpu_bound: bool = False
-    unmeasured: str = ""  # LOSS or THROUGHPUT, where the sender's kernel lacks the counter
+    # This is LOSS or THROUGHPUT if the sender's kernel lacks the counter for it.
+    unmeasured: str = ""
 
 
 class NodeFacts(NamedTuple):
-    id: str  # of this one process
-    port: int  # where it answers its peers' dials
+    # The id belongs to this one process, and not to its host.
+    id: str
+    # The node answers its peers' dials on this port.
+    port: int
     min_nodes: int
     max_nodes: int
     hostname: str = ""
-    machine: str = ""  # the same for processes that share a network stack
+    # Processes that share a network stack have the same value here.
+    machine: str = ""
     started: float = 0.0
     version: str = ""
     rank: int | None = None
-    listed_as: str | None = None  # its name among the job's hosts
+    # This is the node's name in the job's list of hosts.
+    listed_as: str | None = None
     leads: bool = False
     wants_fix: bool = False
+    # Other nodes can recognise this one by these addresses of its interfaces.
     held: tuple[str, ...] = ()
     predictions: tuple[Prediction, ...] = ()
-    good: Announcement | None = None  # on the network that it shares with the leader
-    sort_key: str | None = None  # An elastic rendezvous chooses rank 0 by this.
+    # Peers should use this address, which is on the network that the node shares with the leader.
+    good: Announcement | None = None
+    # An elastic rendezvous chooses rank 0 by this key.
+    sort_key: str | None = None
     findings: tuple[Finding, ...] = ()
     not_run: tuple[NotRun, ...] = ()
-    source: str = ""  # its end of the connection to the leader
-    leader_at: str = ""  # the other end
-    seen_as: str = ""  # its end as the leader sees it, which NAT can change
-    host_findings: tuple[Finding, ...] = ()  # the warnings that it would give without a meeting
+    # This is the node's own address on its connection to the leader.
+    source: str = ""
+    # This is the leader's address on that connection.
+    leader_at: str = ""
+    # The leader sees the node at this address, which NAT can make differ from `source`.
+    seen_as: str = ""
+    # The node would give these warnings without a meeting.
+    host_findings: tuple[Finding, ...] = ()
     traits: tuple[Trait, ...] = ()
     has_rdma: bool = False
-    launcher_pid: int = 0  # 0 where it is not known before the launcher starts
+    # This is 0 if the id is not known before the launcher starts.
+    launcher_pid: int = 0
     assumptions: tuple[Assumption, ...] = ()
     leader_sets_size: bool = False
-    is_pod: bool = False  # with a name of its own, which DNS may publish late
+    # The node is a pod with a DNS name of its own, which may be published late.
+    is_pod: bool = False
 
     @property
     def name(self) -> str:
@@ -110,30 +136,37 @@ class NodeFacts(NamedTuple):
         return next((p for p in self.predictions if p.name == framework), None)
 
     def is_sound(self) -> bool:
-        """The checks trust this much of what a peer has sent, or a file holds."""
+        """Whether the facts, which come from a peer or a file, are safe for the checks to use."""
         addresses = [self.source, self.leader_at, self.seen_as]
-        addresses += [link.address for p in self.predictions for link in p.links]
-        are_named = all(p.name not in (MASTER, ROUTE, NAME, BANDWIDTH) for p in self.predictions)
-        return all(map(is_address, addresses)) and are_named and 0 < self.port < 65536
+        for prediction in self.predictions:
+            if prediction.name in BUILT_IN_PURPOSES:
+                return False
+            addresses += [link.address for link in prediction.links]
+        return all(map(is_address, addresses)) and 0 < self.port < 65536
 
 
 class Dial(NamedTuple):
-    source: int  # positions among the nodes
+    """One test from one node to another, and its result."""
+
+    # The source and the target are indexes into the list of nodes.
+    source: int
     target: int
     purpose: str
     host: str
-    is_main: bool = True  # False where the job may get by without this connection
+    # This is false if the job may get by without the connection.
+    is_main: bool = True
     outcome: DialOutcome = DialOutcome.PENDING
-    addresses: tuple[str, ...] = ()  # what `host` resolved to at the source
+    # The source resolved `host` to these addresses.
+    addresses: tuple[str, ...] = ()
     quality: Quality = Quality()
 
     @property
     def is_by_framework(self) -> bool:
-        return self.purpose not in (MASTER, ROUTE, NAME, BANDWIDTH)
+        return self.purpose not in BUILT_IN_PURPOSES
 
     @property
     def is_main_link(self) -> bool:
-        """The job needs this connection, and it goes to an address, not a name."""
+        """Whether the job needs this connection, and it goes to an address and not to a name."""
         return self.is_main and self.purpose not in (NAME, MASTER, BANDWIDTH)
 
 
@@ -147,40 +180,53 @@ class PeerResults(NamedTuple):
     min_bandwidth: float | None = None
 
     def is_sound(self) -> bool:
-        return all(node.is_sound() for node in self.nodes) and all(map(self._fits, self.dials))
+        are_nodes_sound = all(node.is_sound() for node in self.nodes)
+        return are_nodes_sound and all(map(self._is_dial_sound, self.dials))
 
-    def _fits(self, dial: Dial) -> bool:
+    def _is_dial_sound(self, dial: Dial) -> bool:
         if not (0 <= dial.source < len(self.nodes) and 0 <= dial.target < len(self.nodes)):
             return False
         if dial.purpose in (MASTER, NAME):
             return True
-        offered = (ROUTE, BANDWIDTH, *(p.name for p in self.nodes[dial.target].predictions))
-        return dial.purpose in offered and is_address(dial.host)
+        frameworks = [prediction.name for prediction in self.nodes[dial.target].predictions]
+        return dial.purpose in (ROUTE, BANDWIDTH, *frameworks) and is_address(dial.host)
 
 
 class MeetingRecord(NamedTuple):
     """All that the leader of a preflight has learnt."""
 
     nodes: tuple[NodeFacts, ...]
-    # Hosts that a launcher starts by itself are checked at no endpoint, and await nobody.
+    # When a launcher starts the hosts itself, they are checked at no endpoint and wait for nobody,
+    # so the endpoint and the sizes can be empty.
     endpoint: str = ""
     min_nodes: int = 0
     max_nodes: int = 0
-    hosts: tuple[str, ...] = ()  # that the job is known to have
+    # The job is known to have these hosts.
+    hosts: tuple[str, ...] = ()
     dials: tuple[Dial, ...] = ()
     waited: float = 0.0
-    departed: tuple[str, ...] = ()  # came, and left while others gathered
-    lost: tuple[str, ...] = ()  # left during the tests, and are needed
-    rivals: tuple[str, ...] = ()  # hosts that hold a meeting of their own for this job
-    strangers: tuple[str, ...] = ()  # who was turned away, and why
-    caveat: str = ""  # why the scheduler may never bring all the nodes
-    may_run_anyway: bool = False  # a node's absence does not prove that the job would fail
-    other_version: str = ""  # of a node that could not take part
-    abandoned: str = ""  # why the checks were given up
+    # These nodes joined the meeting, and left it again.
+    departed: tuple[str, ...] = ()
+    # These nodes left during the tests, and the job needs them.
+    lost: tuple[str, ...] = ()
+    # These hosts hold a meeting of their own for this job.
+    rivals: tuple[str, ...] = ()
+    # Each entry says who was turned away, and why.
+    strangers: tuple[str, ...] = ()
+    # This says why the scheduler may never bring all the nodes.
+    caveat: str = ""
+    # If this is true, a node's absence does not prove that the job would fail.
+    may_run_anyway: bool = False
+    # A node could not take part because it runs this version of netdiag.
+    other_version: str = ""
+    # This says why the checks were given up.
+    abandoned: str = ""
     not_run: tuple[NotRun, ...] = ()
     min_bandwidth: float | None = None
-    is_too_large: bool = False  # for its allocation
-    findings: tuple[Finding, ...] = ()  # that do not follow from the nodes and their dials
+    # The job needs more nodes than its allocation has.
+    is_too_large: bool = False
+    # These findings do not follow from the nodes and their dials.
+    findings: tuple[Finding, ...] = ()
 
     @property
     def peer_results(self) -> PeerResults:
@@ -191,8 +237,8 @@ class MeetingRecord(NamedTuple):
 
 
 def assumptions_in(nodes: Iterable[NodeFacts]) -> list[Assumption]:
-    """All nodes get one verdict, so what any of them has assumed counts for all."""
-    return list(dict.fromkeys(one for node in nodes for one in node.assumptions))
+    """The assumptions of all nodes. They get one verdict, so each assumption counts for all."""
+    return list(dict.fromkeys(assumption for node in nodes for assumption in node.assumptions))
 
 
 def names(nodes: Iterable[NodeFacts]) -> str:

@@ -5,15 +5,20 @@ from typing import NamedTuple
 
 
 class Occupant(Enum):
-    NOTHING = auto()  # no connection was made
+    # No connection was made.
+    NOTHING = auto()
     SILENT = auto()
     STRANGER = auto()
-    OTHER_PREFLIGHT = auto()  # with another token, or of another scheduler job
-    OTHER_RENDEZVOUS = auto()  # a preflight whose launcher has another id for the job
+    # A preflight has the port, but it has another token or belongs to another scheduler job.
+    OTHER_PREFLIGHT = auto()
+    # A preflight has the port, but its launcher has another id for the job.
+    OTHER_RENDEZVOUS = auto()
     OTHER_VERSION = auto()
     OWN_JOB = auto()
-    OTHER_STORE = auto()  # the right kind of server, but another job's, or it does not say
-    FINISHED_JOB = auto()  # this job's id, on a server whose job has ended
+    # The server is of the right kind, but it is another job's or does not say whose it is.
+    OTHER_STORE = auto()
+    # The server has this job's id, but its job has ended.
+    FINISHED_JOB = auto()
 
 
 class Obstacle(NamedTuple):

@@ -21,25 +21,38 @@ class LocalAddress(NamedTuple):
 
 class SettingOrigin(NamedTuple):
     name: str
-    path: str | None = None  # None for the environment
+    # The path is None for a variable of the environment.
+    path: str | None = None
     line: int = 0
 
 
 class Prediction(NamedTuple):
     name: str
-    address: str | None  # None where the framework would fail; a name for one that announces names
+    # This is None if the framework would fail, and a name if the framework announces names.
+    address: str | None
     rule: str
-    trouble: str | None = None  # why it fails, or why peers cannot use what it announces
-    links: tuple[LocalAddress, ...] = ()  # all that it uses
-    setting: str | None = None  # the user's variable that decided
-    worker_address: str | None = None  # where workers choose otherwise, and the endpoint is known
-    is_hopeless: bool = False  # no setting of the framework helps
-    unknown: str | None = None  # why there is no prediction
-    evidence: tuple[str, ...] = ()  # beyond the rule and the links
-    conflicting: tuple[SettingOrigin, ...] = ()  # to remove, or naming an interface will not help
-    version: Version | None = None  # where the fix depends on it
-    is_borrowed: bool = False  # from another of the job's frameworks, which reports any trouble
-    is_doubtful: bool = False  # the trouble is on a link that it may not use
+    # This says why the framework fails, or why peers cannot use what it announces.
+    trouble: str | None = None
+    # The framework uses all of these addresses.
+    links: tuple[LocalAddress, ...] = ()
+    # This variable of the user's decided the address.
+    setting: str | None = None
+    # Workers use this address. It is set if they choose by another rule, and the endpoint is known.
+    worker_address: str | None = None
+    # No setting of the framework can cure the trouble.
+    is_hopeless: bool = False
+    # This says why there is no prediction.
+    unknown: str | None = None
+    # These lines add to what the rule and the links show.
+    evidence: tuple[str, ...] = ()
+    # The user must remove these settings, or naming an interface will not help.
+    conflicting: tuple[SettingOrigin, ...] = ()
+    # This is the framework's version, if the fix depends on it.
+    version: Version | None = None
+    # The prediction comes from another of the job's frameworks, which reports any trouble.
+    is_borrowed: bool = False
+    # The trouble is on a link that the framework may not use.
+    is_doubtful: bool = False
 
     def lent_to(self, name: str, rule: str) -> "Prediction":
         return self._replace(name=name, rule=rule, setting=None, is_borrowed=True)

@@ -1,4 +1,4 @@
-"""Which nodes reach each other, going by the dials between them. No I/O."""
+"""Work out which nodes reach each other, from the dials between them. This does no I/O."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -11,13 +11,18 @@ Pair = tuple[int, int]
 class Split(NamedTuple):
     """The nodes that connect to some others, but not to most."""
 
-    cut_off: set[int]  # from a majority, by several failed dials
-    unclear: set[int]  # There is no majority, or the dials to it gave no clear result.
+    # Several failed dials show that these nodes are cut off from the majority.
+    cut_off: set[int]
+    # These nodes have no majority to join, or their dials to it gave no clear result.
+    unclear: set[int]
 
 
-def _pairs(nodes: Sequence[NodeFacts], dials: Iterable[Dial]) -> tuple[set[Pair], set[Pair]]:
-    """Those that connected, and those that failed."""
-    passed, failed = set[Pair](), set[Pair]()
+def _passed_and_failed(
+    nodes: Sequence[NodeFacts], dials: Iterable[Dial]
+) -> tuple[set[Pair], set[Pair]]:
+    """The pairs of source and target that connected, and those with a failed dial."""
+    passed: set[Pair] = set()
+    failed: set[Pair] = set()
     for dial in dials:
         is_local = nodes[dial.source].machine == nodes[dial.target].machine
         if dial.is_main_link and not is_local:
@@ -29,7 +34,8 @@ def _pairs(nodes: Sequence[NodeFacts], dials: Iterable[Dial]) -> tuple[set[Pair]
 
 
 def _reached(start: int, neighbours: Mapping[int, list[int]], among: set[int]) -> set[int]:
-    reached, frontier = {start}, [start]
+    reached = {start}
+    frontier = [start]
     while frontier:
         for node in neighbours[frontier.pop()]:
             if node in among and node not in reached:
@@ -39,27 +45,40 @@ def _reached(start: int, neighbours: Mapping[int, list[int]], among: set[int]) -
 
 
 def groups_in(nodes: Sequence[NodeFacts], dials: Sequence[Dial]) -> list[set[int]]:
-    """The sets of two or more nodes that all lead to each other, with the largest first."""
-    targets, sources = dict[int, list[int]](), dict[int, list[int]]()
-    for source, target in _pairs(nodes, dials)[0]:
+    """The strongly connected sets of two or more nodes, with the largest first."""
+    passed, _ = _passed_and_failed(nodes, dials)
+    targets: dict[int, list[int]] = {}
+    sources: dict[int, list[int]] = {}
+    for source, target in passed:
         targets.setdefault(source, []).append(target)
         sources.setdefault(target, []).append(source)
-    groups, left = [], targets.keys() & sources.keys()
-    while left:
-        start = min(left)
-        groups.append(_reached(start, targets, left) & _reached(start, sources, left))
-        left -= groups[-1]
+    groups = []
+    ungrouped = targets.keys() & sources.keys()
+    while ungrouped:
+        start = min(ungrouped)
+        group = _reached(start, targets, ungrouped) & _reached(start, sources, ungrouped)
+        groups.append(group)
+        ungrouped -= group
     return sorted((group for group in groups if len(group) > 1), key=len, reverse=True)
 
 
 def split_of(nodes: Sequence[NodeFacts], dials: Sequence[Dial]) -> Split:
-    split = Split(set(), set())
-    largest, *others = groups_in(nodes, dials) or [set()]
-    if others and 2 * len(largest) <= len(nodes):
-        return Split(set(), largest.union(*others))
-    failed = _pairs(nodes, dials)[1]
+    split = Split(cut_off=set(), unclear=set())
+    groups = groups_in(nodes, dials)
+    if len(groups) < 2:
+        return split
+    largest, *others = groups
+    is_majority = 2 * len(largest) > len(nodes)
+    if not is_majority:
+        return Split(cut_off=set(), unclear=largest.union(*others))
+    _, failed = _passed_and_failed(nodes, dials)
     for group in others:
-        across = {frozenset(pair) for pair in failed if group & {*pair} and largest & {*pair}}
+        failed_across = {
+            frozenset(pair) for pair in failed if group & set(pair) and largest & set(pair)
+        }
         # One failed pair may be just a bad link.
-        (split.cut_off if len(across) > 1 else split.unclear).update(group)
+        if len(failed_across) > 1:
+            split.cut_off.update(group)
+        else:
+            split.unclear.update(group)
     return split

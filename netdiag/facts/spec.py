@@ -16,9 +16,12 @@ class ServerKind(Enum):
     """What the job itself will have on its port."""
 
     UNKNOWN = auto()
-    OWN = auto()  # a server that netdiag recognises, and that only this job uses
-    SHARED = auto()  # the same, but the job would also use one that another job has started
-    STANDING = auto()  # one that may run before the job does, such as a Ray head
+    # netdiag recognises the server, and only this job uses it.
+    OWN = auto()
+    # netdiag recognises the server, but the job would also use one that another job has started.
+    SHARED = auto()
+    # The server may run before the job does, as a Ray head does.
+    STANDING = auto()
 
 
 class LocalTask(NamedTuple):
@@ -27,16 +30,21 @@ class LocalTask(NamedTuple):
     position: int = 0
     on_this_host: int = 1
     in_the_job: int | None = None
-    launch_id: str = ""  # the same for the tasks of one launch
+    # All the tasks of one launch have the same id.
+    launch_id: str = ""
 
 
 class Interception(NamedTuple):
     """A launcher that the command will start later, for preflight's hook to check."""
 
-    launcher: str = ""  # in words; empty where the command may start one, but names none
-    doubt: str | None = None  # where a launcher may get past the hook, and how
-    is_possible: bool = False  # the hook can reach a launcher, and does the command no harm
-    guards_python_path: bool = False  # the script joins PYTHONPATH to others only if it is set
+    # This names the launcher in words. It is empty if the command may start one, but names none.
+    launcher: str = ""
+    # This says where a launcher may get past the hook, and how.
+    doubt: str | None = None
+    # The hook can reach a launcher, and does the command no harm.
+    is_possible: bool = False
+    # The script joins PYTHONPATH to other paths only if it is set.
+    guards_python_path: bool = False
 
     @property
     def is_certain(self) -> bool:
@@ -48,15 +56,19 @@ class RemoteHosts(NamedTuple):
 
     hosts: tuple[Host, ...]
     ssh: tuple[str, ...] = ("ssh",)
-    via: str | None = None  # None where it goes by the scheduler, if there is one
+    # This names the transport. With None, the launcher uses the scheduler if there is one.
+    via: str | None = None
     frameworks: tuple[str, ...] = ()
-    variables: tuple[str, ...] = ()  # NAME=VALUE, that it passes on
-    can_pass: str = ""  # a pattern for the names of the further variables that --fix may set
-    may_leave_some_idle: bool = False  # it is not known which of the hosts get a rank
+    # The launcher passes these on to the hosts. Each is written as NAME=VALUE.
+    variables: tuple[str, ...] = ()
+    # This pattern matches the names of the further variables that --fix may set.
+    can_pass: str = ""
+    # It is not known which of the hosts get a rank.
+    may_leave_some_idle: bool = False
 
 
 class Scheduled(NamedTuple):
-    """The nodes on which the scheduler has started this command, where the job reads as fewer."""
+    """The nodes on which the scheduler has started this command, if the job seems to have fewer."""
 
     source: str
     nodes: int
@@ -73,7 +85,7 @@ class JobServer(NamedTuple):
     port_flag: str = "the job's own flag"
     # This is the launcher's own id for the job.
     run_id: str | None = None
-    # This node starts the server. With None, the node that the endpoint means does.
+    # This node starts the server. With None, the host that the endpoint refers to starts it.
     starts_here: bool | None = None
     # This node connects to the endpoint even if it has started a server of its own.
     joins_endpoint_anyway: bool = False
@@ -136,13 +148,16 @@ class JobSpec(NamedTuple):
     frameworks: tuple[str, ...] = ()
     host: str | None = None
     port: int | None = None
-    min_nodes: int = 0  # Both are 0 where the size is unknown.
+    # Both sizes are 0 if the size is unknown.
+    min_nodes: int = 0
     max_nodes: int = 0
-    rank: int | None = None  # This node claims it.
+    # This node claims this rank.
+    rank: int | None = None
     hosts: tuple[str, ...] = ()
-    listed_as: str | None = None  # This is this node's name among `hosts`.
+    # This is this node's name in `hosts`.
+    listed_as: str | None = None
 
-    # For each of those fields, this says where its value came from.
+    # For each field of the first group, this says where its value came from.
     origins: Mapping[str, str] = NOTHING
     # The values of these fields are inferred, and not stated.
     guesses: frozenset[str] = frozenset()

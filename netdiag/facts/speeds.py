@@ -9,18 +9,24 @@ from typing import NamedTuple
 
 from netdiag.facts.node_facts import BANDWIDTH, THROUGHPUT, Dial, DialOutcome, Quality
 
-SLOW_SHARE = 0.6  # of the median
-LOSSY_SHARE, FEWEST_LOST = 0.005, 4
+# A test is slow if its rate is below this share of the median.
+SLOW_SHARE = 0.6
+# A test is lossy if it loses at least this share of its packets, and at least this many.
+LOSSY_SHARE = 0.005
+FEWEST_LOST = 4
 
 
 class End(NamedTuple):
+    """A node in one role, as the sender or as the receiver of tests."""
+
     node: int
     sends: bool
 
 
 class NodeSpeed(NamedTuple):
     name: str
-    sending: float | None  # bits a second
+    # Both rates are in bits a second.
+    sending: float | None
     receiving: float | None
     is_cpu_bound: bool
 
@@ -30,13 +36,13 @@ class NodeSpeed(NamedTuple):
 
 
 def median_high(values: Iterable[float]) -> float:
-    """Importing `statistics` for this would add a tenth to every preflight."""
+    """The high median. Importing `statistics` for it would make every preflight a tenth slower."""
     ordered = sorted(values)
     return ordered[len(ordered) // 2]
 
 
 def ends_of(dial: Dial) -> tuple[End, End]:
-    return End(dial.source, True), End(dial.target, False)
+    return End(dial.source, sends=True), End(dial.target, sends=False)
 
 
 def is_lossy(quality: Quality) -> bool:
@@ -57,11 +63,12 @@ class Speeds:
             for end in ends_of(dial):
                 self.by_end.setdefault(end, []).append(dial)
         self.best = {
-            end: max((dial.quality for dial in own), key=lambda quality: quality.bits_per_second)
-            for end, own in self.by_end.items()
+            end: max((dial.quality for dial in tests), key=lambda quality: quality.bits_per_second)
+            for end, tests in self.by_end.items()
         }
         rates = [quality.bits_per_second for quality in self.best.values()]
         self.median = median_high(rates) if rates else 0.0
+        # An end is proven if it has taken part in at least one good test.
         self.proven = {end for dial in self.tests if not self.is_bad(dial) for end in ends_of(dial)}
 
     def is_slow(self, dial: Dial) -> bool:
@@ -78,9 +85,15 @@ class Speeds:
         return [dial for dial in self.by_end[end] if self.proven.intersection(ends_of(dial))]
 
     def of_node(self, node: int, name: str) -> NodeSpeed | None:
-        found = [self.best.get(End(node, sends)) for sends in (True, False)]
-        if not (tested := [quality for quality in found if quality]):
+        sending = self.best.get(End(node, sends=True))
+        receiving = self.best.get(End(node, sends=False))
+        tested = [quality for quality in (sending, receiving) if quality]
+        if not tested:
             return None
-        sending, receiving = (quality.bits_per_second if quality else None for quality in found)
         slowest = min(tested, key=lambda quality: quality.bits_per_second)
-        return NodeSpeed(name, sending, receiving, slowest.is_cpu_bound)
+        return NodeSpeed(
+            name,
+            sending=sending.bits_per_second if sending else None,
+            receiving=receiving.bits_per_second if receiving else None,
+            is_cpu_bound=slowest.is_cpu_bound,
+        )

@@ -22,11 +22,16 @@ class JobProcess(NamedTuple):
     activity: Activity
     age: float
     rank: int | None = None
-    waits_in: str = ""  # the kernel function in which its main thread sleeps
-    is_connecting: bool = False  # its framework shows that it still waits for its peers
+    # The process's main thread sleeps in this kernel function.
+    waits_in: str = ""
+    # The framework shows that the process still waits for its peers.
+    is_connecting: bool = False
     unread_bytes: int = 0
-    is_needed: bool = True  # the job is seen to depend on it
-    waited: float | None = None  # at least, in seconds; None in a view that kept only the age
+    # The job is seen to depend on this process.
+    is_needed: bool = True
+    # The process has waited at least this many seconds. It is None in a view that kept only the
+    # age.
+    waited: float | None = None
 
     @property
     def seconds_waiting(self) -> float:
@@ -50,10 +55,14 @@ class Stall(NamedTuple):
     retransmits: int
     queued_bytes: int = 0
     peer_name: str = ""
-    drawback: str = ""  # why the address cannot be another node's
-    is_peer_alive: bool = False  # another connection to it works
-    is_outside_service: bool = False  # and the process does not seem to wait for it
-    is_doubtful: bool = False  # it may be to another rank, or to a service on such a port
+    # This says why the address cannot be another node's.
+    drawback: str = ""
+    # Another connection to the same peer works.
+    is_peer_alive: bool = False
+    # The peer is a service outside the job, and the process does not seem to wait for it.
+    is_outside_service: bool = False
+    # The connection may go to another rank, or to a service on the kind of port that ranks use.
+    is_doubtful: bool = False
 
 
 class MeetingPoint(NamedTuple):
@@ -62,13 +71,18 @@ class MeetingPoint(NamedTuple):
     member: JobProcess
     host: str
     port: int
-    state: str  # as `probe` has it
+    # This is the port's state, in the words of `probe`.
+    state: str
     detail: str = ""
     address: str = ""
     is_meant_for_this_host: bool = False
-    fix: str = ""  # the framework's way to make this host start the server
-    has_tried: bool = True  # a launcher connects at once, where another program may load first
-    is_server_named: bool = False  # a rank or a flag says who starts it, and not the host's name
+    # This is the framework's way to make this host start the server.
+    fix: str = ""
+    # The member has tried to connect. A launcher does so at once, but another program may load
+    # first.
+    has_tried: bool = True
+    # A rank or a flag, and not the host's name, says who starts the server.
+    is_server_named: bool = False
 
 
 class Gathering(NamedTuple):
@@ -76,8 +90,10 @@ class Gathering(NamedTuple):
 
     member: JobProcess
     expected: int
-    arrived: int | None = None  # None where this node cannot count them
-    names: tuple[str, ...] = ()  # of those that arrived
+    # This is None if this node cannot count the nodes that have arrived.
+    arrived: int | None = None
+    # These are the names of the nodes that have arrived.
+    names: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
     is_server: bool = False
 
@@ -85,7 +101,8 @@ class Gathering(NamedTuple):
 class Listener(NamedTuple):
     address: str
     port: int
-    drawback: str = ""  # only where a framework has announced this address
+    # This is set only if a framework has announced the address.
+    drawback: str = ""
 
 
 class JobView(NamedTuple):
@@ -95,36 +112,47 @@ class JobView(NamedTuple):
     job_id: str = ""
     nodes: int = 0
     patience: float | None = None
-    peers: int = 0  # hosts to which it is connected, apart from its meeting point
-    seconds_silent: float = 0.0  # since data last came from one of them
+    # The job is connected to this many hosts, apart from its meeting point.
+    peers: int = 0
+    # Data last came from one of those peers this many seconds ago.
+    seconds_silent: float = 0.0
     is_moving_data: bool = False
-    is_progressing: bool = False  # it moves more data than keep-alives and logs do
-    has_met: bool = False  # its nodes have found each other, though some may have left since
-    full_peers: tuple[str, ...] = ()  # hosts that have stopped reading what it sends
+    # The job moves more data than keep-alives and logs do.
+    is_progressing: bool = False
+    # The job's nodes have found each other, though some may have left since.
+    has_met: bool = False
+    # These hosts have stopped reading what the job sends.
+    full_peers: tuple[str, ...] = ()
     stalls: tuple[Stall, ...] = ()
     targets: tuple[MeetingPoint, ...] = ()
     gathering: Gathering | None = None
     listeners: tuple[Listener, ...] = ()
-    host_findings: tuple[Finding, ...] = ()  # by the job's own variables
+    # The checks of this host gave these findings with the job's own variables.
+    host_findings: tuple[Finding, ...] = ()
     assumptions: tuple[Assumption, ...] = ()
 
     @property
     def is_active(self) -> bool:
-        """It may be working, or it may spin or send keep-alives while it waits."""
+        """Whether the job uses the CPU or moves data.
+
+        An active job may be working, or it may spin or send keep-alives while it waits.
+        """
         is_busy = any(member.activity == "busy" for member in self.members)
         return is_busy or self.is_moving_data or self.is_progressing
 
     def having_waited(self, seconds: float) -> "JobView":
-        """For a watcher, which has seen how long the wait has lasted."""
+        """The view with each process's wait set to `seconds`, which a watcher has measured."""
 
         def timed(member: JobProcess) -> JobProcess:
             return member._replace(waited=seconds)
 
+        gathering = self.gathering
+        if gathering:
+            gathering = gathering._replace(member=timed(gathering.member))
         return self._replace(
             members=tuple(map(timed, self.members)),
-            targets=tuple(one._replace(member=timed(one.member)) for one in self.targets),
-            gathering=self.gathering
-            and self.gathering._replace(member=timed(self.gathering.member)),
+            targets=tuple(target._replace(member=timed(target.member)) for target in self.targets),
+            gathering=gathering,
         )
 
 
@@ -135,11 +163,10 @@ class NodeView(NamedTuple):
     not_run: tuple[NotRun, ...] = ()
 
     def is_sound(self) -> bool:
-        addresses = [
-            *self.addresses,
-            *(one.address for job in self.jobs for one in job.stalls),
-            *(one.address for job in self.jobs for one in job.listeners),
-            *(one.address for job in self.jobs for one in job.targets if one.address),
-            *(address for job in self.jobs for address in job.full_peers),
-        ]
+        addresses = list(self.addresses)
+        for job in self.jobs:
+            addresses += [stall.address for stall in job.stalls]
+            addresses += [listener.address for listener in job.listeners]
+            addresses += [target.address for target in job.targets if target.address]
+            addresses += job.full_peers
         return all(job.members for job in self.jobs) and all(map(is_address, addresses))

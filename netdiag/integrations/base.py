@@ -16,7 +16,7 @@ class Variables(NamedTuple):
     The script of `snapshot --script` prints these and no others, so none may hold a secret.
     """
 
-    # If one of these is set, preflight takes this for the job's framework.
+    # If one of these is set, preflight takes the integration to be the job's framework.
     proof: tuple[str, ...] = ()
     # If one of these is set, `whoami` warns of this framework's trouble even without --for.
     hints: tuple[str, ...] = ()

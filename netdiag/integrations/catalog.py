@@ -9,15 +9,20 @@ from netdiag.integrations.schedulers.catalog import all_schedulers
 
 
 def all_integrations() -> list[Integration]:
-    """Frameworks come first, and schedulers last, as the layers of a job do from the inside."""
+    """Frameworks, then launchers, then schedulers, which is a job's layers from the inside out."""
     return [*all_frameworks().values(), *all_launchers().values(), *all_schedulers().values()]
 
 
 @cache
 def rank_variables() -> tuple[str, ...]:
-    """A worker may have several. The first is the one that its own framework goes by."""
-    return tuple(name for one in all_integrations() for name in one.variables.rank)
+    """The variables that give a worker's rank.
+
+    A worker may have several of them. The first is the one that its own framework goes by.
+    """
+    return tuple(name for integration in all_integrations() for name in integration.variables.rank)
 
 
 def host_variables() -> list[str]:
-    return [name for one in reversed(all_integrations()) for name in one.variables.hosts]
+    return [
+        name for integration in reversed(all_integrations()) for name in integration.variables.hosts
+    ]

@@ -32,7 +32,7 @@ class Sockets(NamedTuple):
     needs_every_link: bool = False
     # Given a coordinator, a worker is known by its own end of the connection to it.
     workers_go_by_route: bool = False
-    # If that end is loopback, the worker takes the address that `predict` gives.
+    # A worker whose connection to the coordinator is on loopback takes `predict`'s address instead.
     replaces_loopback: bool = False
     # The key is an address by whose route the framework chooses its own. The value is the command
     # that gives it an `{address}` instead.
@@ -44,11 +44,11 @@ class Threads(NamedTuple):
 
     # The worker starts this thread when it begins to connect to its peers.
     connecting: str | None = None
-    # It starts this one when it has connected to them all.
+    # The worker starts this thread when it has connected to all its peers.
     connected: str | None = None
-    # It has one of these once it has found its peers at the job's meeting point.
+    # The worker has one of these threads once it has found its peers at the job's meeting point.
     met: tuple[str, ...] = ()
-    # Child processes with these names load its data.
+    # Child processes with these names load the worker's data.
     data_loaders: tuple[str, ...] = ()
 
     def is_connecting(self, names: Collection[str]) -> bool:
@@ -107,7 +107,7 @@ class Framework(Integration):
         return {}
 
     def fix(self, prediction: Prediction, good: Announcement) -> str:
-        """What the user pastes to make it use this address. By default, that exports `pin`."""
+        """The fix that makes the framework use this address. By default, it exports `pin`."""
         variables = self.pin(good)
         if not variables:
             return fixes.alternative(f"Give {self.title} this:", good.address)
@@ -116,7 +116,10 @@ class Framework(Integration):
         return fixes.step(f"Tell {self.title} {what}:", *exports)
 
     def backends(self, system: System, chosen: Sequence[str]) -> tuple[str, ...]:
-        """The other frameworks that its workers talk through. `chosen` are the job's so far."""
+        """The other frameworks that the workers talk through.
+
+        `chosen` holds the frameworks that the job is known to use so far.
+        """
         return ()
 
     def read_host(self, system: System, job: JobSpec) -> Reading:

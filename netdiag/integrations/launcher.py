@@ -23,7 +23,7 @@ class Launcher(Integration):
     # A script calls the launcher in these ways, such as "ray start" or "python -m a.b". Give them
     # only for a Python program. Preflight's hook then reaches it in scripts, and `why` finds it.
     called_as: tuple[str, ...] = ()
-    # A script calls these programs in the same way, and they start another launcher.
+    # A script calls these programs as `called_as` describes, and they start another launcher.
     front_ends: tuple[str, ...] = ()
     # Each triple of variables gives a task's place on its host, the number of tasks on that host,
     # and the number in the whole job.
@@ -32,7 +32,7 @@ class Launcher(Integration):
     launch_id_variables: tuple[str, ...] = ()
     # The launcher waits for the other nodes before it starts its workers.
     gathers_before_workers = False
-    # By a finding's id, this holds the fix in the launcher's own flags and variables.
+    # This maps a finding's id to a fix in the launcher's own flags and variables.
     fixes_by_finding: Mapping[str, str] = NOTHING
 
     def read(
@@ -42,7 +42,7 @@ class Launcher(Integration):
         return None
 
     def read_variables(self, system: System, job: JobSpec) -> JobSpec | None:
-        """The job that it would start, where only its variables are given and no command."""
+        """The job that the launcher would start, if only its variables are given and no command."""
         return None
 
     def apply(self, command: list[str], job: JobSpec, variables: dict[str, str]) -> None:
@@ -57,7 +57,10 @@ class StartsOtherNodes(Launcher):
 
     def read(self, system: System, command: Sequence[str], job: JobSpec) -> JobSpec | None:
         name = os.path.basename(command[0])
-        for program in (name, " ".join([name, *command[1:2]])):
+        candidates = [name]
+        if len(command) > 1:
+            candidates.append(f"{name} {command[1]}")
+        for program in candidates:
             if program in self.programs:
                 return started_by(program, job)
         return None

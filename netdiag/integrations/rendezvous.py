@@ -15,7 +15,7 @@ from netdiag.facts.prediction import Prediction
 from netdiag.facts.readings import Reading
 from netdiag.facts.spec import JobSpec, ServerKind
 
-# This stands among a request's failed purposes if peers could not use the node's own address.
+# `RepairRequest.failed` holds this if peers could not use the node's own address.
 OWN_ADDRESS = "own-address"
 
 # This sends a question to the job's port, and reads until its second argument accepts the answer.
@@ -33,8 +33,10 @@ class RepairRequest(NamedTuple):
 
 
 class RankZero(NamedTuple):
-    position: int  # It counts among the nodes.
-    name: str  # The other nodes will look this up.
+    # This is the node's index in the list of nodes.
+    position: int
+    # The other nodes will look up this name.
+    name: str
 
 
 class Rendezvous:
@@ -55,13 +57,16 @@ class Rendezvous:
         return job
 
     def proxy_clients(self, system: System, job: JobSpec) -> tuple[str, ...]:
-        """Which of `facts.settings.HTTP` and `GRPC` the nodes speak. A proxy may capture those."""
+        """The protocols of the nodes that a proxy may capture: `facts.settings.HTTP` or `GRPC`."""
         return ()
 
     def recognise_server(
         self, system: System, job: JobSpec, endpoint: str, greeting: bytes, ask: Ask
     ) -> Obstacle | None:
-        """Whether this kind of server has the port. `greeting` is empty if the port is silent."""
+        """Describe the server on the port if it is of this kind, and otherwise return None.
+
+        `greeting` is empty if the port is silent.
+        """
         return None
 
     def is_client(self, opening: bytes) -> bool:
@@ -102,11 +107,14 @@ class ElasticRendezvous(Rendezvous, ABC):
 
     @abstractmethod
     def describe(self, system: System, job: JobSpec, node: NodeFacts, is_meant: bool) -> NodeFacts:
-        """Add what `rank_zero` needs. `is_meant` is true if this host should start the server."""
+        """Add to `node` the facts that `rank_zero` needs.
+
+        `is_meant` is true if this host should start the server.
+        """
 
     @abstractmethod
     def rank_zero(self, nodes: Sequence[NodeFacts]) -> RankZero | None:
-        """The node that the others will connect to. None if the job does not choose one so."""
+        """The node that the others will connect to, or None if the job does not elect one."""
 
     @abstractmethod
     def arrivals(self, system: System, job: JobSpec, ask: Ask) -> Sequence[str]:

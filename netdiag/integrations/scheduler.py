@@ -10,18 +10,23 @@ from netdiag.integrations.base import Integration
 class Master(NamedTuple):
     """The endpoint in the job's own variables, as it is written there."""
 
-    variable: str  # The host stands in this one.
+    # This variable holds the host.
+    variable: str
     host: str
     port: int | None
     usual_port: int
 
 
 class Scheduler(Integration):
-    """Give one that knows the hosts a low `order`. One without a title is left out of messages."""
+    """A source of the job's hosts, which may also run commands on them.
 
-    # This is its value of --via, if it can run a command on a host.
+    Give a scheduler that knows the hosts a low `order`. Messages leave out one that has no title.
+    """
+
+    # This is the scheduler's value of --via, if it can run a command on a host.
     transport: str | None = None
-    # It reads the variables that the framework reads, and so can confirm another's hosts.
+    # The scheduler reads the same variables as the framework, so it can confirm the hosts that
+    # another scheduler gives.
     reads_the_jobs_variables = False
 
     def read(self, system: System) -> Cluster | None:
@@ -29,13 +34,13 @@ class Scheduler(Integration):
         raise NotImplementedError
 
     def master(self, system: System) -> Master | None:
-        """Only a scheduler that reads the job's own variables has an answer."""
+        """The endpoint in the job's own variables, or None if this scheduler does not read them."""
         return None
 
     def is_best_transport(self, system: System) -> bool:
-        """Whether `--via auto` should choose it here."""
+        """Whether `--via auto` should choose this scheduler on this host."""
         return False
 
     def command_prefix(self, system: System, host: Host) -> list[str]:
-        """The words that run the command behind them on that host."""
+        """The words to put before a command so that it runs on that host."""
         raise NotImplementedError

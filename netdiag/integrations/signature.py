@@ -9,31 +9,49 @@ from netdiag.core.causes import CauseKind
 
 
 class Weight(IntEnum):
-    """File order is not time order, so a cause beats its echoes by what it is."""
+    """How well a line explains a failure, from the weakest to the strongest.
 
-    FAINT = auto()  # it wraps another error, which says more
-    ECHO = auto()  # what the other ranks say when one has gone
-    STALL = auto()  # a wait in a collective timed out, after which the ranks go
-    VAGUE = auto()  # a connection failed, with no place named
-    ABSENCE = auto()  # a wait for members timed out
-    KILLED = auto()  # a process was ended from outside
-    NO_CONNECTION = auto()  # a connection to a named place failed
-    OWN_FAILURE = auto()  # this process failed by itself, as when it ran out of memory
-    MISCONFIGURED = auto()  # a name, port or setting is wrong, so the job could never have run
+    The order of lines in a file is not their order in time, so a cause is told from its echoes by
+    its weight.
+    """
+
+    # The error wraps another error, which says more.
+    FAINT = auto()
+    # The other ranks log this when one rank has gone.
+    ECHO = auto()
+    # A wait in a collective timed out, after which the ranks exit.
+    STALL = auto()
+    # A connection failed, and the line names no host or port.
+    VAGUE = auto()
+    # A wait for members timed out.
+    ABSENCE = auto()
+    # A process was ended from outside.
+    KILLED = auto()
+    # A connection to a named host or port failed.
+    NO_CONNECTION = auto()
+    # The process failed by itself, as when it ran out of memory.
+    OWN_FAILURE = auto()
+    # A name, port or setting is wrong, so the job could never have run.
+    MISCONFIGURED = auto()
 
 
 class Gravity(Enum):
     FATAL = auto()
-    BY_LEVEL = auto()  # fatal, unless the line is a warning or the job goes on
-    WARNING = auto()  # counts if the log ends there, or if it explains a failed connection
-    HINT = auto()  # counts only if it explains a failed connection
+    # The line is fatal, unless it is logged as a warning or the job goes on.
+    BY_LEVEL = auto()
+    # The line counts if the log ends there, or if it explains a failed connection.
+    WARNING = auto()
+    # The line counts only if it explains a failed connection.
+    HINT = auto()
 
 
-HOST, PORT = r"(?P<host>[\w.:%-]{1,255}?)", r"(?P<port>\d{1,5})"
-NAME = r"(?P<host>[\w.-]{0,254}\w)"  # for where nothing marks the end
+HOST = r"(?P<host>[\w.:%-]{1,255}?)"
+PORT = r"(?P<port>\d{1,5})"
+# This matches a host where no delimiter marks the end of its name.
+NAME = r"(?P<host>[\w.-]{0,254}\w)"
 ENDPOINT = rf"\[?{HOST}\]?:{PORT}\b(?![:.\]]\w)"
 Endpoints = Iterable[tuple[str | None, str | None]]
-# How programs write a place, from the least ambiguous form to the most.
+# Programs write a host and port in these forms, which go from the least ambiguous to the most.
 PLACES = (
     r"host='?([\w.:-]{1,255})'?, port='?(\d{1,5})",
     r"\(['\"]([\w.:-]{1,255})['\"], (\d{1,5})[,)]",
@@ -54,30 +72,44 @@ SOURCE_FILE = r".*\.(c|cc|cpp|h|hpp|py|java|scala|go|jl|rs)"
 
 def places_in(line: str) -> Endpoints:
     for pattern in PLACES:
-        if found := [p for p in re.findall(pattern, line) if not re.fullmatch(SOURCE_FILE, p[0])]:
-            return found[-1:]  # a line that names both ends names the peer last
+        places = [
+            (host, port)
+            for host, port in re.findall(pattern, line)
+            if not re.fullmatch(SOURCE_FILE, host)
+        ]
+        if places:
+            # A line that names both ends of a connection names the peer last.
+            return [places[-1]]
     return ()
 
 
 def bound_port(line: str) -> Endpoints:
     ports = re.findall(r"(?:[Pp]ort:? (?:is )?|\]:|\d\.\d+:|[*: ]:|', )(\d{2,5})\b(?!:\d)", line)
-    return [(None, port) for port in ports[-1:]]
+    return [(None, ports[-1])] if ports else []
 
 
 class Signature(NamedTuple):
-    trigger: str  # a part of every line that matches, which is much cheaper to look for
-    pattern: str  # its groups `host` and `port` name the place
+    # Every line that matches contains this text, which is much cheaper to look for than the
+    # pattern.
+    trigger: str
+    # The pattern's groups `host` and `port` give the endpoint that the line is about.
+    pattern: str
     cause: CauseKind
     weight: Weight
     example: str
-    look_alike: str  # a line that must not give this cause
+    # This similar line must not give this cause.
+    look_alike: str
     gravity: Gravity = Gravity.FATAL
-    dials_peer: bool | None = False  # and not its coordinator; None where another line says which
-    # This matches that other line. Its group `peer` matches if a peer was dialled.
+    # This is true if the process dialled a peer and not its coordinator. It is None if another line
+    # says which of them it dialled.
+    dials_peer: bool | None = False
+    # This matches the line that says who was dialled. Its group `peer` matches if that was a peer.
     dial_context: str | None = None
-    endpoints: Callable[[str], Endpoints] | None = None  # from the line, in place of the groups
-    # These replace the words of its cause, where the line shows more. A doubt needs a claim.
+    # This reads the endpoints from the line, in place of the groups of `pattern`.
+    endpoints: Callable[[str], Endpoints] | None = None
+    # These replace the cause's own words, where the line shows more. A doubt needs a claim.
     claim: str = ""
     doubt: str = ""
     advice: str = ""
-    framework: str = ""  # filled in from the framework that declares it
+    # This is filled in from the framework that declares the signature.
+    framework: str = ""
