@@ -1,1 +1,1 @@
-"""One file for each framework, with all that netdiag knows about it."""
+"""All that netdiag knows about each framework, in files that are named after it."""

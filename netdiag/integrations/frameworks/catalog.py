@@ -21,16 +21,28 @@ def all_frameworks() -> dict[str, Framework]:
 
 
 def framework(name: str) -> Framework:
-    """A node with a newer netdiag may report one that this version does not know."""
-    if (found := all_frameworks().get(name)) is None:
-        found = Framework()
-        found.name = found.title = name
-    return found
+    """The framework with this name, or a stand-in that predicts nothing.
+
+    A node with a newer netdiag may report a framework that this version does not know.
+    """
+    if name in all_frameworks():
+        return all_frameworks()[name]
+    stand_in = Framework()
+    stand_in.name = name
+    stand_in.title = name
+    return stand_in
 
 
 def frameworks_named(texts: Iterable[str]) -> tuple[str, ...]:
+    """Turn lists of names and aliases, as --for takes them, into the frameworks' own names."""
     names = {word: f.name for f in all_frameworks().values() for word in (f.name, *f.aliases)}
-    words = [word.lower() for text in texts for word in text.replace(",", " ").split() or [""]]
+    words: list[str] = []
+    for text in texts:
+        if words_of_text := text.replace(",", " ").split():
+            words += [word.lower() for word in words_of_text]
+        else:
+            # A text with no word in it counts as an empty name, which is refused below.
+            words.append("")
     for word in words:
         if word not in names:
             choices = ", ".join(all_frameworks())
@@ -45,11 +57,12 @@ def with_backends(system: System, chosen: Sequence[str]) -> tuple[str, ...]:
 
 def rendezvous_of(names: Iterable[str]) -> list[Rendezvous]:
     """The rendezvous of each of these frameworks that has one."""
-    return [found for name in names if (found := framework(name).rendezvous)]
+    declared = (framework(name).rendezvous for name in names)
+    return [rendezvous for rendezvous in declared if rendezvous]
 
 
 def elastic_rendezvous_of(names: Iterable[str]) -> list[ElasticRendezvous]:
-    return [one for one in rendezvous_of(names) if isinstance(one, ElasticRendezvous)]
+    return [r for r in rendezvous_of(names) if isinstance(r, ElasticRendezvous)]
 
 
 def announces_name(name: str) -> bool:
@@ -58,15 +71,17 @@ def announces_name(name: str) -> bool:
 
 
 def first_matching(matches: Callable[[Framework], bool]) -> tuple[str, ...]:
-    """One name or none. Fallbacks come last, since other frameworks show their signs too."""
-    for one in sorted(all_frameworks().values(), key=lambda one: one.detection.is_fallback):
-        if matches(one):
-            return (one.name,)
+    """A tuple with the name of the first framework that matches, or an empty one."""
+    # Fallbacks come last, since the jobs of other frameworks show their signs too.
+    for candidate in sorted(all_frameworks().values(), key=lambda f: f.detection.is_fallback):
+        if matches(candidate):
+            return (candidate.name,)
     return ()
 
 
 def detected(system: System) -> tuple[str, ...]:
-    return first_matching(lambda one: one.detection.is_in_variables(system, one.variables))
+    """The name of the framework that the environment variables show, if they show one."""
+    return first_matching(lambda f: f.detection.is_in_variables(system, f.variables))
 
 
 def predict(system: System, name: str, job: JobSpec, coordinator: str | None = None) -> Prediction:
@@ -91,13 +106,20 @@ def _worker_address(system: System, chosen: Framework, coordinator: str) -> str 
 
 
 def in_this_job(prediction: Prediction, *, loopback_will_do: bool = False) -> Prediction:
-    """The one place that decides whether the address is usable: `trouble` is None if it is."""
-    if source := prediction.worker_address:  # A worker that is given the endpoint does not guess.
-        is_trouble = is_loopback(source) and not loopback_will_do
-        trouble = f"uses {source}, because the endpoint is loopback there" if is_trouble else None
+    """The prediction as it applies to this job, with `trouble` None if the address is usable.
+
+    No other place decides whether the address is usable.
+    """
+    # A worker that is given the endpoint takes its address from the route to it.
+    if source := prediction.worker_address:
+        trouble = None
+        if is_loopback(source) and not loopback_will_do:
+            trouble = f"uses {source}, because the endpoint is loopback there"
         return Prediction(prediction.name, source, WORKER_RULE, trouble)
-    is_harmless = prediction.is_borrowed or (loopback_will_do and prediction.address is not None)
-    return prediction._replace(trouble=None) if is_harmless else prediction
+    any_address_will_do = loopback_will_do and prediction.address is not None
+    if prediction.is_borrowed or any_address_will_do:
+        return prediction._replace(trouble=None)
+    return prediction
 
 
 def is_in_use(system: System, prediction: Prediction) -> bool:
@@ -106,13 +128,20 @@ def is_in_use(system: System, prediction: Prediction) -> bool:
 
 
 def proxy_clients(system: System, names: Iterable[str], job: JobSpec) -> set[str]:
-    return {client for one in rendezvous_of(names) for client in one.proxy_clients(system, job)}
+    return {
+        client
+        for rendezvous in rendezvous_of(names)
+        for client in rendezvous.proxy_clients(system, job)
+    }
 
 
 def is_harmless_variable(name: str) -> bool:
-    """A variable that no framework lists as safe may be a site's own, and hold a key."""
+    """Whether a framework lists the variable as safe to show.
+
+    Any other variable may be a site's own, and hold a key.
+    """
     return any(
-        name == f"{one.variables.prefix}{ending}"
-        for one in all_frameworks().values()
-        for ending in one.variables.safe_to_show
+        name == f"{f.variables.prefix}{ending}"
+        for f in all_frameworks().values()
+        for ending in f.variables.safe_to_show
     )

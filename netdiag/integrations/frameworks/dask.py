@@ -30,8 +30,8 @@ SIGNATURES = (
     ),
     Signature(
         "Timed out",
-        r"Timed out (trying to connect to|during handshake while connecting "
-        rf"to|connecting Nanny .* to scheduler) '?\w+://{ENDPOINT}",
+        r"Timed out (trying to connect to|during handshake while connecting to|"
+        rf"connecting Nanny .* to scheduler) '?\w+://{ENDPOINT}",
         causes.UNREACHABLE,
         Weight.NO_CONNECTION,
         "OSError: Timed out trying to connect to tcp://10.0.0.1:8786 after 30 s",

@@ -79,7 +79,9 @@ class DeepSpeed(Framework):
     rendezvous = DeepSpeedMaster()
 
     def predict(self, system: System, job: JobSpec) -> Prediction:
-        if links := [link for link in outward_links(system, is_up) if "%" not in link.address]:
+        # `hostname -I` leaves out IPv6 link-local addresses, which are the ones with a zone.
+        links = [link for link in outward_links(system, is_up) if "%" not in link.address]
+        if links:
             return using(system, self.name, "first address", links[:1])
         return failing(self.name, "first address", "gets nothing from `hostname -I`")
 
@@ -87,5 +89,7 @@ class DeepSpeed(Framework):
         return fix_by_flag(self.title, "--master_addr", good.address)
 
     def addresses_to_dial(self, node: NodeFacts, prediction: Prediction) -> list[str] | None:
-        """It takes an address from the first host alone."""
-        return super().addresses_to_dial(node, prediction) if node.leads else None
+        # DeepSpeed takes an address from the first host alone.
+        if not node.leads:
+            return None
+        return super().addresses_to_dial(node, prediction)

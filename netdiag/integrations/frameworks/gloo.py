@@ -60,8 +60,8 @@ SIGNATURES = (
     ),
     Signature(
         "remote=",
-        r"(refused|timed out connecting|No route to host|unreachable|Connect "
-        rf"timeout).*?remote=\[{HOST}\]:{PORT}",
+        r"(refused|timed out connecting|No route to host|unreachable|Connect timeout)"
+        rf".*?remote=\[{HOST}\]:{PORT}",
         causes.UNREACHABLE,
         Weight.NO_CONNECTION,
         "RuntimeError: timed out connecting: SO_ERROR: No route to host, remote=[10.0.0.2]:5431",
@@ -147,22 +147,30 @@ class Gloo(Framework):
 
     def predict(self, system: System, job: JobSpec) -> Prediction:
         wanted = system.setting(VARIABLE) or ""
-        if len(wanted) > 1:  # torch takes a single character for unset
-            by_name = {link.interface: link for link in first_of_each(links_of(system))}
-            names = [name for name in wanted.split(",") if name]
-            if missing := [name for name in names or [wanted] if name not in by_name]:
-                trouble = f"finds no address on '{missing[0]}', and takes only exact names"
+        # torch treats a value of one character as unset.
+        if len(wanted) > 1:
+            return self._on_interfaces(system, wanted)
+        if prediction := by_hostname(system, self.name):
+            return prediction
+        return at(system, self.name, "no usable name, so loopback", "127.0.0.1")
+
+    def _on_interfaces(self, system: System, wanted: str) -> Prediction:
+        by_name = {link.interface: link for link in first_of_each(links_of(system))}
+        names = [name for name in wanted.split(",") if name]
+        if not names:  # The value has only commas.
+            names = [wanted]
+        for name in names:
+            if name not in by_name:
+                trouble = f"finds no address on '{name}', and takes only exact names"
                 return failing(self.name, VARIABLE, trouble, VARIABLE)
-            return using(system, self.name, VARIABLE, [by_name[name] for name in names], VARIABLE)
-        return by_hostname(system, self.name) or at(
-            system, self.name, "no usable name, so loopback", "127.0.0.1"
-        )
+        return using(system, self.name, VARIABLE, [by_name[name] for name in names], VARIABLE)
 
     def pin(self, good: Announcement) -> dict[str, str]:
         return {VARIABLE: good.interface or "INTERFACE"}
 
     def unneeded_dials(self, nodes: Sequence[NodeFacts], dials: Sequence[Dial]) -> Iterator[Dial]:
-        meshes: dict[int, list[Dial]] = {}  # on each node's first interface, on its second, ...
+        # The first interfaces of all nodes form mesh 0, their second ones mesh 1, and so on.
+        meshes: dict[int, list[Dial]] = {}
         for dial in dials:
             prediction = nodes[dial.target].prediction(self.name)
             addresses = [link.address for link in prediction.links] if prediction else []
@@ -173,6 +181,7 @@ class Gloo(Framework):
 
 
 def by_hostname(system: System, name: str) -> Prediction | None:
+    """Predict from the hostname's first address that can be bound, or return None if none can."""
     for address in resolved(system, hostname_of(system)):
         if is_local(system, address):
             entries = read_config(system).hosts.answering(hostname_of(system))
@@ -187,17 +196,26 @@ def by_hostname(system: System, name: str) -> Prediction | None:
 
 
 def dials_against_direction(mesh: Sequence[Dial]) -> Iterator[Dial]:
-    """The higher address of a pair dials the lower, so the other way may fail unharmed."""
-    order = {dial.target: packed(dial.host) for dial in mesh}
-    ranked = sorted(order.values())
-    entered = {dial.target for dial in mesh if dial.outcome == DialOutcome.OK}
-    left = {dial.source for dial in mesh if dial.outcome == DialOutcome.OK}
+    """The dials that go from a lower address to a higher one, and may fail without harm.
+
+    In each pair of Gloo's ranks, the one with the higher address connects to the other.
+    """
+    address_of = {dial.target: packed(dial.host) for dial in mesh}
+    ascending = sorted(address_of.values())
+    working_targets = {dial.target for dial in mesh if dial.outcome == DialOutcome.OK}
+    working_sources = {dial.source for dial in mesh if dial.outcome == DialOutcome.OK}
     for dial in mesh:
-        if (
-            dial.outcome != DialOutcome.STALLS
-            and order.get(dial.source, b"\xff") < order[dial.target]
-            # The pairs that were not dialled would fail like the ones that were.
-            and (dial.target in entered or ranked[-2] < order[dial.target])
-            and (dial.source in left or order[dial.source] < ranked[1])
-        ):
-            yield dial
+        if dial.outcome == DialOutcome.STALLS:
+            continue
+        # A source whose address is unknown counts as the higher one.
+        source_address = address_of.get(dial.source, b"\xff")
+        target_address = address_of[dial.target]
+        if source_address >= target_address:
+            continue
+        # The pairs that were not dialled would fail like the ones that were. So only the highest
+        # node may accept no connection at all, and only the lowest may make none.
+        if dial.target not in working_targets and target_address <= ascending[-2]:
+            continue
+        if dial.source not in working_sources and address_of[dial.source] >= ascending[1]:
+            continue
+        yield dial

@@ -46,7 +46,7 @@ NO_COMMON = FindingKind(
 
 def _tried_addresses(line: str) -> Endpoints:
     pairs = re.findall(r"\('([\w.:]+)', (\d{1,5})\)", line)
-    return [pair for pair in pairs if not is_loopback_literal(pair[0])]
+    return [(host, port) for host, port in pairs if not is_loopback_literal(host)]
 
 
 SIGNATURES = (
@@ -133,9 +133,11 @@ class Horovod(Framework):
     rendezvous = HorovodServer()
 
     def predict(self, system: System, job: JobSpec) -> Prediction:
-        rule, links = "any that peers reach", outward_links(system, is_running)
+        rule = "any that peers reach"
+        links = outward_links(system, is_running)
         ipv4 = first_of_each(link for link in links if not is_ipv6(link.address))
-        if reachable := [link for link in ipv4 if not drawback_of(link.address, link.interface)]:
+        reachable = [link for link in ipv4 if not drawback_of(link.address, link.interface)]
+        if reachable:
             return using(system, self.name, rule, reachable)
         failure = failing(self.name, rule, "finds no IPv4 interface that peers could reach")
         return failure._replace(is_hopeless=True)
@@ -144,20 +146,18 @@ class Horovod(Framework):
         return fix_by_flag(self.title, "--network-interface", good.interface or "INTERFACE")
 
     def addresses_to_dial(self, node: NodeFacts, prediction: Prediction) -> None:
-        """It tests the interfaces itself, and takes one that works."""
+        """Name no address, since Horovod tests the interfaces itself and takes one that works."""
 
     def compare(self, nodes: Sequence[NodeFacts]) -> Iterator[Finding]:
         def interfaces(node: NodeFacts) -> frozenset[str]:
             prediction = node.prediction(self.name)
-            return (
-                frozenset(link.interface or "" for link in prediction.links)
-                if prediction
-                else frozenset()
-            )
+            if not prediction:
+                return frozenset()
+            return frozenset(link.interface or "" for link in prediction.links)
 
         groups = grouped(filter(interfaces, nodes), interfaces)
         if groups and not frozenset.intersection(*groups):
-            used = dict.fromkeys(n.good.interface for n in nodes if n.good and n.good.interface)
+            usable = dict.fromkeys(n.good.interface for n in nodes if n.good and n.good.interface)
             yield NO_COMMON.found(
                 "error",
                 "no interface has the same name on all nodes, and Horovod needs one",
@@ -165,6 +165,6 @@ class Horovod(Framework):
                 fixes.alternative(
                     "Give the interfaces one name on all nodes. Or, only with MPI, give "
                     "horovodrun:",
-                    fixes.command("--mpi", "--network-interface", ",".join(used)),
+                    fixes.command("--mpi", "--network-interface", ",".join(usable)),
                 ),
             )

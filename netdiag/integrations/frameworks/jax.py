@@ -28,14 +28,18 @@ from netdiag.integrations.signature import (
 )
 
 COORDINATOR = "JAX_COORDINATOR_ADDRESS"
-FIRST_PORT, PORTS = 61440, 4096
+# Under Open MPI and Slurm, JAX picks the coordinator's port from this range by the job's id.
+FIRST_PORT = 61440
+PORT_COUNT = 4096
+# Open MPI gives its launcher's place as `JOB_ID.N;tcp://IPV4,...` or `JOB_ID.N;tcp6://[IPV6,...`.
+OPEN_MPI_URI = r"(\d{1,12})\..*?tcp(?:://([^,:]+)|6://\[([^],]+))"
 
 
 SIGNATURES = (
     Signature(
         "Barrier timed out",
-        r"Barrier timed out\.(?!.*Shutdown).*(PjRT_Client_Connect|[Ii]nit|Wait_for_al"
-        r"l)",
+        r"Barrier timed out\.(?!.*Shutdown).*"
+        r"(PjRT_Client_Connect|[Ii]nit|Wait_for_all)",
         causes.MISSING,
         Weight.ABSENCE,
         "XlaRuntimeError: DEADLINE_EXCEEDED: Barrier timed out. Barrier_id: PjRT_Client_Connect.",
@@ -91,17 +95,28 @@ class JaxCoordinator(Rendezvous):
 
     def complete(self, system: System, job: JobSpec) -> JobSpec:
         if text := system.setting(COORDINATOR):
-            _, host, port = parsed_from(COORDINATOR, text, parse_endpoint)
-            return job.given(COORDINATOR, host=host, port=port)
-        uri, step = system.setting("OMPI_MCA_orte_hnp_uri"), system.setting("SLURM_STEP_NODELIST")
-        if found := re.match(r"(\d{1,12})\..*?tcp(?:://([^,:]+)|6://\[([^],]+))", uri or ""):
-            origin, host, number = "Open MPI", found[2] or found[3], int(found[1]) // PORTS
-        elif step and (job_id := number_if_valid(system, "SLURM_JOB_ID")) is not None:
-            origin, host, number = "Slurm", parse_host_list(step)[0].name, job_id
+            endpoint = parsed_from(COORDINATOR, text, parse_endpoint)
+            return job.given(COORDINATOR, host=endpoint.host, port=endpoint.port)
+        uri = system.setting("OMPI_MCA_orte_hnp_uri")
+        step_hosts = system.setting("SLURM_STEP_NODELIST")
+        if match := re.match(OPEN_MPI_URI, uri or ""):
+            mpi_job_id, ipv4_host, ipv6_host = match.groups()
+            origin = "Open MPI"
+            host = ipv4_host or ipv6_host
+            job_number = int(mpi_job_id) // PORT_COUNT
+        elif step_hosts:
+            slurm_job_id = number_if_valid(system, "SLURM_JOB_ID")
+            if slurm_job_id is None:
+                return job
+            origin = "Slurm"
+            host = parse_host_list(step_hosts)[0].name
+            job_number = slurm_job_id
         else:
             return job
-        port = number_if_valid(system, "JAX_COORDINATOR_PORT") or FIRST_PORT + number % PORTS
-        size = job.max_nodes or None  # JAX reads the same variables as netdiag has.
+        default_port = FIRST_PORT + job_number % PORT_COUNT
+        port = number_if_valid(system, "JAX_COORDINATOR_PORT") or default_port
+        # JAX takes the job's size from the variables that netdiag has already read.
+        size = job.max_nodes or None
         rule = f"JAX's rule under {origin}"
         return job.given(rule, host=host, port=port, min_nodes=size, max_nodes=size)
 
@@ -141,7 +156,7 @@ class Jax(Framework):
     def predict(self, system: System, job: JobSpec) -> Prediction:
         if self.backends(system, ()):
             return Nccl().predict(system, job).lent_to(self.name, "through NCCL")
-        # It uses Gloo, but without torch's variable, and without torch's fallback on loopback.
+        # On CPUs, JAX uses Gloo without GLOO_SOCKET_IFNAME or torch's fallback on loopback.
         trouble = f"finds no address of this host for the hostname {hostname_of(system)}"
         return by_hostname(system, self.name) or failing(self.name, "the hostname", trouble)
 

@@ -31,8 +31,7 @@ SIGNATURES = (
     ),
     Signature(
         "julia_worker:",
-        r"julia_worker:(julia_worker:|\d+#(julia_worker:|\d+#|[\d.]+(julia_worker:|"
-        r"#)))",
+        r"julia_worker:(julia_worker:|\d+#(julia_worker:|\d+#|[\d.]+(julia_worker:|#)))",
         causes.GARBLED,
         Weight.MISCONFIGURED,
         "julia_worker:julia_worker:9001#9002#10.0.0.1",
@@ -102,11 +101,12 @@ class Julia(Framework):
     sockets = Sockets(binds_one_address=True)
 
     def predict(self, system: System, job: JobSpec) -> Prediction:
-        links = sorted(outward_links(system, is_running), key=lambda to: is_link_local(to.address))
+        links = outward_links(system, is_running)
+        # Julia takes a link-local address only if there is no other.
+        links.sort(key=lambda link: is_link_local(link.address))
         if not links:
-            return using(
-                system, self.name, "no interface, so loopback", [LocalAddress("lo", "127.0.0.1")]
-            )
+            loopback = LocalAddress("lo", "127.0.0.1")
+            return using(system, self.name, "no interface, so loopback", [loopback])
         if is_ipv6(links[0].address):
             trouble = "picks an IPv6 address, on which its workers crash"
             is_hopeless = all(is_ipv6(link.address) for link in links)

@@ -21,7 +21,8 @@ from netdiag.integrations.signature import (
     Weight,
 )
 
-FIRST_PORT, PORT_WITHOUT_A_JOB = 15000, 12910
+FIRST_PORT = 15000
+PORT_WITHOUT_A_JOB = 12910
 # With its default of one node, Lightning starts no distributed job.
 STARTS_SEVERAL_NODES = (
     r"(?s)\A(?=.*^\s*(import|from) +(lightning|pytorch_lightning|lightning_fabric)\b)"
@@ -56,15 +57,17 @@ class LightningStore(TorchStore):
         is_interactive = system.setting("SLURM_JOB_NAME") in ("bash", "interactive")
         if is_interactive or not system.setting("SLURM_NTASKS"):
             return job
-        first = parse_host_list(system.setting("SLURM_NODELIST") or "127.0.0.1")[0].name
+        first_host = parse_host_list(system.setting("SLURM_NODELIST") or "127.0.0.1")[0].name
         job_id = number_if_valid(system, "SLURM_JOB_ID")
-        port = PORT_WITHOUT_A_JOB if job_id is None else FIRST_PORT + job_id % 10_000
+        default_port = PORT_WITHOUT_A_JOB if job_id is None else FIRST_PORT + job_id % 10_000
+        # Lightning takes the job's size from the variables that netdiag has already read.
+        size = job.max_nodes or None
         return job.given(
             "Lightning's rule under Slurm",
-            host=None if system.setting("MASTER_ADDR") else first,
-            port=number_if_valid(system, "MASTER_PORT") or port,
-            min_nodes=job.max_nodes or None,  # Lightning reads the same variables as netdiag has.
-            max_nodes=job.max_nodes or None,
+            host=None if system.setting("MASTER_ADDR") else first_host,
+            port=number_if_valid(system, "MASTER_PORT") or default_port,
+            min_nodes=size,
+            max_nodes=size,
         )
 
 

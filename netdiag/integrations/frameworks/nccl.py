@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from netdiag.core import causes
 from netdiag.core.errors import BadInput
 from netdiag.engine.host.addresses import is_in_network, is_ipv6, without_zone
 from netdiag.engine.host.answers import Unknown
@@ -17,6 +16,7 @@ from netdiag.facts.readings import Reading
 from netdiag.facts.spec import JobSpec
 from netdiag.integrations.base import Variables
 from netdiag.integrations.framework import Framework, Sockets
+from netdiag.integrations.frameworks.nccl_signatures import SIGNATURES
 from netdiag.integrations.frameworks.rules import (
     failing,
     first_of_each,
@@ -32,15 +32,10 @@ from netdiag.integrations.frameworks.torch_backend import (
     TorchStore,
     has_only_amd_gpus,
 )
-from netdiag.integrations.signature import (
-    HOST,
-    PORT,
-    Gravity,
-    Signature,
-    Weight,
-)
 
-VARIABLE, FAMILY, COMM_ID = "NCCL_SOCKET_IFNAME", "NCCL_SOCKET_FAMILY", "NCCL_COMM_ID"
+VARIABLE = "NCCL_SOCKET_IFNAME"
+FAMILY = "NCCL_SOCKET_FAMILY"
+COMM_ID = "NCCL_COMM_ID"
 PACKAGES = ("nvidia-nccl-cu13", "nvidia-nccl-cu12", "nvidia-nccl-cu11")
 HARMLESS_VARIABLES = """
     ALGO ASYNC_ERROR_HANDLING BLOCKING_WAIT BUFFSIZE COLLNET_ENABLE CROSS_NIC CUMEM_ENABLE
@@ -55,7 +50,8 @@ HARMLESS_VARIABLES = """
 RDMA_DEVICE_FILES = "/dev/infiniband"
 NEWEST_KNOWN = (2, 32)
 MAX_INTERFACES = 16
-# Without a setting, the first of these that matches anything.
+# Without NCCL_SOCKET_IFNAME, NCCL takes the first of these patterns that matches an interface.
+# Each value names that rule in reports.
 DEFAULTS = {
     "ib": "all ib* interfaces",
     "^docker,lo,virbr": "all but docker, lo",
@@ -63,213 +59,6 @@ DEFAULTS = {
     "lo": "nothing but loopback",
     "virbr": "nothing but virbr*",
 }
-
-
-SIGNATURES = (
-    Signature(
-        "interface found",
-        r"no socket interface found|No usable listening interface found|Socket "
-        r": no interface",
-        causes.NO_INTERFACE,
-        Weight.MISCONFIGURED,
-        "NCCL WARN Bootstrap : no socket interface found",
-        "NCCL INFO Bootstrap : Using eth0:10.0.0.1<0>",
-    ),
-    Signature(
-        "interface found",
-        r"No IP interface found",
-        causes.NO_INTERFACE,
-        Weight.MISCONFIGURED,
-        "NCCL WARN NET/IB : No IP interface found.",
-        "NCCL INFO NET/IB : No device found.",
-        gravity=Gravity.WARNING,
-    ),
-    Signature(
-        "onnect",
-        rf"(?i:connect) to {HOST}<{PORT}>.* (failed|returned (?!.*retrying))",
-        causes.UNREACHABLE,
-        Weight.NO_CONNECTION,
-        "NCCL WARN socketPollConnect: Connect to 10.0.0.2<44317> returned 113(No route to host)",
-        "NCCL INFO socketPollConnect: connect to 10.0.0.2<44317> returned Connection refused,"
-        " retrying (1/34)",
-        dials_peer=True,
-    ),
-    Signature(
-        "onnect",
-        r"(Call to connect|socket\w+Connect:? (connect|poll\(\))|connect) (returned|"
-        r"failed|timeout).*(exceeded|timed out|refused|No route)(?!.*retrying)|"
-        r"socketStartConnect: exceeded",
-        causes.UNREACHABLE,
-        Weight.VAGUE,
-        "NCCL WARN socketPollConnect: connect returned Connection refused, exceeded error "
-        "retry count (35)",
-        "NCCL INFO Call to connect returned Connection refused, retrying",
-    ),
-    Signature(
-        "retrying",
-        r"NCCL INFO .*onnect.* returned .*(refused|timed out|No route).*retrying",
-        causes.UNREACHABLE,
-        Weight.VAGUE,
-        "NCCL INFO Call to connect returned Connection timed out, retrying",
-        "NCCL INFO Connected all rings",
-        gravity=Gravity.WARNING,
-    ),
-    Signature(
-        "is neither AF_INET",
-        r"ncclSocketInit: connecting to address",
-        causes.NO_INTERFACE,
-        Weight.NO_CONNECTION,
-        "NCCL WARN ncclSocketInit: connecting to address  with family 0 is neither AF_INET(2)"
-        " nor AF_INET6(10)",
-        "NCCL INFO NCCL_SOCKET_FAMILY set by environment to AF_INET",
-    ),
-    Signature(
-        "ot completion",
-        rf"Got completion (from peer {HOST}<\d+> )?with (error|status)",
-        causes.RDMA,
-        Weight.OWN_FAILURE,
-        "NCCL WARN NET/IB : Got completion from peer 10.0.0.2<47702> with error 12, opcode 0",
-        "NCCL INFO NET/IB : Using [0]mlx5_0:1/RoCE",
-        advice="Check the cables, and on RoCE check NCCL_IB_GID_INDEX. To see whether RDMA is at "
-        "fault, run once with NCCL_IB_DISABLE=1.",
-    ),
-    Signature(
-        "Call to ibv_",
-        r"Call to ibv_(reg_\w+|create_[cq][pq]\w*) failed",
-        causes.RDMA,
-        Weight.OWN_FAILURE,
-        "NCCL WARN Call to ibv_reg_mr failed with error Cannot allocate memory",
-        "NCCL INFO Call to ibv_query_ece failed with error Operation not supported",
-        claim="RDMA could not register memory or make a queue",
-        advice="Lift the limit on locked memory: `ulimit -l unlimited`, or `--ulimit "
-        "memlock=-1` with Docker.",
-    ),
-    Signature(
-        "Call to ibv_",
-        r"Call to ibv_(modify_qp|post_\w+|alloc_pd) failed(?!.*retrying)",
-        causes.RDMA,
-        Weight.OWN_FAILURE,
-        "NCCL WARN Call to ibv_modify_qp failed with error Network is unreachable",
-        "NCCL INFO Call to ibv_modify_qp failed with 110 Connection timed out, retrying 1/34",
-    ),
-    Signature(
-        "NET/IB",
-        r"NET/IB ?: .*(async fatal event|communicator encountered a fatal error)",
-        causes.RDMA,
-        Weight.OWN_FAILURE,
-        "NCCL WARN NET/IB : mlx5_0:1 async fatal event on QP (0x7f): local access violation",
-        "NCCL WARN NET/IB : mlx5_0:1 Got non-fatal async event: client reregistration(17)",
-    ),
-    Signature(
-        "NET/OFI",
-        r"NET/OFI .*(completed with error|[Uu]nable to (register memory|write "
-        r"to endpoint)|Couldn't open)",
-        causes.RDMA,
-        Weight.OWN_FAILURE,
-        "NCCL WARN NET/OFI Request 0x7f completed with error. RC: 103. Error: Unreachable remote",
-        "NCCL WARN NET/OFI aws-ofi-nccl initialization failed",
-        advice="With EFA, the security group must allow all traffic from and to itself.",
-    ),
-    Signature(
-        "NET plugin",
-        r"Failed to initialize any NET plugin",
-        causes.NO_INTERFACE,
-        Weight.NO_CONNECTION,
-        "NCCL WARN Failed to initialize any NET plugin",
-        "NCCL INFO NET/Plugin: Could not find: libnccl-net.so. Using internal network plugin.",
-        claim="NCCL found no network, or not the one that NCCL_NET names",
-    ),
-    Signature(
-        "/dev/shm/nccl",
-        r"(?i:failed to extend|error while \w+( to)? shared memory segment) "
-        r"/dev/shm/nccl(?!.*No such file)",
-        causes.SHARED_MEMORY,
-        Weight.OWN_FAILURE,
-        "NCCL WARN Error: failed to extend /dev/shm/nccl-q7ZbTe to 9637892 bytes",
-        "NCCL INFO Allocated 9637892 bytes of shared memory in /dev/shm/nccl-q7ZbTe",
-    ),
-    Signature(
-        "shared memory segment",
-        r"Error while creating shared memory segment nccl-",
-        causes.SHARED_MEMORY,
-        Weight.OWN_FAILURE,
-        "NCCL WARN Error while creating shared memory segment nccl-shm-recv-1 (size 9637888)",
-        "NCCL INFO Channel 00 : 0[0] -> 1[1] via direct shared memory",
-    ),
-    Signature(
-        "wrong type",
-        r"socket\w*: wrong type \d+ != \d+",
-        causes.MISMATCH,
-        Weight.OWN_FAILURE,
-        "NCCL WARN socketFinalizeAccept: wrong type 4 != 3",
-        "ValueError: wrong type for the learning rate",
-        claim="the nodes chose different transports, as when only some have RDMA",
-    ),
-    Signature(
-        "ismatch",
-        r"Bootstrap Root : mismatch in|Mismatched NCCL version",
-        causes.MISMATCH,
-        Weight.OWN_FAILURE,
-        "NCCL WARN Bootstrap Root : mismatch in rank count from procs 8 : 16",
-        "NCCL INFO NCCL_IGNORE_NET_MISMATCH set by environment to 1",
-    ),
-    Signature(
-        "NET/",
-        r"NET/IB : .*(only one link type|incompatible devices|collective mismatch)|"
-        r"NET/Socket : .*message truncated",
-        causes.MISMATCH,
-        Weight.OWN_FAILURE,
-        "NCCL WARN NET/IB : Attempted to connect incompatible devices: [0]mlx5_0:1/IB and "
-        "[1]mlx5_1:1/RoCE.",
-        "NCCL INFO NET/IB : Using [0]mlx5_0:1/IB [1]mlx5_1:1/RoCE",
-    ),
-    Signature(
-        "rank",
-        r"Duplicate GPU detected : rank|rank \d+ of \d+ ranks has already checked "
-        r"in",
-        causes.MISMATCH,
-        Weight.OWN_FAILURE,
-        "NCCL WARN Duplicate GPU detected : rank 0 and rank 1 both on CUDA device 1000",
-        "NCCL INFO comm 0x55 rank 0 nranks 2 - Init COMPLETE",
-        claim="two ranks claim the same GPU or the same rank",
-        advice="Give each process its own GPU, with torch.cuda.set_device(local_rank).",
-    ),
-    Signature(
-        "Connection",
-        rf"(Connection closed by remote peer|Call to recv from) {HOST}<\d+>|NET/Socket "
-        r": Connection closed by remote",
-        causes.PEER_DIED,
-        Weight.ECHO,
-        "NCCL WARN socketProgress: Connection closed by remote peer n2<38215>",
-        "NCCL INFO Connection to proxy localRank 0 -> connection 0x7f",
-    ),
-    Signature(
-        "remote process",
-        r"NCCL error.*remote process exited or there was a network error|ncclRemoteEr"
-        r"ror: ",
-        causes.PEER_DIED,
-        Weight.FAINT,
-        "DistBackendError: NCCL error: remote process exited or there was a network error",
-        "Waiting for the remote process to start",
-    ),
-    Signature(
-        "Watchdog caught",
-        r"Watchdog caught collective operation timeout",
-        causes.COLLECTIVE_TIMEOUT,
-        Weight.STALL,
-        "[Rank 2] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=2214)",
-        "[Rank 2] NCCL watchdog thread started, timeout 600000 ms",
-    ),
-    Signature(
-        "Cuda failure",
-        r"Cuda failure (\d+ )?'",
-        causes.NOT_NETWORK,
-        Weight.OWN_FAILURE,
-        "NCCL WARN Cuda failure 'CUDA driver version is insufficient for CUDA runtime version'",
-        "NCCL INFO cudaDriverVersion 12040",
-        claim="not the network: CUDA failed",
-    ),
-)
 
 
 class Nccl(Framework):
@@ -297,23 +86,21 @@ class Nccl(Framework):
     def predict(self, system: System, job: JobSpec) -> Prediction:
         family = _setting(system, FAMILY)
         prediction = _predict(system, family)
-        if prediction.trouble and family and _predict(system, None)[1:4] != prediction[1:4]:
+        if prediction.trouble and family and _is_changed_by_family(system, prediction):
             prediction = prediction._replace(
                 setting=FAMILY,
                 trouble=f"{prediction.trouble} when it may use only {family}",
                 conflicting=_origins(system, FAMILY),
             )
-        # Its bootstrap takes the first interface. Which others carry data depends on the topology.
+        # NCCL's bootstrap takes the first interface. The topology decides which others carry data,
+        # so trouble on one of those may do no harm.
         if prediction.address and not drawback_of_held(system, prediction.address):
             prediction = prediction._replace(is_doubtful=bool(prediction.trouble))
-        in_files = (
-            [o for o in _origins(system, prediction.setting) if o.path]
-            if prediction.setting
-            else []
+        origins = _origins(system, prediction.setting) if prediction.setting else ()
+        evidence = tuple(
+            f"{origin.path}:{origin.line} sets {origin.name}" for origin in origins if origin.path
         )
-        return prediction._replace(
-            evidence=tuple(f"{origin.path}:{origin.line} sets {origin.name}" for origin in in_files)
-        )
+        return prediction._replace(evidence=evidence)
 
     def read_host(self, system: System, job: JobSpec) -> Reading:
         from netdiag.integrations.frameworks.nccl_checks import read_transport
@@ -325,61 +112,94 @@ class Nccl(Framework):
 
 
 def matching(links: list[LocalAddress], pattern: str) -> list[LocalAddress]:
-    """A leading `^`, `=` or `^=` governs the whole list, whose order counts for nothing."""
-    is_negated, rest = pattern.startswith("^"), pattern.removeprefix("^")
+    """The first link of each interface that a pattern such as NCCL_SOCKET_IFNAME selects.
+
+    A leading `^`, `=` or `^=` governs the whole list, and the order of the names does not matter.
+    """
+    is_negated = pattern.startswith("^")
+    rest = pattern.removeprefix("^")
     is_exact = rest.startswith("=")
-    names = [name for item in rest.removeprefix("=").split(",") if (name := item.partition(":")[0])]
+    items = rest.removeprefix("=").split(",")
+    names = tuple(name for item in items if (name := item.partition(":")[0]))
 
     def is_listed(interface: str) -> bool:
-        return not names or (interface in names if is_exact else interface.startswith(tuple(names)))
+        if not names:
+            return True
+        return interface in names if is_exact else interface.startswith(names)
 
     return first_of_each(link for link in links if is_listed(link.interface or "") != is_negated)
 
 
+def _is_changed_by_family(system: System, prediction: Prediction) -> bool:
+    """Whether NCCL would choose otherwise if NCCL_SOCKET_FAMILY were unset."""
+    unrestricted = _predict(system, None)
+    return (
+        unrestricted.address != prediction.address
+        or unrestricted.rule != prediction.rule
+        or unrestricted.trouble != prediction.trouble
+    )
+
+
 def _predict(system: System, family: str | None) -> Prediction:
-    """NCCL_COMM_ID chooses the bootstrap's interface, but the data may take other ones."""
-    if (comm_id := _setting(system, COMM_ID)) is None:
-        return _for_data(system, family, None)
+    comm_id = _setting(system, COMM_ID)
+    if comm_id is None:
+        return _predict_for_data(system, family, None)
+    # NCCL_COMM_ID chooses the bootstrap's interface, but the data may take other ones.
     bootstrap = _by_subnet(system, comm_id)
     if bootstrap.trouble:
         return bootstrap._replace(conflicting=_origins(system, COMM_ID))
-    data = _for_data(system, family, bootstrap)
-    links = tuple(dict.fromkeys((*bootstrap.links, *data.links)))
-    return data if data.trouble else bootstrap._replace(links=links)
+    data = _predict_for_data(system, family, bootstrap)
+    if data.trouble:
+        return data
+    return bootstrap._replace(links=tuple(dict.fromkeys((*bootstrap.links, *data.links))))
 
 
-def _for_data(system: System, family: str | None, bootstrap: Prediction | None) -> Prediction:
-    is_old = _version(system) < (2, 28)  # it ignores the interfaces' flags, and takes virbr* too
-    links = [
-        link
-        for link in links_of(system, bool if is_old else is_running)
-        if link.address != "::1" and family != ("AF_INET" if is_ipv6(link.address) else "AF_INET6")
-    ]
+def _predict_for_data(
+    system: System, family: str | None, bootstrap: Prediction | None
+) -> Prediction:
+    # Before 2.28, NCCL ignores the interfaces' flags, and does not pass over virbr*.
+    is_old = _version(system) < (2, 28)
+    eligible = links_of(system) if is_old else links_of(system, is_running)
+    links = [link for link in eligible if link.address != "::1" and _is_allowed_by(family, link)]
     wanted = _setting(system, VARIABLE) or ""
-    if len(wanted) > 1:  # a single character counts as unset
-        if found := matching(links, wanted):
-            return using(system, "nccl", VARIABLE, _in_use(system, found), VARIABLE)
-        return failing(
-            "nccl", VARIABLE, f"finds no running interface that matches '{wanted}'", VARIABLE
-        )
+    # NCCL treats a value of one character as unset.
+    if len(wanted) > 1:
+        if selected := matching(links, wanted):
+            return using(system, "nccl", VARIABLE, _links_in_use(system, selected), VARIABLE)
+        trouble = f"finds no running interface that matches '{wanted}'"
+        return failing("nccl", VARIABLE, trouble, VARIABLE)
     for pattern, rule in DEFAULTS.items():
-        if found := matching(links, pattern.removesuffix(",virbr") if is_old else pattern):
-            return using(system, "nccl", rule, _in_use(system, found))
-        if bootstrap:  # its subnet comes right after ib*
+        if is_old:
+            pattern = pattern.removesuffix(",virbr")
+        if selected := matching(links, pattern):
+            return using(system, "nccl", rule, _links_in_use(system, selected))
+        # NCCL tries the subnet of NCCL_COMM_ID right after the first pattern, ib*.
+        if bootstrap:
             return bootstrap
     return failing("nccl", "any running interface", "finds no running interface")
 
 
-def _in_use(system: System, links: list[LocalAddress]) -> list[LocalAddress]:
-    """Where RDMA carries the data, the sockets that set it up need just the first interface."""
+def _is_allowed_by(family: str | None, link: LocalAddress) -> bool:
+    if family == "AF_INET":
+        return not is_ipv6(link.address)
+    if family == "AF_INET6":
+        return is_ipv6(link.address)
+    return True
+
+
+def _links_in_use(system: System, links: list[LocalAddress]) -> list[LocalAddress]:
+    """Those of the selected links on which NCCL opens sockets."""
     devices = system.directory(RDMA_DEVICE_FILES)
     if isinstance(devices, Unknown) and len(links) > 1:
         system.assumed_unset[RDMA_DEVICE_FILES] = devices
     if not known(devices):
         return links[:MAX_INTERFACES]
-    is_off = re.match(r"\s*[-+]?(0x)?0*[1-9]", _setting(system, "NCCL_IB_DISABLE") or "")
-    uses_sockets = is_off or (_setting(system, "NCCL_NET") or "").lower() == "socket"
-    return links[: MAX_INTERFACES if uses_sockets else 1]
+    # The pattern matches any number but 0.
+    is_rdma_disabled = re.match(r"\s*[-+]?(0x)?0*[1-9]", _setting(system, "NCCL_IB_DISABLE") or "")
+    if is_rdma_disabled or (_setting(system, "NCCL_NET") or "").lower() == "socket":
+        return links[:MAX_INTERFACES]
+    # Where RDMA carries the data, the sockets that set it up need just the first interface.
+    return links[:1]
 
 
 def _by_subnet(system: System, comm_id: str) -> Prediction:
@@ -391,13 +211,13 @@ def _by_subnet(system: System, comm_id: str) -> Prediction:
         addresses = ()
     if isinstance(interfaces := system.interfaces(), Unknown):
         raise Undecided(interfaces.reason)
-    links = [
-        LocalAddress(interface.name, held.address)
-        for interface in interfaces
-        for held in interface.addresses
-        if addresses
-        and is_in_network(addresses[0], f"{without_zone(held.address)}/{held.prefix_length}")
-    ]
+    links = []
+    if addresses:
+        for interface in interfaces:
+            for assigned in interface.addresses:
+                subnet = f"{without_zone(assigned.address)}/{assigned.prefix_length}"
+                if is_in_network(addresses[0], subnet):
+                    links.append(LocalAddress(interface.name, assigned.address))
     if not links:
         return failing("nccl", COMM_ID, f"has no interface on the subnet of {comm_id}", COMM_ID)
     return using(system, "nccl", COMM_ID, links[:1], COMM_ID)
@@ -405,27 +225,35 @@ def _by_subnet(system: System, comm_id: str) -> Prediction:
 
 @once_per_system
 def _version(system: System) -> tuple[int, int]:
-    for text in map(system.package_version, PACKAGES):
-        if isinstance(text, str) and (found := re.match(r"([0-9]{1,4})\.([0-9]{1,4})", text)):
-            return int(found[1]), int(found[2])
+    for package in PACKAGES:
+        text = system.package_version(package)
+        if not isinstance(text, str):
+            continue
+        if match := re.match(r"([0-9]{1,4})\.([0-9]{1,4})", text):
+            return int(match[1]), int(match[2])
     return NEWEST_KNOWN
 
 
 def _conf_files(system: System) -> list[str]:
-    """The user's, then the system's. RCCL, which stands in for NCCL on AMD's GPUs, has its own."""
-    version, name = _version(system), "rccl" if has_only_amd_gpus(system) else "nccl"
-    systems_file = f"/etc/{name}.conf"
-    if version >= (2, 23) and (chosen := system.setting("NCCL_CONF_FILE")):
-        return [chosen, systems_file]
-    goes_by_variable = name == "nccl" and version >= (2, 30)
-    home = system.setting("HOME") if goes_by_variable else system.home_in_passwd()
+    """The paths of the user's configuration file and of the system's, in that order."""
+    version = _version(system)
+    # RCCL, which stands in for NCCL on AMD's GPUs, has files of its own.
+    library = "rccl" if has_only_amd_gpus(system) else "nccl"
+    system_file = f"/etc/{library}.conf"
+    if version >= (2, 23) and (user_file := system.setting("NCCL_CONF_FILE")):
+        return [user_file, system_file]
+    reads_home_variable = library == "nccl" and version >= (2, 30)
+    home = system.setting("HOME") if reads_home_variable else system.home_in_passwd()
     if isinstance(home, Unknown):
         raise Undecided(f"the home folder is unknown, because {home.reason}")
-    return [f"{home}/.{name}.conf", systems_file] if home else [systems_file]
+    return [f"{home}/.{library}.conf", system_file] if home else [system_file]
 
 
 def _values(system: System, name: str) -> Iterator[tuple[SettingOrigin, str]]:
-    """In order of precedence: the environment, the user's file, then the system's."""
+    """Each value that a setting is given, with its origin, in order of precedence.
+
+    The environment comes first, then the user's file, then the system's.
+    """
     if (value := system.known_variable(name)) is not None:
         yield SettingOrigin(name), value
     for path in _conf_files(system):

@@ -1,4 +1,7 @@
-"""What would make NCCL slow or fail on this host's RDMA. It is a model, so it only warns."""
+"""Checks for what would make NCCL slow or fail on this host's RDMA or shared memory.
+
+They rest on a model of NCCL, so they only warn.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,7 +10,7 @@ from netdiag.core import causes, fixes
 from netdiag.core.findings import CheckResults, Finding, FindingKind, NotRun
 from netdiag.core.text import counted, listed
 from netdiag.engine.host.addresses import is_link_local, unmapped
-from netdiag.engine.host.answers import RdmaDevice, Unknown
+from netdiag.engine.host.answers import Gid, RdmaDevice, Unknown
 from netdiag.engine.host.system import System, Undecided, known
 from netdiag.facts.node_facts import RDMA, Trait
 from netdiag.facts.readings import Reading
@@ -67,8 +70,11 @@ SMALL_SHM = FindingKind(
     cause=causes.SHARED_MEMORY,
     why_the_job_runs=ONLY_MODELLED,
 )
-ENOUGH_LOCKED_MEMORY = ENOUGH_SHARED_MEMORY = 256 << 20
-USES_CUMEM, FIRST_DRIVER_WITH_CUMEM = (2, 24), 560
+ENOUGH_LOCKED_MEMORY = 256 << 20
+ENOUGH_SHARED_MEMORY = 256 << 20
+FIRST_NCCL_WITH_CUMEM = (2, 24)
+FIRST_DRIVER_WITH_CUMEM = 560
+# Each key is a value of `NcclTransport.obstacle`.
 REPAIRS = {
     "device-file": fixes.alternative(
         "Pass the devices into the container. In Kubernetes, request the RDMA device plugin's "
@@ -91,9 +97,9 @@ REPAIRS = {
 
 def read_transport(system: System, setting: Setting, version: tuple[int, int]) -> Reading:
     def has_library(name: str) -> bool:
-        if isinstance(found := system.has_library(name), Unknown):
-            raise Undecided(found.reason)
-        return found
+        if isinstance(is_installed := system.has_library(name), Unknown):
+            raise Undecided(is_installed.reason)
+        return is_installed
 
     try:
         if isinstance(devices := system.rdma_devices(), Unknown):
@@ -107,9 +113,20 @@ def read_transport(system: System, setting: Setting, version: tuple[int, int]) -
         )
     except Undecided as gap:
         return Reading(CheckResults((), (NotRun("the prediction of NCCL's transport", str(gap)),)))
-    ports = transport.ports
-    over = f"{transport.name} over {listed(map(_port_words, ports), 8)}" if ports else ""
-    facts = {
+    if transport.ports:
+        description = f"{transport.name} over {listed(map(_describe_port, transport.ports), 8)}"
+    else:
+        description = f"TCP sockets, because {transport.reason}"
+    return Reading(
+        CheckResults(findings),
+        facts=_facts(transport, version),
+        row=("NCCL's data", description),
+        traits=tuple(_traits(transport)),
+    )
+
+
+def _facts(transport: NcclTransport, version: tuple[int, int]) -> dict[str, object]:
+    return {
         "transport": transport.name,
         "reason": transport.reason,
         "version": "{}.{}".format(*version),
@@ -121,14 +138,12 @@ def read_transport(system: System, setting: Setting, version: tuple[int, int]) -
                 "rate": used.port.rate,
                 "gid_index": used.gid_index,
             }
-            for used in ports
+            for used in transport.ports
         ],
     }
-    row = "NCCL's data", over or f"TCP sockets, because {transport.reason}"
-    return Reading(CheckResults(findings), facts, row, traits=tuple(_traits(transport)))
 
 
-def _port_words(used: UsedPort) -> str:
+def _describe_port(used: UsedPort) -> str:
     if used.port.link_layer != "Ethernet":
         return f"{used.name} ({used.port.rate})"
     return f"{used.name} ({used.port.rate}, RoCE, GID index {used.gid_index})"
@@ -139,12 +154,16 @@ def _traits(transport: NcclTransport) -> Iterator[Trait]:
     yield Trait(RDMA, "NCCL's transport", transport.name)
     if ports:
         yield Trait(RDMA, "the number of active RDMA ports", str(len(ports)))
-        yield Trait(RDMA, "the RDMA link rate", " and ".join(sorted({p.port.rate for p in ports})))
-        kinds = {
-            f"RoCE v{p.gid.version}" if p.gid and p.gid.version else p.port.link_layer
-            for p in ports
-        }
+        rates = {used.port.rate for used in ports}
+        yield Trait(RDMA, "the RDMA link rate", " and ".join(sorted(rates)))
+        kinds = {_kind_of_rdma(used) for used in ports}
         yield Trait(RDMA, "the kind of RDMA", " and ".join(sorted(kinds)))
+
+
+def _kind_of_rdma(used: UsedPort) -> str:
+    if used.gid and used.gid.version:
+        return f"RoCE v{used.gid.version}"
+    return used.port.link_layer
 
 
 def _check_fallback(
@@ -153,14 +172,15 @@ def _check_fallback(
     if transport.obstacle:
         forced = setting("NCCL_NET")
         effect = f"stop, since NCCL_NET is {forced}" if forced else "silently use TCP sockets"
-        yield (PORTS_DOWN if transport.obstacle == "down" else FALLS_BACK).found(
+        kind = PORTS_DOWN if transport.obstacle == "down" else FALLS_BACK
+        yield kind.found(
             "warning",
             f"this host has {counted(len(devices), 'RDMA device')}, but {transport.reason}, so "
             f"NCCL would {effect}",
             (
-                f"{d.name}:{p.number} is {p.state} ({p.link_layer}, {p.rate})"
-                for d in devices
-                for p in d.ports
+                f"{device.name}:{port.number} is {port.state} ({port.link_layer}, {port.rate})"
+                for device in devices
+                for port in device.ports
             ),
             REPAIRS[transport.obstacle],
         )
@@ -169,31 +189,42 @@ def _check_fallback(
 def _check_gids(
     transport: NcclTransport, setting: Setting, version: tuple[int, int]
 ) -> Iterator[Finding]:
+    """Warn of the first port on which NCCL would use an unusable GID."""
     for used in transport.ports:
-        gid, gids = used.gid, used.port.gids
+        gid = used.gid
+        gids = used.port.gids
         best = used._replace(gid_index=nccl_rdma.searched_gid(gids, setting)).gid
-        is_routable = gid and not is_link_local(gid.address)
-        # RoCE v1 with an IP address is a choice that works on one segment.
-        if not gids or is_routable or (gid and (best is None or is_link_local(best.address))):
+        # A RoCE v1 entry with an IP address passes too, as a choice that works on one segment.
+        if not gids or _is_routable(gid):
+            continue
+        # A link-local entry passes if NCCL's own search would find nothing better.
+        if gid and not _is_routable(best):
             continue
         if version >= nccl_rdma.SEARCHES_GIDS and setting("NCCL_IB_GID_INDEX"):
             repair = fixes.step("Let NCCL search for it:", "unset NCCL_IB_GID_INDEX")
         else:
+            usable = best or gids[-1]
             repair = fixes.step(
-                "Name a usable one:", fixes.export("NCCL_IB_GID_INDEX", (best or gids[-1]).index)
+                "Name a usable one:", fixes.export("NCCL_IB_GID_INDEX", usable.index)
             )
+        fault = "link-local, so no router passes it" if gid else "empty, so it cannot connect"
         yield BAD_GID.found(
             "warning",
-            f"NCCL would use GID index {used.gid_index} of {used.name}, which is "
-            + ("link-local, so no router passes it" if gid else "empty, so it cannot connect"),
+            f"NCCL would use GID index {used.gid_index} of {used.name}, which is {fault}",
             (f"index {g.index} is {unmapped(g.address)}, RoCE v{g.version or '?'}" for g in gids),
             repair,
         )
         return
 
 
+def _is_routable(gid: Gid | None) -> bool:
+    return gid is not None and not is_link_local(gid.address)
+
+
 def _check_memlock(system: System, transport: NcclTransport) -> Iterator[Finding]:
-    limit = system.locked_memory_limit() if transport.ports else None
+    if not transport.ports:
+        return
+    limit = system.locked_memory_limit()
     if isinstance(limit, int) and limit < ENOUGH_LOCKED_MEMORY:
         yield MEMLOCK.found(
             "warning",
@@ -211,16 +242,14 @@ def _check_shared_memory(
     system: System, setting: Setting, version: tuple[int, int]
 ) -> Iterator[Finding]:
     gpus = known(system.directory("/proc/driver/nvidia/gpus"))
-    driver = re.match(r"[0-9]{1,5}", system.text_of("/sys/module/nvidia/version") if gpus else "")
-    uses_cumem = (
-        version >= USES_CUMEM
-        and nccl_rdma.number_of(setting("NCCL_CUMEM_HOST_ENABLE"), 1)
-        and not (driver and int(driver[0]) < FIRST_DRIVER_WITH_CUMEM)
-    )
-    if uses_cumem or len(gpus) == 1 or nccl_rdma.number_of(setting("NCCL_SHM_DISABLE"), 0):
+    driver_version = system.text_of("/sys/module/nvidia/version") if gpus else ""
+    if _uses_cumem(setting, version, driver_version):
+        return
+    if len(gpus) == 1 or nccl_rdma.number_of(setting("NCCL_SHM_DISABLE"), 0):
         return
     size = system.shared_memory_size()
-    if isinstance(size, int) and 0 < size < ENOUGH_SHARED_MEMORY:  # 0 is a tmpfs without a limit
+    # A size of 0 means a tmpfs without a limit.
+    if isinstance(size, int) and 0 < size < ENOUGH_SHARED_MEMORY:
         yield SMALL_SHM.found(
             "warning",
             f"/dev/shm has only {size >> 20} MiB, so NCCL may run out of it between this host's "
@@ -231,3 +260,13 @@ def _check_shared_memory(
                 "--shm-size=1g",
             ),
         )
+
+
+def _uses_cumem(setting: Setting, version: tuple[int, int], driver_version: str) -> bool:
+    """Whether NCCL takes its host buffers from CUDA's cuMem functions, and not from /dev/shm."""
+    if version < FIRST_NCCL_WITH_CUMEM:
+        return False
+    if not nccl_rdma.number_of(setting("NCCL_CUMEM_HOST_ENABLE"), 1):
+        return False
+    major = re.match(r"[0-9]{1,5}", driver_version)
+    return major is None or int(major[0]) >= FIRST_DRIVER_WITH_CUMEM

@@ -13,9 +13,14 @@ from netdiag.engine.host.addresses import (
 )
 from netdiag.engine.host.answers import Gid, RdmaDevice, RdmaPort
 
+# This returns the value of one of NCCL's settings, from the environment or from its files.
 Setting = Callable[[str], str | None]
-SOCKET, IB, LIBFABRIC = "Socket", "IB", "Libfabric"
+SOCKET = "Socket"
+IB = "IB"
+LIBFABRIC = "Libfabric"
+IB_AND_ROCE_LAYERS = ("InfiniBand", "Ethernet")
 MAX_PORTS = 32
+# From this version on, NCCL searches for a GID unless NCCL_IB_GID_INDEX names one.
 SEARCHES_GIDS = (2, 21)
 
 
@@ -37,7 +42,8 @@ class NcclTransport(NamedTuple):
     name: str
     reason: str
     ports: tuple[UsedPort, ...] = ()
-    obstacle: str = ""  # what keeps it from RDMA, where the user has not chosen that
+    # This names what keeps NCCL from using RDMA. It is empty if the user has chosen sockets.
+    obstacle: str = ""
 
 
 NO_DEVICE_FILE = NcclTransport(
@@ -46,76 +52,100 @@ NO_DEVICE_FILE = NcclTransport(
 
 
 def number_of(text: str | None, default: int) -> int:
-    """As `strtoll` reads it."""
-    found = re.match(r"\s*([-+]?)(0[xX][0-9a-fA-F]{1,15}|0[0-7]{0,15}|[0-9]{1,15})", text or "")
-    if not found:
+    """Read a number as `strtoll` does, or return the default if the text starts with none."""
+    match = re.match(r"\s*([-+]?)(0[xX][0-9a-fA-F]{1,15}|0[0-7]{0,15}|[0-9]{1,15})", text or "")
+    if not match:
         return default
-    digits = found[2]
-    return int(found[1] + digits, 16 if "x" in digits.lower() else 8 if digits[0] == "0" else 10)
+    sign, digits = match.groups()
+    if "x" in digits.lower():
+        base = 16
+    elif digits.startswith("0"):
+        base = 8
+    else:
+        base = 10
+    return int(sign + digits, base)
 
 
 def admits(setting: str, device: str, port: int) -> bool:
-    """NCCL_IB_HCA. A leading `^` and then `=` govern the whole list."""
-    is_negated, rest = setting.startswith("^"), setting.removeprefix("^")
-    items = [item.split(":") for item in rest.removeprefix("=").split(",") if item.split(":")[0]]
-    is_listed = not items or any(
-        (device == name if rest.startswith("=") else device.startswith(name))
-        and number_of(numbers[0] if numbers else None, -1) in (-1, port)
-        for name, *numbers in items
-    )
+    """Whether this value of NCCL_IB_HCA lets NCCL use the port.
+
+    The value is a list of `DEVICE[:PORT]`. A leading `^`, `=` or `^=` governs the whole list.
+    """
+    is_negated = setting.startswith("^")
+    rest = setting.removeprefix("^")
+    is_exact = rest.startswith("=")
+    items = [item for item in rest.removeprefix("=").split(",") if item.partition(":")[0]]
+
+    def names_the_port(item: str) -> bool:
+        name, _, port_text = item.partition(":")
+        names_the_device = device == name if is_exact else device.startswith(name)
+        # -1 stands for every port.
+        return names_the_device and number_of(port_text, -1) in (-1, port)
+
+    is_listed = not items or any(names_the_port(item) for item in items)
     return is_listed != is_negated
 
 
 def searched_gid(gids: Sequence[Gid], setting: Setting) -> int:
-    """It holds index 0 and goes up the table, as `ncclUpdateGidIndex` does."""
+    """The index of the GID that NCCL's own search finds.
+
+    Like `ncclUpdateGidIndex`, it starts with index 0 and goes up the table for a better entry.
+    """
     wants_ipv6 = setting("NCCL_IB_ADDR_FAMILY") == "AF_INET6"
-    version, network = (
-        number_of(setting("NCCL_IB_ROCE_VERSION_NUM"), 2),
-        setting("NCCL_IB_ADDR_RANGE"),
-    )
-    if not (network and "/" in network and strict_address(network.partition("/")[0])):
-        network = None  # a malformed range is ignored
-    held = next((gid for gid in gids if gid.index == 0), Gid(0, "::"))
+    roce_version = number_of(setting("NCCL_IB_ROCE_VERSION_NUM"), 2)
+    network = _address_range(setting)
+
+    def has_wanted_family(gid: Gid) -> bool:
+        return is_ipv6(unmapped(gid.address)) == wants_ipv6
 
     def is_usable(gid: Gid) -> bool:
-        return gid.address != "::" and not is_link_local(gid.address)
+        is_routable = gid.address != "::" and not is_link_local(gid.address)
+        return is_routable and gid.version == roce_version
 
+    best = next((gid for gid in gids if gid.index == 0), Gid(0, "::"))
     for gid in gids:
-        address = unmapped(gid.address)
-        is_wanted = is_ipv6(address) == wants_ipv6 and (
-            not network or is_in_network(address, network)
-        )
-        is_held_wrong = is_ipv6(unmapped(held.address)) != wants_ipv6
-        is_better = (
-            is_usable(gid)
-            and gid.version == version
-            and (held.version != version or not is_usable(held))
-        )
-        if gid.index and is_wanted and (is_held_wrong or is_better):
-            held = gid
-    return held.index
+        if gid.index == 0 or not has_wanted_family(gid):
+            continue
+        if network and not is_in_network(unmapped(gid.address), network):
+            continue
+        if not has_wanted_family(best) or (is_usable(gid) and not is_usable(best)):
+            best = gid
+    return best.index
+
+
+def _address_range(setting: Setting) -> str | None:
+    """The network in NCCL_IB_ADDR_RANGE. NCCL ignores a malformed one."""
+    network = setting("NCCL_IB_ADDR_RANGE") or ""
+    address, slash, _ = network.partition("/")
+    return network if slash and strict_address(address) else None
 
 
 def _gid_index(port: RdmaPort, setting: Setting, version: tuple[int, int]) -> int:
     if port.link_layer != "Ethernet":
         return 0
-    given = number_of(setting("NCCL_IB_GID_INDEX"), -1 if version >= SEARCHES_GIDS else 0)
-    return given if given >= 0 else searched_gid(port.gids, setting)
+    # A negative index makes NCCL search.
+    default = -1 if version >= SEARCHES_GIDS else 0
+    index = number_of(setting("NCCL_IB_GID_INDEX"), default)
+    return index if index >= 0 else searched_gid(port.gids, setting)
 
 
 def is_efa(device: RdmaDevice) -> bool:
-    layers = {port.link_layer for port in device.ports}
-    is_named_so = device.name.startswith(("efa", "rdmap")) and not layers & {
-        "InfiniBand",
-        "Ethernet",
-    }
-    return device.driver == "efa" or is_named_so
+    if device.driver == "efa":
+        return True
+    is_ib_or_roce = any(port.link_layer in IB_AND_ROCE_LAYERS for port in device.ports)
+    return device.name.startswith(("efa", "rdmap")) and not is_ib_or_roce
 
 
 def plugin_libraries(setting: Setting) -> list[str]:
+    """The file names under which NCCL looks for a network plugin."""
     wanted = setting("NCCL_NET_PLUGIN") or "libnccl-net.so"
-    names = [] if wanted.lower() == "none" else filter(None, wanted.split(","))
-    return [form for name in names for form in (name, f"libnccl-net-{name}.so")]
+    if wanted.lower() == "none":
+        return []
+    libraries = []
+    for name in wanted.split(","):
+        if name:
+            libraries += [name, f"libnccl-net-{name}.so"]
+    return libraries
 
 
 def choose_transport(
@@ -132,10 +162,27 @@ def choose_transport(
         return _over_efa(efa, setting, has_library)
     if number_of(setting("NCCL_IB_DISABLE"), 0):
         return NcclTransport(SOCKET, "NCCL_IB_DISABLE says so")
+    return _over_verbs(devices, setting, has_library, version)
+
+
+def _over_verbs(
+    devices: Sequence[RdmaDevice],
+    setting: Setting,
+    has_library: Callable[[str], bool],
+    version: tuple[int, int],
+) -> NcclTransport:
+    """The transport on a host whose devices NCCL drives through libibverbs."""
     wanted = setting("NCCL_IB_HCA") or ""
-    ports = [(d, p) for d in devices for p in d.ports if p.link_layer in ("InfiniBand", "Ethernet")]
-    admitted = [(d, p) for d, p in ports if admits(wanted, d.name, p.number)]
-    active = [(d, p) for d, p in admitted if p.state == "ACTIVE"]
+    ports = [
+        (device, port)
+        for device in devices
+        for port in device.ports
+        if port.link_layer in IB_AND_ROCE_LAYERS
+    ]
+    admitted = [
+        (device, port) for device, port in ports if admits(wanted, device.name, port.number)
+    ]
+    active = [(device, port) for device, port in admitted if port.state == "ACTIVE"]
     if not ports:
         return NcclTransport(SOCKET, "no RDMA device here is InfiniBand or RoCE")
     if not active and wanted.startswith("^") and len(admitted) < len(ports):
@@ -150,7 +197,9 @@ def choose_transport(
             SOCKET, "no RDMA port is active", obstacle="down" if is_unplugged else "inactive"
         )
     used = [
-        UsedPort(d.name, p, _gid_index(p, setting, version)) for d, p in active if d.has_device_file
+        UsedPort(device.name, port, _gid_index(port, setting, version))
+        for device, port in active
+        if device.has_device_file
     ]
     if not used:
         return NO_DEVICE_FILE

@@ -19,7 +19,9 @@ from netdiag.integrations.signature import (
     Weight,
 )
 
-INCLUDE, EXCLUDE = "OMPI_MCA_btl_tcp_if_include", "OMPI_MCA_btl_tcp_if_exclude"
+INCLUDE = "OMPI_MCA_btl_tcp_if_include"
+EXCLUDE = "OMPI_MCA_btl_tcp_if_exclude"
+EXCLUDED_BY_DEFAULT = "127.0.0.1/8,sppp"
 
 
 SIGNATURES = (
@@ -79,8 +81,7 @@ SIGNATURES = (
     ),
     Signature(
         "unexpected",
-        r"received unexpected process identifier|inbound connection from an "
-        r"unexpected",
+        r"received unexpected process identifier|inbound connection from an unexpected",
         causes.NO_INTERFACE,
         Weight.NO_CONNECTION,
         "[mca_btl_tcp_endpoint_recv_connect_ack] received unexpected process identifier "
@@ -90,8 +91,8 @@ SIGNATURES = (
     ),
     Signature(
         "interface",
-        r"No network interfaces were found for out-of-band|Both TCP interface "
-        r"include and exclude lists",
+        r"No network interfaces were found for out-of-band|"
+        r"Both TCP interface include and exclude lists",
         causes.NO_INTERFACE,
         Weight.MISCONFIGURED,
         "No network interfaces were found for out-of-band communications. We cannot",
@@ -99,8 +100,8 @@ SIGNATURES = (
     ),
     Signature(
         "RTE has lost",
-        r"(O|PR)RTE has lost communication with a remote daemon|PRTE has lost "
-        r"communication|ORTE has lost communication",
+        r"(O|PR)RTE has lost communication with a remote daemon|"
+        r"PRTE has lost communication|ORTE has lost communication",
         causes.PEER_DIED,
         Weight.ECHO,
         "ORTE has lost communication with a remote daemon.",
@@ -143,8 +144,8 @@ SIGNATURES = (
     ),
     Signature(
         "UCX",
-        r"UCX +ERROR +(ibv_\w+\(.*failed|.*[Rr]etry count exceeded)|[Tt]ransport "
-        r"retry count exceeded",
+        r"UCX +ERROR +(ibv_\w+\(.*failed|.*[Rr]etry count exceeded)|"
+        r"[Tt]ransport retry count exceeded",
         causes.RDMA,
         Weight.OWN_FAILURE,
         "ib_md.c:309  UCX  ERROR ibv_reg_mr(address=0x7f, length=4096) failed: Cannot "
@@ -173,8 +174,7 @@ SIGNATURES = (
     ),
     Signature(
         "PMI",
-        r"was not built with SLURM's PMI|PMIX ERROR: (PACK-MISMATCH|PMIX_ERR_PACK_MIS"
-        r"MATCH)",
+        r"was not built with SLURM's PMI|PMIX ERROR: (PACK-MISMATCH|PMIX_ERR_PACK_MISMATCH)",
         causes.MISMATCH,
         Weight.OWN_FAILURE,
         "but OMPI was not built with SLURM's PMI support and therefore cannot",
@@ -206,7 +206,8 @@ class OpenMpi(Framework):
     aliases = ("mpi", "open-mpi")
 
     def predict(self, system: System, job: JobSpec) -> Prediction:
-        include, exclude = system.setting(INCLUDE), system.setting(EXCLUDE)
+        include = system.setting(INCLUDE)
+        exclude = system.setting(EXCLUDE)
         conflicting = (SettingOrigin(EXCLUDE),) if exclude else ()
         return self._predict(system, include, exclude)._replace(conflicting=conflicting)
 
@@ -214,22 +215,35 @@ class OpenMpi(Framework):
         return {INCLUDE: good.interface or "INTERFACE"}
 
     def _predict(self, system: System, include: str | None, exclude: str | None) -> Prediction:
-        setting = INCLUDE if include else EXCLUDE if exclude else None
+        setting = None
+        if include:
+            setting = INCLUDE
+        elif exclude:
+            setting = EXCLUDE
         rule = setting or "all with IPv4"
         if include and exclude:
             trouble = "refuses to have both an include and an exclude list"
             return failing(self.name, rule, trouble, setting)
-        patterns = (include or exclude or "127.0.0.1/8,sppp").split(",")
+        patterns = (include or exclude or EXCLUDED_BY_DEFAULT).split(",")
 
-        def matches(link: LocalAddress) -> bool:
+        def is_listed(link: LocalAddress) -> bool:
             # Names to include must be exact, while names to exclude are prefixes.
             name = link.interface or ""
-            by_name = (name == p if include else p and name.startswith(p) for p in patterns)
-            return any(by_name) or any(is_in_network(link.address, p) for p in patterns if "/" in p)
+            if include:
+                is_named = name in patterns
+            else:
+                is_named = any(name.startswith(prefix) for prefix in patterns if prefix)
+            networks = (pattern for pattern in patterns if "/" in pattern)
+            return is_named or any(is_in_network(link.address, network) for network in networks)
 
         ipv4 = [link for link in links_of(system, is_up) if not is_ipv6(link.address)]
-        if links := [link for link in ipv4 if matches(link) == bool(include)]:
+        if include:
+            links = [link for link in ipv4 if is_listed(link)]
+        else:
+            links = [link for link in ipv4 if not is_listed(link)]
+        if links:
             return using(system, self.name, rule, links, setting)
-        if {is_ipv6(link.address) for link in outward_links(system, is_up)} == {True}:
+        outward = outward_links(system, is_up)
+        if outward and all(is_ipv6(link.address) for link in outward):
             raise Undecided("this host has only IPv6, which only some builds of it speak")
         return failing(self.name, rule, "is left with no IPv4 interface", setting)

@@ -27,8 +27,8 @@ from netdiag.integrations.signature import (
 SIGNATURES = (
     Signature(
         "onnect to ",
-        r"(Failed|Unable) to connect to (the default )?(GCS|Ray cluster|Redis|"
-        rf"ray head)[^\d]{{0,30}} (at|address) (address )?{ENDPOINT}",
+        r"(Failed|Unable) to connect to (the default )?(GCS|Ray cluster|Redis|ray head)"
+        rf"[^\d]{{0,30}} (at|address) (address )?{ENDPOINT}",
         causes.UNREACHABLE,
         Weight.NO_CONNECTION,
         "gcs_rpc_client.h:179: Failed to connect to GCS at address 10.0.0.1:6379 within 5 seconds.",

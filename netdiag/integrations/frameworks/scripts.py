@@ -20,33 +20,47 @@ def frameworks_in(system: System, scripts: Sequence[str]) -> tuple[str, ...]:
 
 
 def frameworks_used_by(system: System, code: str) -> tuple[str, ...]:
-    """An import alone proves little, so each framework looks for a sign of distributed use."""
-    return first_matching(lambda one: one.detection.is_in_script(system, code))
+    """The name of the framework that this code starts, if it starts one."""
+    # An import alone proves little, so each framework looks for a sign of distributed use.
+    return first_matching(lambda framework: framework.detection.is_in_script(system, code))
 
 
 def frameworks_surely_in(system: System, scripts: Sequence[str]) -> tuple[str, ...]:
-    """Those that a script starts whatever its arguments are."""
+    """The framework that the first readable script starts, whatever its arguments are."""
     for path in scripts:
-        if isinstance(file := system.file(path), FileText) and file.text:
-            try:
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore")  # The job's own Python will give them.
-                    module = ast.parse(as_plain_text(file.text))
-                code = "\n".join(_always_run(module.body, {}))
-            except (SyntaxError, ValueError, RecursionError, MemoryError):
-                return ()
-            return frameworks_used_by(system, code)
+        text = _text_of(system, path)
+        if not text:
+            continue
+        try:
+            # The job's own Python will print any warnings about the script.
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                module = ast.parse(as_plain_text(text))
+            code = "\n".join(_always_run(module.body, {}))
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            return ()
+        return frameworks_used_by(system, code)
     return ()
 
 
+def _text_of(system: System, path: str) -> str:
+    """The file's text, which is empty if the file cannot be read."""
+    file = system.file(path)
+    return file.text if isinstance(file, FileText) else ""
+
+
 def _always_run(body: list[ast.stmt], functions: dict[str, ast.FunctionDef]) -> Iterator[str]:
-    """The plain statements of the body and of the functions that these call."""
+    """The imports and calls that always run, in the body and in the functions that it calls.
+
+    `functions` has those that are defined so far and not yet followed. Each is followed only once.
+    """
     for statement in body:
         if isinstance(statement, ast.FunctionDef):
             functions[statement.name] = statement
         elif isinstance(statement, ast.If) and "__name__ ==" in ast.unparse(statement.test):
             yield from _always_run(statement.body, functions)
         elif isinstance(statement, ast.Import | ast.ImportFrom):
+            # An import must not count as distributed use, so drop the parts that look like it.
             yield re.sub(r"\.distributed\b| import .*", "", ast.unparse(statement))
         elif isinstance(statement, ast.Expr | ast.Assign):
             text = ast.unparse(statement)
@@ -58,22 +72,35 @@ def _always_run(body: list[ast.stmt], functions: dict[str, ast.FunctionDef]) -> 
         elif isinstance(statement, ast.ClassDef):
             continue
         elif re.search(r"\breturn\b|\bexit\(", ast.unparse(statement)):
+            # This statement may leave early, so the ones after it may never run.
             return
 
 
 def code_of(system: System, scripts: Sequence[str]) -> str:
-    """Of the scripts, and of the modules beside them that they import, without comments."""
-    paths, texts = list(dict.fromkeys(scripts)), list[str]()
-    roots = {".", *map(os.path.dirname, paths)}
+    """The code of the scripts and of the local modules that they import, less comment lines."""
+    paths = list(dict.fromkeys(scripts))
+    script_folders = {".", *map(os.path.dirname, paths)}
+    texts: list[str] = []
+    # The loop adds the imported modules to `paths`, and so reads them too.
     for path in paths:
-        if len(texts) < MAX_FILES and isinstance(file := system.file(path), FileText) and file.text:
-            plain = as_plain_text(file.text)
-            texts.append(re.sub(r"(?m)^[ \t]*#.*", "", plain))
-            for package, name, module in IMPORT.findall(texts[-1]):
-                modules = [module] if module else [package, f"{package}.{name}"]
-                near = {*roots, os.path.dirname(path)}
-                found = (
-                    os.path.join(root, *one.split(".")) + ".py" for one in modules for root in near
-                )
-                paths += sorted(set(map(os.path.normpath, found)) - set(paths))
+        if len(texts) >= MAX_FILES:
+            break
+        text = _text_of(system, path)
+        if not text:
+            continue
+        code = re.sub(r"(?m)^[ \t]*#.*", "", as_plain_text(text))
+        texts.append(code)
+        folders = {*script_folders, os.path.dirname(path)}
+        for package, name, module in IMPORT.findall(code):
+            # In `from package import name`, the name may be a module too.
+            modules = [module] if module else [package, f"{package}.{name}"]
+            paths += sorted(_possible_paths(modules, folders) - set(paths))
     return "\n".join(texts)
+
+
+def _possible_paths(modules: list[str], folders: set[str]) -> set[str]:
+    return {
+        os.path.normpath(os.path.join(folder, *module.split(".")) + ".py")
+        for module in modules
+        for folder in folders
+    }

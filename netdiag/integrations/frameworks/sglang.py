@@ -30,8 +30,10 @@ from netdiag.integrations.signature import (
     Weight,
 )
 
-VARIABLE, INTERFACE = "SGLANG_HOST_IP", "SGLANG_LOCAL_IP_NIC"
-REFUSED = ("127.0.0.1", "0.0.0.0", "::1")  # but not 127.0.1.1
+VARIABLE = "SGLANG_HOST_IP"
+INTERFACE = "SGLANG_LOCAL_IP_NIC"
+# SGLang passes over exactly these addresses, so it still takes 127.0.1.1.
+REFUSED = ("127.0.0.1", "0.0.0.0", "::1")
 
 
 SIGNATURES = (
@@ -64,12 +66,14 @@ class Sglang(Framework):
         if given := from_variable(system, self.name, VARIABLE):
             return given
         if given := from_variable(system, self.name, "HOST_IP"):
-            return given._replace(setting=None)  # many programs set it, so it is no sign of use
+            # Many programs set HOST_IP, so it is no sign that SGLang is in use.
+            return given._replace(setting=None)
         if interface := system.setting(INTERFACE):
             links = [link for link in links_of(system) if link.interface == interface]
-            if usable := [
-                to for to in links if to.address not in REFUSED and "%" not in to.address
-            ]:
+            usable = [
+                link for link in links if link.address not in REFUSED and "%" not in link.address
+            ]
+            if usable:
                 return using(system, self.name, INTERFACE, usable[:1], INTERFACE)
         if routed := by_route(system, self.name, [PUBLIC_TARGET, PUBLIC_TARGET_V6]):
             return routed
@@ -82,8 +86,11 @@ class Sglang(Framework):
         return {VARIABLE: good.address}
 
     def backends(self, system: System, chosen: Sequence[str]) -> tuple[str, ...]:
-        return "gloo", usual_backend(system)  # it always has a Gloo group beside the GPUs' one
+        # SGLang always has a Gloo group beside the group for the GPUs.
+        return "gloo", usual_backend(system)
 
     def addresses_to_dial(self, node: NodeFacts, prediction: Prediction) -> list[str]:
-        """Only rank 0 writes to a queue that other nodes read."""
-        return super().addresses_to_dial(node, prediction) or [] if node.leads else []
+        # Only rank 0 writes to a queue that other nodes read.
+        if not node.leads:
+            return []
+        return super().addresses_to_dial(node, prediction) or []

@@ -13,7 +13,8 @@ from netdiag.integrations.framework import Detection, Threads
 from netdiag.integrations.launchers.torchrun import torch_version
 from netdiag.integrations.rendezvous import Ask, Rendezvous
 
-NVIDIA_GPUS, AMD_GPUS = "/proc/driver/nvidia/gpus", "/sys/class/kfd/kfd"
+NVIDIA_GPUS = "/proc/driver/nvidia/gpus"
+AMD_GPUS = "/sys/class/kfd/kfd"
 GPU_FOLDERS = (NVIDIA_GPUS, AMD_GPUS)
 BACKENDS = ("gloo", "nccl", "mpi", "ucc", "xccl", "hccl", "ccl", "xla")
 STARTS_A_GROUP = r"\b(init_process_group|init_device_mesh|deepspeed\.init\w+)\("
@@ -58,9 +59,11 @@ def _backends_named_in(script: str) -> set[str]:
 
 
 def has_key(system: System, job: JobSpec, ask: Ask, key: str) -> bool | Unknown | None:
-    """None if it is no store. A store before torch 2.2 hangs up on the question."""
+    """Whether the torch store on the port has the key, or None if the server is no such store."""
     answer = ask(tcpstore.check(key), tcpstore.result_of_check)
-    if torch_version(system, job)[:2] < (2, 2) and answer.closed and not answer.data:
+    version = torch_version(system, job)
+    # A store before torch 2.2 hangs up on the question.
+    if (version.major, version.minor) < (2, 2) and answer.closed and not answer.data:
         return Unknown("the store is too old to say")
     results = {tcpstore.KEY_PRESENT: True, tcpstore.KEY_ABSENT: False}
     return results.get(tcpstore.result_of_check(answer.data))
@@ -84,7 +87,7 @@ class TorchStore(Rendezvous):
 
 
 class StoreNamedByFlags(TorchStore):
-    """Inference servers make a torch store too, but take its endpoint from their own flags."""
+    """The torch store of an inference server, which takes its endpoint from its own flags."""
 
     reads_master_variables = False
 

@@ -36,6 +36,7 @@ from netdiag.integrations.frameworks.torch_backend import (
     has_key,
     usual_backend,
 )
+from netdiag.integrations.frameworks.torchrun_signatures import SIGNATURES
 from netdiag.integrations.launchers.torchrun import (
     ANNOUNCE_AN_ADDRESS,
     C10D_PORT,
@@ -46,18 +47,7 @@ from netdiag.integrations.launchers.torchrun import (
     torch_version,
 )
 from netdiag.integrations.rendezvous import Ask, ElasticRendezvous, RankZero, RepairRequest
-from netdiag.integrations.signature import (
-    ENDPOINT,
-    KILLED_FOR_MEMORY,
-    LOOK_FOR_THE_KILL,
-    PORT,
-    Gravity,
-    Signature,
-    Weight,
-    bound_port,
-)
 
-PAIR = rf"\((?P<host>[\w.:%,\[\]-]{{1,255}}?), {PORT}\)"  # it may be a piece of a Slurm list
 REJECTS = FindingKind(
     "torchrun-rejects-endpoint",
     "torchrun cannot read the endpoint",
@@ -101,164 +91,17 @@ SAME_ID = FindingKind(
 
 
 class Recognition(NamedTuple):
-    hosts_store: bool | None  # None where torch raises
+    """Whether torch would start the store on this node, and why."""
+
+    hosts_store: bool | None  # This is None where torch raises an exception.
     reason: str
-    is_dialable: bool = True  # False while the endpoint does not resolve
-
-
-SIGNATURES = (
-    Signature(
-        "trying to connect to",
-        rf"timed out after \S+ while trying to connect to {ENDPOINT}",
-        causes.UNREACHABLE,
-        Weight.NO_CONNECTION,
-        "The client socket has timed out after 60s while trying to connect to 10.0.0.1:1234",
-        "[I] The client socket is trying to connect to 10.0.0.1:1234",
-    ),
-    Signature(
-        "(SIGKILL)",
-        r"(?i:signal) 9 \(SIGKILL\) received by PID",
-        causes.NOT_NETWORK,
-        Weight.FAINT,
-        "  traceback : Signal 9 (SIGKILL) received by PID 8546",
-        "  traceback : Signal 15 (SIGTERM) received by PID 8546",
-        claim=KILLED_FOR_MEMORY,
-        advice=LOOK_FOR_THE_KILL,
-    ),
-    Signature(
-        "addresses of",
-        rf"addresses of {PAIR} cannot be retrieved",
-        causes.UNRESOLVED,
-        Weight.MISCONFIGURED,
-        "[W socket.cpp:764] [c10d] The IPv6 network addresses of (n1, 29400) cannot be retrieved",
-        "[W socket.cpp:207] [c10d] The hostname of the client socket cannot be retrieved. err=-3",
-        gravity=Gravity.WARNING,
-    ),
-    Signature(
-        "onnect",
-        rf"(trying to connect to|any network address of) {PAIR}",
-        causes.UNREACHABLE,
-        Weight.NO_CONNECTION,
-        "DistNetworkError: The client socket has timed out while trying to connect to (n1, 29400).",
-        "[I socket.cpp:884] [c10d] The client socket will attempt to connect to (n1, 29400).",
-    ),
-    Signature(
-        "client socket has failed",
-        r"client socket has failed to connect to .*errno: \d+ - (Connection|"
-        r"No route|Network)",
-        causes.UNREACHABLE,
-        Weight.VAGUE,
-        "[W] [c10d] The client socket has failed to connect to n1:29400 (errno: 113 - No "
-        "route to host).",
-        "[W] The client socket has failed to connect to n1:1 (errno: 99 - Cannot assign "
-        "requested address).",
-        gravity=Gravity.WARNING,
-    ),
-    Signature(
-        "failed to listen",
-        r"server socket has failed to listen on any local network address(?!.*errno: "
-        r"(?!98|100))",
-        causes.PORT_IN_USE,
-        Weight.MISCONFIGURED,
-        "RuntimeError: The server socket has failed to listen on any local network address. "
-        "port: 29500",
-        "[W] The server socket cannot be initialized on [::]:29500 (errno: 97)",
-        endpoints=bound_port,
-        advice="Give each job a port of its own, with --master-port or in --rdzv-endpoint.",
-    ),
-    Signature(
-        "imed out",
-        r"Timed out after \d+ seconds waiting for clients|Timed out initializing "
-        r"process group",
-        causes.MISSING,
-        Weight.ABSENCE,
-        "DistStoreError: Timed out after 901 seconds waiting for clients. 2/3 clients joined.",
-        "Waiting in store based barrier to initialize process group for rank: 0 (timeout=0:30:00)",
-    ),
-    Signature(
-        "RendezvousTimeoutError",
-        r"RendezvousTimeoutError\s*(:|$|\")",
-        causes.MISSING,
-        Weight.ABSENCE,
-        "torch.distributed.elastic.rendezvous.api.RendezvousTimeoutError",
-        "The node 'n1' has failed to send a keep-alive heartbeat due to an error of type "
-        "RendezvousTimeoutError.",
-    ),
-    Signature(
-        "imeout",
-        r"DistStoreError: .*[Tt]imeout|[Ee]rror: (Socket Timeout|[Ww]ait timeout)",
-        causes.MISSING,
-        Weight.ABSENCE,
-        "DistBackendError: [1] store->get('0') got error: wait timeout after 600000ms",
-        "Starting elastic_operator with rdzv_configs: {'timeout': 900}",
-    ),
-    Signature(
-        "Failed to ",
-        r"Error.*Failed to (recv|send), (got|sent) 0 bytes",
-        causes.PEER_DIED,
-        Weight.ECHO,
-        "DistNetworkError: Failed to recv, got 0 bytes. Connection was likely closed.",
-        "[W TCPStore.cpp:125] [c10d] recvValue failed on SocketImpl(fd=3): Failed to recv, "
-        "got 0 bytes.",
-    ),
-    Signature(
-        "C10d store",
-        r"Error: The connection to the C10d store has failed",
-        causes.UNREACHABLE,
-        Weight.FAINT,
-        "RendezvousConnectionError: The connection to the C10d store has failed.",
-        "Process 7 hosts the TCP store for the C10d rendezvous backend.",
-    ),
-    Signature(
-        "RendezvousClosedError",
-        r"RendezvousClosedError\s*(:|$)",
-        causes.PEER_DIED,
-        Weight.ECHO,
-        "torch.distributed.elastic.rendezvous.api.RendezvousClosedError",
-        "    except RendezvousClosedError as error",
-    ),
-    Signature(
-        "failed (exitcode",
-        r"failed \(exitcode: -9\)",
-        causes.NOT_NETWORK,
-        Weight.KILLED,
-        "E1225 api.py:1002] failed (exitcode: -9) local_rank: 1 (pid: 8546)",
-        "E1225 api.py:1002] failed (exitcode: -6) local_rank: 1 (pid: 8546)",
-        claim=KILLED_FOR_MEMORY,
-        advice=LOOK_FOR_THE_KILL,
-    ),
-    Signature(
-        "mismatch between collectives",
-        r"Detected mismatch between collectives on ranks",
-        causes.MISMATCH,
-        Weight.OWN_FAILURE,
-        "RuntimeError: Detected mismatch between collectives on ranks. Rank 0 is running ALLREDUCE",
-        "RuntimeError: Mismatch between expected type Float and Long",
-        claim="the ranks called different collectives, or with different shapes",
-        advice="Make every rank take the same path through the training step.",
-    ),
-    Signature(
-        "monitoredBarrier",
-        r"(failed to pass|timed out in) monitoredBarrier",
-        causes.COLLECTIVE_TIMEOUT,
-        Weight.STALL,
-        "RuntimeError: [Rank 0]: Ranks 2 failed to pass monitoredBarrier in 9000 ms",
-        "Backend nccl does not support monitoredBarrier",
-    ),
-    Signature(
-        "nvalid",
-        r"Error: .*([Ii]nvalid rank|Invalid process group rank)",
-        causes.MISMATCH,
-        Weight.OWN_FAILURE,
-        "RuntimeError: Invalid rank 4, rank should be in the interval [0, 3]",
-        "ValueError: invalid literal for int() with base 10: 'rank'",
-    ),
-)
+    is_dialable: bool = True  # This is False while the endpoint does not resolve.
 
 
 class TorchrunRendezvous(TorchStore, ElasticRendezvous):
     def proxy_clients(self, system: System, job: JobSpec) -> tuple[str, ...]:
-        return (HTTP,) if _torch(system, job)[1].backend.startswith("etcd") else ()
+        _, launch = _version_and_launch(system, job)
+        return (HTTP,) if launch.backend.startswith("etcd") else ()
 
     def not_run(self, system: System, job: JobSpec) -> tuple[NotRun, ...]:
         version = torch_version(system, job)
@@ -266,20 +109,20 @@ class TorchrunRendezvous(TorchStore, ElasticRendezvous):
         return (NotRun("reading torch's version", reason),) if version.is_assumed else ()
 
     def refusal(self, system: System, job: JobSpec) -> Finding | None:
-        version, launch = _torch(system, job)
+        version, launch = _version_and_launch(system, job)
         if not (job.command.details_as(TorchLaunch) and launch.has_network_endpoint):
             return None
         if launch.nodes_awaited > 1:
             return _standalone_with_nodes(launch.nodes_awaited, version)
-        is_ignored = launch.backend == "c10d" and launch.master_addr and not launch.endpoint
-        if is_ignored and launch.min_nodes > 1:
+        ignores_master = launch.backend == "c10d" and launch.master_addr and not launch.endpoint
+        if ignores_master and launch.min_nodes > 1:
             master = judge(system, read_config(system), launch.master_addr)
             if master.verdict == "remote" and not master.meant_for_this_host:
                 return _ignored_master(launch.master_addr, version)
-        if isinstance(why := read_endpoint(launch.endpoint, launch.backend), str):
-            return _rejected_endpoint(
-                launch.endpoint, why, meant_endpoint(launch.endpoint), version
-            )
+        # `read_endpoint` returns a string, which is the reason, if torchrun refuses the text.
+        if isinstance(reason := read_endpoint(launch.endpoint, launch.backend), str):
+            meant = meant_endpoint(launch.endpoint)
+            return _rejected_endpoint(launch.endpoint, reason, meant, version)
         return None
 
     def read_endpoint(
@@ -290,51 +133,56 @@ class TorchrunRendezvous(TorchStore, ElasticRendezvous):
         written: Sequence[str],
         name: NameVerdict,
     ) -> Reading:
-        version, launch = _torch(system, job)
-        refusals = ((text, read_endpoint(text, launch.backend)) for text in written)
-        findings = [
-            _rejected_endpoint(text, why, first, version)
-            for text, why in refusals
-            if isinstance(why, str)
-        ][:1]
+        version, launch = _version_and_launch(system, job)
+        findings = []
+        for text in written:
+            if isinstance(reason := read_endpoint(text, launch.backend), str):
+                findings.append(_rejected_endpoint(text, reason, first, version))
+                break
         try:
-            found = _recognise(system, first.host, version, launch)
+            recognition = _recognise(system, first.host, version, launch)
         except Undecided as gap:
             return Reading(CheckResults(tuple(findings), (_not_recognised(gap),)))
         if name.meant_for_this_host or name.verdict != "unknown":
             findings += _check_recognition(
-                first.host, name.meant_for_this_host, found, version, launch
+                first.host, name.meant_for_this_host, recognition, version, launch
             )
-        does = {True: "starts", False: "does not start", None: "crashes before it starts"}
-        row = f"torch {version} {does[found.hosts_store]} it here, with {launch.backend}"
+        verbs = {True: "starts", False: "does not start", None: "crashes before it starts"}
+        outcome = f"torch {version} {verbs[recognition.hosts_store]} it here, with {launch.backend}"
         note = "Without --rdzv-backend c10d, torchrun is static: --node-rank 0 starts the store."
-        facts = {"host": first.host, "version": str(version), "backend": launch.backend}
         return Reading(
             CheckResults(tuple(findings)),
-            {**facts, "hosts_store": found.hosts_store, "reason": found.reason},
-            ("the store", f"{row}: {found.reason}"),
-            note if launch.backend == "c10d" else None,
+            facts={
+                "host": first.host,
+                "version": str(version),
+                "backend": launch.backend,
+                "hosts_store": recognition.hosts_store,
+                "reason": recognition.reason,
+            },
+            row=("the store", f"{outcome}: {recognition.reason}"),
+            note=note if launch.backend == "c10d" else None,
         )
 
     def describe(self, system: System, job: JobSpec, node: NodeFacts, is_meant: bool) -> NodeFacts:
-        version, launch = _torch(system, job)
-        if not _c10d_launch(job):  # Then torchrun hands out no name of its own.
+        version, launch = _version_and_launch(system, job)
+        # torchrun hands out a name of its own only with the c10d backend.
+        if not _c10d_launch(job):
             return node._replace(
                 predictions=tuple(p for p in node.predictions if p.name != Torchrun.name)
             )
         try:
             node = node._replace(sort_key=launch.local_addr or _full_name(system))
-            found = _recognise(system, job.host or "", version, launch)
+            recognition = _recognise(system, job.host or "", version, launch)
         except Undecided as gap:
             return node._replace(not_run=(*node.not_run, _not_recognised(gap)))
         # A second node on the leader's host fails to bind, and torch then joins as a client.
         if is_meant and not node.leads:
             return node
-        findings = _check_recognition(job.host or "", node.leads, found, version, launch)
+        findings = _check_recognition(job.host or "", node.leads, recognition, version, launch)
         return node._replace(findings=(*node.findings, *findings))
 
     def rank_zero(self, nodes: Sequence[NodeFacts]) -> RankZero | None:
-        """c10d sorts the nodes by their full names, and the first one hands out its own."""
+        # c10d sorts the nodes by their full names, and the first one hands out its own.
         keys = [node.sort_key for node in nodes if node.sort_key]
         if not nodes or len(keys) < len(nodes):
             return None
@@ -347,13 +195,13 @@ class TorchrunRendezvous(TorchStore, ElasticRendezvous):
     def repair(
         self, system: System, job: JobSpec, node: NodeFacts, request: RepairRequest
     ) -> dict[str, str | None]:
-        version, launch = _torch(system, job.with_command(repairs={}))
-        wanted: dict[str, str | None] = {}
+        version, launch = _version_and_launch(system, job.with_command(repairs={}))
+        variables: dict[str, str | None] = {}
         if MASTER in request.failed and version.honours_local_addr:
-            wanted["PET_LOCAL_ADDR"] = None if launch.local_addr else request.address
+            variables["PET_LOCAL_ADDR"] = None if launch.local_addr else request.address
         if any(finding.id in (MISSES.id, MISTAKES.id) for finding in node.findings):
-            wanted["PET_RDZV_CONF"] = _conf_with_host(launch.conf, node.leads)
-        return wanted
+            variables["PET_RDZV_CONF"] = _conf_with_host(launch.conf, node.leads)
+        return variables
 
     def arrivals(self, system: System, job: JobSpec, ask: Ask) -> Sequence[str]:
         if not (launch := _c10d_launch(job)):
@@ -366,14 +214,14 @@ class TorchrunRendezvous(TorchStore, ElasticRendezvous):
     def fix_for_missing_server(self, job: JobSpec) -> str | None:
         if not (launch := _c10d_launch(job)):
             return None
-        conf = _conf_with_host(launch.conf, True)
+        conf = _conf_with_host(launch.conf, is_host=True)
         advice = "Start the job again, on this node alone with this (or with it in --rdzv-conf):"
         return fixes.step(advice, fixes.export("PET_RDZV_CONF", conf))
 
     def fix_for_every_node(self, prediction: Prediction) -> str | None:
-        if not TorchVersion(*prediction.version or (0, 0)).honours_local_addr:
-            return None
-        return fixes.step("On every node:", ANNOUNCE_AN_ADDRESS)
+        if prediction.version and TorchVersion(*prediction.version).honours_local_addr:
+            return fixes.step("On every node:", ANNOUNCE_AN_ADDRESS)
+        return None
 
     def recognise_server(
         self, system: System, job: JobSpec, endpoint: str, greeting: bytes, ask: Ask
@@ -381,10 +229,14 @@ class TorchrunRendezvous(TorchStore, ElasticRendezvous):
         launch = job.command.details_as(TorchLaunch)
         if greeting or not launch:
             return super().recognise_server(system, job, endpoint, greeting, ask)
-        is_c10d, run_id = launch.backend == "c10d", launch.rdzv_id
+        is_c10d = launch.backend == "c10d"
+        run_id = launch.rdzv_id
         key = tcpstore.rendezvous_key(run_id) if is_c10d else tcpstore.exit_key(run_id)
-        if (is_present := has_key(system, job, ask, key)) is None:
+        is_present = has_key(system, job, ask, key)
+        if is_present is None:
             return None
+        # The exit key shows by itself that the job has ended. c10d's key is there while the job
+        # runs too, so its value decides.
         has_ended = is_present is True
         if has_ended and is_c10d:
             has_ended = tcpstore.is_closed_rendezvous(_stored_value(ask, key))
@@ -418,41 +270,51 @@ class Torchrun(Framework):
     rendezvous = TorchrunRendezvous()
 
     def predict(self, system: System, job: JobSpec) -> Prediction:
-        version, launch = _torch(system, job)
+        version, launch = _version_and_launch(system, job)
         return _master_addr(system, version, launch)._replace(version=Version(*version))
 
     def fix(self, prediction: Prediction, good: Announcement) -> str:
-        version = TorchVersion(*prediction.version or ())
+        version = TorchVersion(*(prediction.version or ()))
         if version.honours_local_addr:
             advice = "Tell torchrun this node's address (or pass --local-addr):"
             return fixes.step(advice, fixes.export("PET_LOCAL_ADDR", good.address))
-        flags = {"rdzv_backend": "static", "master_addr": good.address, "node_rank": 0}
+        flag = version.flag
         return fixes.alternative(
             f"No flag of torch {version} changes that under c10d. Use the static backend, "
             "here with:",
-            fixes.command(*(word for name in flags for word in (version.flag(name), flags[name]))),
+            fixes.command(
+                flag("rdzv_backend"),
+                "static",
+                flag("master_addr"),
+                good.address,
+                flag("node_rank"),
+                0,
+            ),
         )
 
     def backends(self, system: System, chosen: Sequence[str]) -> tuple[str, ...]:
-        """torchrun only starts the workers, which then meet again through Gloo or NCCL."""
+        # torchrun only starts the workers, which then meet again through Gloo or NCCL.
         return () if backend_among(chosen) else (usual_backend(system),)
 
     def compare(self, nodes: Sequence[NodeFacts]) -> Iterator[Finding]:
-        known = (node for node in nodes if node.sort_key and node.launcher_pid)
-        groups = grouped(known, lambda node: (node.sort_key, node.launcher_pid)).values()
-        twins = [group for group in groups if len(group) > 1]
-        if twins and len(nodes) - sum(len(group) - 1 for group in twins) < nodes[0].min_nodes:
-            first = twins[0][0]
+        identified = (node for node in nodes if node.sort_key and node.launcher_pid)
+        groups = grouped(identified, lambda node: (node.sort_key, node.launcher_pid)).values()
+        sharing_an_id = [group for group in groups if len(group) > 1]
+        uncounted = sum(len(group) - 1 for group in sharing_an_id)
+        if sharing_an_id and len(nodes) - uncounted < nodes[0].min_nodes:
+            group = sharing_an_id[0]
+            first = group[0]
             yield SAME_ID.found(
                 "error",
-                f"{len(twins[0])} nodes are all {first.sort_key} with process id "
+                f"{len(group)} nodes are all {first.sort_key} with process id "
                 f"{first.launcher_pid}, so torchrun counts them as one and waits for more",
                 ["torchrun tells nodes apart only by their full name and process id"],
                 fixes.step(SAME_ID.remedy),
             )
 
     def addresses_to_dial(self, node: NodeFacts, prediction: Prediction) -> list[str]:
-        return []  # only rank 0's name is dialled
+        # Peers connect only to rank 0's name, which `rank_zero` gives.
+        return []
 
 
 def _c10d_launch(job: JobSpec) -> TorchLaunch | None:
@@ -460,20 +322,24 @@ def _c10d_launch(job: JobSpec) -> TorchLaunch | None:
     return launch if launch and launch.backend == "c10d" else None
 
 
-def _torch(system: System, job: JobSpec) -> tuple[TorchVersion, TorchLaunch]:
-    """With no launch line to go by, c10d is the backend whose choices are worth predicting."""
+def _version_and_launch(system: System, job: JobSpec) -> tuple[TorchVersion, TorchLaunch]:
+    """torch's version, and the launch as it is after any repairs by --fix."""
     launch = job.command.details_as(TorchLaunch)
-    with suppress(BadInput):
-        launch = launch or launch_from_variables(system)
-    launch = launch or TorchLaunch(
-        "c10d",
-        conf=system.setting_if_known("PET_RDZV_CONF") or "",
-        local_addr=system.setting_if_known("PET_LOCAL_ADDR"),
-    )
-    return torch_version(system, job), launch._replace(
+    if not launch:
+        with suppress(BadInput):
+            launch = launch_from_variables(system)
+    if not launch:
+        # With no launch line to go by, c10d is the backend whose choices are worth predicting.
+        launch = TorchLaunch(
+            "c10d",
+            conf=system.setting_if_known("PET_RDZV_CONF") or "",
+            local_addr=system.setting_if_known("PET_LOCAL_ADDR"),
+        )
+    repaired = launch._replace(
         conf=job.command.repairs.get("PET_RDZV_CONF", launch.conf),
         local_addr=job.command.repairs.get("PET_LOCAL_ADDR", launch.local_addr),
     )
+    return torch_version(system, job), repaired
 
 
 def _stored_value(ask: Ask, key: str) -> bytes:
@@ -495,23 +361,25 @@ def _recognise(
         )
     if launch.is_host is not None:
         return Recognition(launch.is_host, "is_host says so")
-    literal, hostname = strict_address(host), hostname_of(system)
+    literal = strict_address(host)
+    hostname = hostname_of(system)
     if host == "localhost" or (literal and is_loopback(literal)):
         return Recognition(True, "it is loopback")
     if host == hostname:
         return Recognition(True, "it is the hostname")
-    own = resolved(system, hostname)
-    if not own:
+    own_addresses = resolved(system, hostname)
+    if not own_addresses:
         return Recognition(None, f"the hostname {hostname} does not resolve, which raises gaierror")
     lookup = system.lookup(hostname)
     if isinstance(lookup, Lookup) and host == lookup.canonical_name:
         return Recognition(True, "it is the hostname's canonical name")
     if literal or version.resolves_endpoint:
         addresses = [literal] if literal else resolved(system, host)
-        if set(addresses) & set(own):
+        if set(addresses) & set(own_addresses):
             return Recognition(True, "it shares an address with the hostname")
-        found = f"it is {', '.join(addresses)}" if addresses else "it does not resolve"
-        return Recognition(False, f"{found}, and the hostname is {', '.join(own)}", bool(addresses))
+        resolution = f"it is {', '.join(addresses)}" if addresses else "it does not resolve"
+        reason = f"{resolution}, and the hostname is {', '.join(own_addresses)}"
+        return Recognition(False, reason, is_dialable=bool(addresses))
     return Recognition(False, "as text it is neither the hostname nor its canonical name")
 
 
@@ -521,12 +389,16 @@ def _master_addr(system: System, version: TorchVersion, launch: TorchLaunch) -> 
         endpoint = read_endpoint(launch.endpoint, "static")
         if isinstance(endpoint, str):
             return failing("torchrun", "static: the endpoint", f"refuses its endpoint: {endpoint}")
-        return Prediction("torchrun", endpoint[0], "static: the endpoint")
-    setting = None
+        host, _ = endpoint
+        return Prediction("torchrun", host, "static: the endpoint")
     if launch.local_addr and version.honours_local_addr:
-        name, rule, setting = launch.local_addr, "c10d: --local-addr", "--local-addr"
+        name = launch.local_addr
+        rule = "c10d: --local-addr"
+        setting = "--local-addr"
     else:
-        name, rule = _full_name(system), "c10d: the FQDN"
+        name = _full_name(system)
+        rule = "c10d: the FQDN"
+        setting = None
     addresses = resolved(system, name)
     if not addresses:
         return failing("torchrun", rule, f"hands out {name}, which does not resolve", setting)
@@ -542,11 +414,14 @@ def _master_addr(system: System, version: TorchVersion, launch: TorchLaunch) -> 
 
 
 def _is_known_only_in_this_pod(system: System, name: str, launch: TorchLaunch) -> bool:
-    """Kubeflow's pods have no subdomain either, but each has a Service of its own name."""
+    """Whether this host is a Kubernetes pod whose name the other pods cannot resolve."""
     pod = read_config(system).pod
-    if not (pod and pod.domain) or pod.subdomain or pod.uses_host_network or "." in name:
+    if not pod or not pod.domain:
         return False
-    # That Service may not publish the pod yet, but an endpoint of the same form shows it.
+    if pod.subdomain or pod.uses_host_network or "." in name:
+        return False
+    # Kubeflow's pods have no subdomain, but each has a Service of its own name. That Service may
+    # not publish the pod yet, but an endpoint of the same form shows that it exists.
     if has_own_service(launch.endpoint.partition(":")[0], pod, name):
         return False
     lookup = system.lookup(f"{name}.{pod.domain}.")
@@ -555,19 +430,18 @@ def _is_known_only_in_this_pod(system: System, name: str, launch: TorchLaunch) -
 
 def _full_name(system: System) -> str:
     hostname = hostname_of(system)
-    reverse = (
-        system.reverse_lookup(addresses[0]) if (addresses := resolved(system, hostname)) else None
-    )
+    addresses = resolved(system, hostname)
+    reverse = system.reverse_lookup(addresses[0]) if addresses else None
     if isinstance(reverse, Unknown):
         raise Undecided(reverse.reason)
     return fqdn_from(hostname, reverse)
 
 
 def _conf_with_host(conf: str, is_host: bool) -> str:
-    """A second --rdzv-conf replaces the first, so the user's settings go into ours."""
-    kept = [
-        item for item in conf.split(",") if item.strip() and item.split("=")[0].strip() != "is_host"
-    ]
+    """The user's rendezvous configuration, with `is_host` set to this value."""
+    # A second --rdzv-conf replaces the first, so the user's settings must go into the new one.
+    items = [item for item in conf.split(",") if item.strip()]
+    kept = [item for item in items if item.partition("=")[0].strip() != "is_host"]
     return ",".join([*kept, f"is_host={int(is_host)}"])
 
 
@@ -584,25 +458,28 @@ def _rejected_endpoint(
 
 
 def _check_recognition(
-    host: str, is_meant: bool, found: Recognition, version: TorchVersion, launch: TorchLaunch
+    host: str, is_meant: bool, recognition: Recognition, version: TorchVersion, launch: TorchLaunch
 ) -> Iterator[Finding]:
-    if launch.backend != "c10d" or launch.is_host is not None or found.hosts_store == is_meant:
+    """Report if torch disagrees with `is_meant`, which says that this node must start the store."""
+    torch_decides = launch.backend == "c10d" and launch.is_host is None
+    if not torch_decides or recognition.hosts_store == is_meant:
         return
     conf = _conf_with_host(launch.conf, is_meant)
     flag = fixes.command(version.flag("rdzv_conf"), conf)
+    # Where `words_after_flags` is set, a flag of the command would override PET_RDZV_CONF.
     if launch.words_after_flags is None:
         repair = fixes.step(
             f"On this node alone (or pass {flag}):", fixes.export("PET_RDZV_CONF", conf)
         )
     else:
         repair = fixes.alternative("On this node alone, give the launcher:", flag)
-    if not found.is_dialable:
+    if not recognition.is_dialable:
         repair = fixes.fix(
             fixes.step("This starts the store, but no node gets to it until the name resolves."),
             repair,
         )
-    evidence = [f"torch {version} on {host}: {found.reason}"]
-    if found.hosts_store is None:
+    evidence = [f"torch {version} on {host}: {recognition.reason}"]
+    if recognition.hosts_store is None:
         summary = f"torch {version} will crash when it compares {host} with the hostname"
         yield MISSES.found("error", summary, evidence, repair)
     elif is_meant:

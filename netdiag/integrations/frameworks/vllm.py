@@ -92,4 +92,5 @@ class Vllm(Framework):
         return {VARIABLE: good.address}
 
     def backends(self, system: System, chosen: Sequence[str]) -> tuple[str, ...]:
-        return "gloo", usual_backend(system)  # it always has a Gloo group beside the GPUs' one
+        # vLLM always has a Gloo group beside the group for the GPUs.
+        return "gloo", usual_backend(system)

@@ -78,10 +78,13 @@ class XGBoostTracker(Rendezvous):
     dies_at_a_stranger = True
 
     def complete(self, system: System, job: JobSpec) -> JobSpec:
-        if port_of_launch(system):  # its tracker already runs, and the port in MASTER_PORT is free
+        # Under `netdiag launch`, the tracker already runs, and the port in MASTER_PORT is free.
+        if port_of_launch(system):
             return job
-        tracker, port = system.setting(TRACKER), number_if_valid(system, "DMLC_TRACKER_PORT")
-        job = job.given(TRACKER, host=tracker and parse_endpoint(tracker).host, port=port)
+        tracker = system.setting(TRACKER)
+        port = number_if_valid(system, "DMLC_TRACKER_PORT")
+        host = parse_endpoint(tracker).host if tracker else None
+        job = job.given(TRACKER, host=host, port=port)
         # Kubeflow Trainer, whose pods are an indexed job, counts each GPU as a worker.
         if job.max_nodes or system.setting("JOB_COMPLETION_INDEX"):
             return job
@@ -91,7 +94,7 @@ class XGBoostTracker(Rendezvous):
     def repair(
         self, system: System, job: JobSpec, node: NodeFacts, request: RepairRequest
     ) -> dict[str, str | None]:
-        """The same host as before, by an address that works."""
+        """Point the workers at the same tracker, by the leader's address that is known to work."""
         return {TRACKER: request.leader} if XGBoost.name in request.failed else {}
 
     def recognise_server(
@@ -133,4 +136,5 @@ class XGBoost(Framework):
         return fixes.alternative(f"Give {self.title} this:", call)
 
     def addresses_to_dial(self, node: NodeFacts, prediction: Prediction) -> list[str]:
-        return [node.seen_as]  # the tracker hands out the address that it sees
+        # The tracker hands out the address from which it sees each worker connect.
+        return [node.seen_as]

@@ -1,0 +1,163 @@
+"""The log lines by which `explain` recognises a failure of torchrun or torch.distributed."""
+
+from netdiag.core import causes
+from netdiag.integrations.signature import (
+    ENDPOINT,
+    KILLED_FOR_MEMORY,
+    LOOK_FOR_THE_KILL,
+    PORT,
+    Gravity,
+    Signature,
+    Weight,
+    bound_port,
+)
+
+# torch writes an endpoint as `(host, port)`. The host may be a piece of a Slurm list.
+PAIR = rf"\((?P<host>[\w.:%,\[\]-]{{1,255}}?), {PORT}\)"
+
+SIGNATURES = (
+    Signature(
+        "trying to connect to",
+        rf"timed out after \S+ while trying to connect to {ENDPOINT}",
+        causes.UNREACHABLE,
+        Weight.NO_CONNECTION,
+        "The client socket has timed out after 60s while trying to connect to 10.0.0.1:1234",
+        "[I] The client socket is trying to connect to 10.0.0.1:1234",
+    ),
+    Signature(
+        "(SIGKILL)",
+        r"(?i:signal) 9 \(SIGKILL\) received by PID",
+        causes.NOT_NETWORK,
+        Weight.FAINT,
+        "  traceback : Signal 9 (SIGKILL) received by PID 8546",
+        "  traceback : Signal 15 (SIGTERM) received by PID 8546",
+        claim=KILLED_FOR_MEMORY,
+        advice=LOOK_FOR_THE_KILL,
+    ),
+    Signature(
+        "addresses of",
+        rf"addresses of {PAIR} cannot be retrieved",
+        causes.UNRESOLVED,
+        Weight.MISCONFIGURED,
+        "[W socket.cpp:764] [c10d] The IPv6 network addresses of (n1, 29400) cannot be retrieved",
+        "[W socket.cpp:207] [c10d] The hostname of the client socket cannot be retrieved. err=-3",
+        gravity=Gravity.WARNING,
+    ),
+    Signature(
+        "onnect",
+        rf"(trying to connect to|any network address of) {PAIR}",
+        causes.UNREACHABLE,
+        Weight.NO_CONNECTION,
+        "DistNetworkError: The client socket has timed out while trying to connect to (n1, 29400).",
+        "[I socket.cpp:884] [c10d] The client socket will attempt to connect to (n1, 29400).",
+    ),
+    Signature(
+        "client socket has failed",
+        r"client socket has failed to connect to .*errno: \d+ - (Connection|No route|Network)",
+        causes.UNREACHABLE,
+        Weight.VAGUE,
+        "[W] [c10d] The client socket has failed to connect to n1:29400 (errno: 113 - No "
+        "route to host).",
+        "[W] The client socket has failed to connect to n1:1 (errno: 99 - Cannot assign "
+        "requested address).",
+        gravity=Gravity.WARNING,
+    ),
+    Signature(
+        "failed to listen",
+        r"server socket has failed to listen on any local network address"
+        r"(?!.*errno: (?!98|100))",
+        causes.PORT_IN_USE,
+        Weight.MISCONFIGURED,
+        "RuntimeError: The server socket has failed to listen on any local network address. "
+        "port: 29500",
+        "[W] The server socket cannot be initialized on [::]:29500 (errno: 97)",
+        endpoints=bound_port,
+        advice="Give each job a port of its own, with --master-port or in --rdzv-endpoint.",
+    ),
+    Signature(
+        "imed out",
+        r"Timed out after \d+ seconds waiting for clients|Timed out initializing process group",
+        causes.MISSING,
+        Weight.ABSENCE,
+        "DistStoreError: Timed out after 901 seconds waiting for clients. 2/3 clients joined.",
+        "Waiting in store based barrier to initialize process group for rank: 0 (timeout=0:30:00)",
+    ),
+    Signature(
+        "RendezvousTimeoutError",
+        r"RendezvousTimeoutError\s*(:|$|\")",
+        causes.MISSING,
+        Weight.ABSENCE,
+        "torch.distributed.elastic.rendezvous.api.RendezvousTimeoutError",
+        "The node 'n1' has failed to send a keep-alive heartbeat due to an error of type "
+        "RendezvousTimeoutError.",
+    ),
+    Signature(
+        "imeout",
+        r"DistStoreError: .*[Tt]imeout|[Ee]rror: (Socket Timeout|[Ww]ait timeout)",
+        causes.MISSING,
+        Weight.ABSENCE,
+        "DistBackendError: [1] store->get('0') got error: wait timeout after 600000ms",
+        "Starting elastic_operator with rdzv_configs: {'timeout': 900}",
+    ),
+    Signature(
+        "Failed to ",
+        r"Error.*Failed to (recv|send), (got|sent) 0 bytes",
+        causes.PEER_DIED,
+        Weight.ECHO,
+        "DistNetworkError: Failed to recv, got 0 bytes. Connection was likely closed.",
+        "[W TCPStore.cpp:125] [c10d] recvValue failed on SocketImpl(fd=3): Failed to recv, "
+        "got 0 bytes.",
+    ),
+    Signature(
+        "C10d store",
+        r"Error: The connection to the C10d store has failed",
+        causes.UNREACHABLE,
+        Weight.FAINT,
+        "RendezvousConnectionError: The connection to the C10d store has failed.",
+        "Process 7 hosts the TCP store for the C10d rendezvous backend.",
+    ),
+    Signature(
+        "RendezvousClosedError",
+        r"RendezvousClosedError\s*(:|$)",
+        causes.PEER_DIED,
+        Weight.ECHO,
+        "torch.distributed.elastic.rendezvous.api.RendezvousClosedError",
+        "    except RendezvousClosedError as error",
+    ),
+    Signature(
+        "failed (exitcode",
+        r"failed \(exitcode: -9\)",
+        causes.NOT_NETWORK,
+        Weight.KILLED,
+        "E1225 api.py:1002] failed (exitcode: -9) local_rank: 1 (pid: 8546)",
+        "E1225 api.py:1002] failed (exitcode: -6) local_rank: 1 (pid: 8546)",
+        claim=KILLED_FOR_MEMORY,
+        advice=LOOK_FOR_THE_KILL,
+    ),
+    Signature(
+        "mismatch between collectives",
+        r"Detected mismatch between collectives on ranks",
+        causes.MISMATCH,
+        Weight.OWN_FAILURE,
+        "RuntimeError: Detected mismatch between collectives on ranks. Rank 0 is running ALLREDUCE",
+        "RuntimeError: Mismatch between expected type Float and Long",
+        claim="the ranks called different collectives, or with different shapes",
+        advice="Make every rank take the same path through the training step.",
+    ),
+    Signature(
+        "monitoredBarrier",
+        r"(failed to pass|timed out in) monitoredBarrier",
+        causes.COLLECTIVE_TIMEOUT,
+        Weight.STALL,
+        "RuntimeError: [Rank 0]: Ranks 2 failed to pass monitoredBarrier in 9000 ms",
+        "Backend nccl does not support monitoredBarrier",
+    ),
+    Signature(
+        "nvalid",
+        r"Error: .*([Ii]nvalid rank|Invalid process group rank)",
+        causes.MISMATCH,
+        Weight.OWN_FAILURE,
+        "RuntimeError: Invalid rank 4, rank should be in the interval [0, 3]",
+        "ValueError: invalid literal for int() with base 10: 'rank'",
+    ),
+)
