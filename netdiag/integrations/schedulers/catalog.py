@@ -40,8 +40,10 @@ def read_master(system: System) -> Master | None:
 def read_stated_job(system: System) -> Cluster | None:
     """The job as the framework's own variables give it, whatever the scheduler lists."""
     for scheduler in all_schedulers().values():
+        if not scheduler.reads_the_jobs_variables:
+            continue
         with suppress(BadInput, Undecided):
-            cluster = scheduler.read(system) if scheduler.reads_the_jobs_variables else None
+            cluster = scheduler.read(system)
             if cluster and cluster.is_size_stated:
                 return completed(system, cluster, system.setting_if_known("MASTER_ADDR"))
     return None
@@ -53,7 +55,7 @@ def find_cluster(
     if given := read_given(system, hosts, hostfile, slots):
         return given
     cluster = read_scheduler(system)
-    # Most schedulers give no slots, or one task a node.
+    # Most schedulers give no slots, or one task a node, so the caller's number replaces that.
     if cluster and slots > 1 and all(host.slots == 1 for host in cluster.hosts):
         return cluster._replace(hosts=tuple(host._replace(slots=slots) for host in cluster.hosts))
     return cluster
@@ -64,7 +66,9 @@ def read_cluster(
 ) -> Cluster:
     if cluster := find_cluster(system, hosts, hostfile, slots):
         return cluster
-    titles = ", ".join(filter(None, (scheduler.title for scheduler in all_schedulers().values())))
+    titles = ", ".join(
+        scheduler.title for scheduler in all_schedulers().values() if scheduler.title
+    )
     raise BadInput(
         f"No job was found: give --hosts, --hostfile or a running job's --pid, run under a "
         f"scheduler ({titles}), or set MASTER_ADDR."
@@ -72,9 +76,10 @@ def read_cluster(
 
 
 def cluster_of(system: System, job: JobSpec, slots: int = 1) -> Cluster:
-    """A launcher's own command line beats the scheduler's variables."""
+    """The job's cluster, in which a launcher's command line beats the scheduler's variables."""
     if not (job.command.launcher and job.host):
         return read_cluster(system, slots=slots)
     cluster = find_cluster(system, None, None, slots) if job.hosts else None
-    cluster = cluster or Cluster(job.origins["host"], rank=job.rank, kind="process")
+    if not cluster:
+        cluster = Cluster(job.origins["host"], rank=job.rank, kind="process")
     return cluster._replace(master=job.host, port=job.port, nodes=job.max_nodes)

@@ -10,18 +10,20 @@ from netdiag.integrations.schedulers.variables import PlainVariables
 class IndexedJob(Scheduler):
     """Reads the rank from `JOB_COMPLETION_INDEX`, unless `NODE_RANK` or `RANK` is set."""
 
-    name, title, order = "indexed-job", "", 70
+    name = "indexed-job"
+    title = ""
+    order = 70
 
     def read(self, system: System) -> Cluster | None:
         if (index := number_in(system, "JOB_COMPLETION_INDEX")) is None:
             return None
         source = "a Kubernetes indexed job (JOB_COMPLETION_INDEX)"
-        plain = PlainVariables().read(system) or Cluster(
-            source, rank=number_in(system, "NODE_RANK")
-        )
-        # A pod is not told how many others there are.
-        plain = plain._replace(copies=index + 1, may_have_more_copies=True)
-        if plain.rank is not None:
-            return plain._replace(source=source)
+        cluster = PlainVariables().read(system)
+        if not cluster:
+            cluster = Cluster(source, rank=number_in(system, "NODE_RANK"))
+        # A pod is not told how many others there are, so its index gives only a lower bound.
+        cluster = cluster._replace(source=source, copies=index + 1, may_have_more_copies=True)
+        if cluster.rank is not None:
+            return cluster
         # In a JobSet, the index starts again in each Job.
-        return plain._replace(source=source, rank=index, may_share_rank=True)
+        return cluster._replace(rank=index, may_share_rank=True)

@@ -12,28 +12,42 @@ from netdiag.integrations.schedulers.indexed_job import IndexedJob
 class JobSet(Scheduler):
     """Knows a pod by its name, `SET-JOB-N-M.SET`, and takes the first pod for the master."""
 
-    name, title, order = "jobset", "JobSet", 68
+    name = "jobset"
+    title = "JobSet"
+    order = 68
 
     def read(self, system: System) -> Cluster | None:
-        if not ((job := IndexedJob().read(system)) and (first := first_pod(system))):
+        job = IndexedJob().read(system)
+        if not job:
+            return None
+        first = first_pod(system)
+        if not first:
             return None
         master = None if system.setting_if_known("MASTER_ADDR") else first
-        # Each Job of a replicated Job has pods of its own, whose index starts again.
-        place = re.search(r"-([0-9]{1,6})-[0-9]+$", read_config(system).hostname.partition(".")[0])
+        # Each Job of a replicated Job has pods of its own, whose index starts again. The last
+        # number but one in a pod's name is the index of its Job.
+        pod = read_config(system).hostname.partition(".")[0]
+        match = re.search(r"-([0-9]{1,6})-[0-9]+$", pod)
+        job_index = int(match[1]) if match else 0
         return job._replace(
             source="a JobSet (this pod's name)",
             master=master,
             is_master_guessed=True,
-            copies=job.copies * (int(place[1]) + 1 if place else 1),
+            copies=job.copies * (job_index + 1),
         )
 
 
 def first_pod(system: System) -> str | None:
-    """Of this pod's replicated Job, by the full name that the kubelet puts in the hosts file."""
+    """The name of the first pod of this pod's replicated Job, or None outside a JobSet.
+
+    It follows from this pod's full name, which the kubelet puts in the hosts file.
+    """
     config = read_config(system)
     for entry in config.hosts.naming(config.hostname):
         pod, _, domain = entry.names[0].partition(".")
         subdomain = domain.partition(".")[0]
-        if subdomain and (found := re.fullmatch(rf"({re.escape(subdomain)}-.+)-\d+-\d+", pod)):
-            return f"{found[1]}-0-0.{subdomain}"
+        if not subdomain:
+            continue
+        if match := re.fullmatch(rf"({re.escape(subdomain)}-.+)-\d+-\d+", pod):
+            return f"{match[1]}-0-0.{subdomain}"
     return None

@@ -12,23 +12,28 @@ from netdiag.integrations.scheduler import Scheduler
 class Kubeflow(Scheduler):
     """Reads the master, the number of nodes and the rank from `PET_*`."""
 
-    name, title, order = "kubeflow", "Kubeflow", 60
+    name = "kubeflow"
+    title = "Kubeflow"
+    order = 60
 
     def read(self, system: System) -> Cluster | None:
-        name = (
-            "PET_RDZV_ENDPOINT"
-            if system.setting_if_known("PET_RDZV_ENDPOINT")
-            else "PET_MASTER_ADDR"
-        )
-        if not (text := system.setting_if_known(name)):
+        variable = "PET_MASTER_ADDR"
+        if system.setting_if_known("PET_RDZV_ENDPOINT"):
+            variable = "PET_RDZV_ENDPOINT"
+        if not (text := system.setting_if_known(variable)):
             return None
-        endpoint = parsed_from(name, text, parse_endpoint)
-        # WORLD_SIZE counts processes there, so it is not the number of nodes.
-        size = (system.setting_if_known("PET_NNODES") or "").split(":")
-        is_elastic = len(set(size)) > 1
-        nodes = int(size[0]) if not is_elastic and re.fullmatch("[0-9]{1,9}", size[0]) else None
+        endpoint = parsed_from(variable, text, parse_endpoint)
+        # Kubeflow's WORLD_SIZE counts processes. PET_NNODES counts nodes, as `N` or `MIN:MAX`.
+        bounds = (system.setting_if_known("PET_NNODES") or "").split(":")
+        is_elastic = len(set(bounds)) > 1
+        nodes = None
+        notes: tuple[str, ...] = ()
+        if is_elastic:
+            notes = (f"The job is elastic, with {' to '.join(bounds)} nodes.",)
+        elif re.fullmatch("[0-9]{1,9}", bounds[0]):
+            nodes = int(bounds[0])
         return Cluster(
-            f"Kubeflow's training operator ({name})",
+            f"Kubeflow's training operator ({variable})",
             master=endpoint.host,
             port=endpoint.port or number_in(system, "PET_MASTER_PORT"),
             nodes=nodes,
@@ -36,5 +41,5 @@ class Kubeflow(Scheduler):
             rank=number_in(system, "PET_NODE_RANK"),
             is_size_stated=True,
             is_master_stated=True,
-            notes=(f"The job is elastic, with {' to '.join(size)} nodes.",) if is_elastic else (),
+            notes=notes,
         )

@@ -13,32 +13,40 @@ COORDINATOR = "JAX_COORDINATOR_ADDRESS"
 class KubeflowTrainer(Scheduler):
     """Reads `JAX_*` for a JAX job, and `PET_NNODES` and `PET_NODE_RANK` for a torchtune job."""
 
-    name, order = "kubeflow-trainer", 66
+    name = "kubeflow-trainer"
+    order = 66
 
     def read(self, system: System) -> Cluster | None:
-        text, nodes = system.setting_if_known(COORDINATOR), number_in(system, "JAX_NUM_PROCESSES")
-        if text and nodes:
-            _, master, port = parsed_from(COORDINATOR, text, parse_endpoint)
-            rank = number_in(system, "JAX_PROCESS_ID")
-            source = f"Kubeflow Trainer ({COORDINATOR})"
-            return Cluster(
-                source,
-                master=master,
-                port=port,
-                nodes=nodes,
-                rank=rank,
-                counts_processes=True,
-                is_size_stated=True,
-            )
-        rank = number_if_valid(system, "PET_NODE_RANK")
-        if rank is None or system.setting_if_known("MASTER_ADDR"):
-            return None
-        nodes = number_if_valid(system, "PET_NNODES")
-        return Cluster(
-            "Kubeflow Trainer (PET_NODE_RANK)",
-            master=first_pod(system),
-            nodes=nodes,
-            rank=rank,
-            is_master_guessed=True,
-            copies=nodes or 0,
-        )
+        return _read_jax_job(system) or _read_torchtune_job(system)
+
+
+def _read_jax_job(system: System) -> Cluster | None:
+    coordinator = system.setting_if_known(COORDINATOR)
+    processes = number_in(system, "JAX_NUM_PROCESSES")
+    if not coordinator or not processes:
+        return None
+    endpoint = parsed_from(COORDINATOR, coordinator, parse_endpoint)
+    return Cluster(
+        f"Kubeflow Trainer ({COORDINATOR})",
+        master=endpoint.host,
+        port=endpoint.port,
+        nodes=processes,
+        rank=number_in(system, "JAX_PROCESS_ID"),
+        counts_processes=True,
+        is_size_stated=True,
+    )
+
+
+def _read_torchtune_job(system: System) -> Cluster | None:
+    rank = number_if_valid(system, "PET_NODE_RANK")
+    if rank is None or system.setting_if_known("MASTER_ADDR"):
+        return None
+    nodes = number_if_valid(system, "PET_NNODES")
+    return Cluster(
+        "Kubeflow Trainer (PET_NODE_RANK)",
+        master=first_pod(system),
+        nodes=nodes,
+        rank=rank,
+        is_master_guessed=True,
+        copies=nodes or 0,
+    )

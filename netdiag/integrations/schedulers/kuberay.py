@@ -6,14 +6,19 @@ from netdiag.engine.host.system import System
 from netdiag.engine.resolution.endpoints import checked_host
 from netdiag.integrations.scheduler import Scheduler
 
+DEFAULT_PORT = 6379
+
 
 class KubeRay(Scheduler):
     """Reads the head from `FQ_RAY_IP` and `RAY_PORT`. It gives no size or rank."""
 
-    name, title, order = "kuberay", "KubeRay", 64
+    name = "kuberay"
+    title = "KubeRay"
+    order = 64
 
     def read(self, system: System) -> Cluster | None:
         if not (head := system.setting_if_known("FQ_RAY_IP")):
             return None
-        master, port = parsed_from("FQ_RAY_IP", head, checked_host), number_in(system, "RAY_PORT")
-        return Cluster("KubeRay (FQ_RAY_IP)", master=master, port=port or 6379)
+        master = parsed_from("FQ_RAY_IP", head, checked_host)
+        port = number_in(system, "RAY_PORT") or DEFAULT_PORT
+        return Cluster("KubeRay (FQ_RAY_IP)", master=master, port=port)

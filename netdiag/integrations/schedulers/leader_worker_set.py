@@ -12,17 +12,22 @@ LEADER = "LWS_LEADER_ADDRESS"
 class LeaderWorkerSet(Scheduler):
     """Reads the leader, the group's size and the rank from `LWS_*`."""
 
-    name, title, order = "leader-worker-set", "LeaderWorkerSet", 62
+    name = "leader-worker-set"
+    title = "LeaderWorkerSet"
+    order = 62
 
     def read(self, system: System) -> Cluster | None:
         if not (leader := system.setting_if_known(LEADER)):
             return None
+        master = None
+        if not system.setting_if_known("MASTER_ADDR"):
+            master = parsed_from(LEADER, leader, checked_host)
+        size = number_in(system, "LWS_GROUP_SIZE")
         return Cluster(
             f"LeaderWorkerSet ({LEADER})",
-            master=None
-            if system.setting_if_known("MASTER_ADDR")
-            else parsed_from(LEADER, leader, checked_host),
-            nodes=number_in(system, "LWS_GROUP_SIZE"),
+            master=master,
+            nodes=size,
             rank=number_in(system, "LWS_WORKER_INDEX"),
-            copies=(number_in(system, "LWS_GROUP_SIZE") or 1) - 1,  # The leader may run another.
+            # The leader may run another command than its workers, so it does not count.
+            copies=size - 1 if size else 0,
         )

@@ -1,5 +1,7 @@
 """IBM's LSF, with or without jsrun."""
 
+from collections.abc import Iterator
+
 from netdiag.core.errors import BadInput
 from netdiag.engine.cluster.hosts import Cluster, Host, merged, parse_host_list, parse_slots
 from netdiag.engine.cluster.variables import host_file_in, parsed_from
@@ -12,31 +14,26 @@ from netdiag.integrations.scheduler import Scheduler
 class Lsf(Scheduler):
     """Reads hosts and slots from `LSB_MCPU_HOSTS`, `LSB_HOSTS` or `LSB_DJOB_RANKFILE`."""
 
-    name, title, order = "lsf", "LSF", 50
+    name = "lsf"
+    title = "LSF"
+    order = 50
 
     def read(self, system: System) -> Cluster | None:
-        if pairs := (system.setting_if_known("LSB_MCPU_HOSTS") or "").split():
-            if len(pairs) % 2:
-                raise BadInput("LSB_MCPU_HOSTS does not hold pairs of a host and its slots.")
+        if words := (system.setting_if_known("LSB_MCPU_HOSTS") or "").split():
             source = "LSB_MCPU_HOSTS"
-            hosts = merged(
-                Host(
-                    parsed_from(source, name, checked_host), parsed_from(source, slots, parse_slots)
-                )
-                for name, slots in zip(pairs[::2], pairs[1::2], strict=True)
-            )
+            hosts = merged(_hosts_with_slots(source, words))
         elif text := system.setting_if_known("LSB_HOSTS"):
-            source, hosts = "LSB_HOSTS", parsed_from("LSB_HOSTS", text, parse_host_list)
+            source = "LSB_HOSTS"
+            hosts = parsed_from(source, text, parse_host_list)
         elif hosts := host_file_in(system, "LSB_DJOB_RANKFILE"):
             source = "LSB_DJOB_RANKFILE"
         else:
             return None
         notes: tuple[str, ...] = ()
-        if system.setting_if_known("JSM_NAMESPACE_RANK", "CSM_ALLOCATION_ID") and len(hosts) > 1:
-            notes, hosts = (
-                (f"{hosts[0].name} is left out: under jsrun it only launches.",),
-                hosts[1:],
-            )
+        uses_jsrun = bool(system.setting_if_known("JSM_NAMESPACE_RANK", "CSM_ALLOCATION_ID"))
+        if uses_jsrun and len(hosts) > 1:
+            notes = (f"{hosts[0].name} is left out: under jsrun it only launches.",)
+            hosts = hosts[1:]
         return Cluster(
             f"LSF ({source})",
             hosts,
@@ -44,3 +41,11 @@ class Lsf(Scheduler):
             runs_alone=not is_under_mpi(system) and not system.setting_if_known("LSF_PM_TASKID"),
             notes=notes,
         )
+
+
+def _hosts_with_slots(source: str, words: list[str]) -> Iterator[Host]:
+    """Read words such as `n1 4 n2 8`, in which each host is followed by its slots."""
+    if len(words) % 2:
+        raise BadInput(f"{source} does not hold pairs of a host and its slots.")
+    for name, slots in zip(words[::2], words[1::2], strict=True):
+        yield Host(parsed_from(source, name, checked_host), parsed_from(source, slots, parse_slots))

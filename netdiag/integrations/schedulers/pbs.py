@@ -10,21 +10,24 @@ from netdiag.integrations.scheduler import Scheduler
 class Pbs(Scheduler):
     """Reads hosts, slots and rank from `PBS_NODEFILE`."""
 
-    name, title, order = "pbs", "PBS", 40
+    name = "pbs"
+    title = "PBS"
+    order = 40
 
     def read(self, system: System) -> Cluster | None:
         if not (path := system.setting_if_known("PBS_NODEFILE")):
             return None
         hosts = host_file_in(system, "PBS_NODEFILE")
+        notes: tuple[str, ...] = ()
+        if not hosts:
+            notes = (f"{path} is missing or empty; PBS writes it on the first node only.",)
+        under_mpi = is_under_mpi(system)
         return Cluster(
             "PBS (PBS_NODEFILE)",
             hosts,
             # Over ssh, MPICH copies the first node's variables to every rank.
-            rank=None if is_under_mpi(system) else number_in(system, "PBS_NODENUM"),
+            rank=None if under_mpi else number_in(system, "PBS_NODENUM"),
             job_id=system.setting_if_known("PBS_JOBID") or "",
-            runs_alone=not is_under_mpi(system)
-            and system.setting_if_known("PBS_TASKNUM") in (None, "1"),
-            notes=()
-            if hosts
-            else (f"{path} is missing or empty; PBS writes it on the first node only.",),
+            runs_alone=not under_mpi and system.setting_if_known("PBS_TASKNUM") in (None, "1"),
+            notes=notes,
         )

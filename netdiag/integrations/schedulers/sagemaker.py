@@ -16,22 +16,26 @@ GROUP_HOSTS = "SM_CURRENT_INSTANCE_GROUP_HOSTS"
 class SageMaker(Scheduler):
     """Reads hosts and rank from `SM_HOSTS`, or else `resourceconfig.json`."""
 
-    name, title, order = "sagemaker", "SageMaker", 30
+    name = "sagemaker"
+    title = "SageMaker"
+    order = 30
 
     def read(self, system: System) -> Cluster | None:
-        variable, text = system.setting_if_known("SM_HOSTS"), system.text_if_known(SAGEMAKER_FILE)
-        if not (variable or text):
+        hosts_json = system.setting_if_known("SM_HOSTS")
+        file_text = system.text_if_known(SAGEMAKER_FILE)
+        if not (hosts_json or file_text):
             return None
-        source = "SM_HOSTS" if variable else SAGEMAKER_FILE
+        source = "SM_HOSTS" if hosts_json else SAGEMAKER_FILE
         # In a heterogeneous cluster, the other groups of instances do other work.
-        if (system.setting_if_known("SM_IS_HETERO") or "").lower() == "true" and (
-            group := system.setting_if_known(GROUP_HOSTS)
-        ):
-            source, variable = GROUP_HOSTS, group
+        is_heterogeneous = (system.setting_if_known("SM_IS_HETERO") or "").lower() == "true"
+        if is_heterogeneous and (group_json := system.setting_if_known(GROUP_HOSTS)):
+            source = GROUP_HOSTS
+            hosts_json = group_json
         try:
-            document = (
-                {"hosts": json.loads(variable)} if variable else json.loads(as_plain_text(text))
-            )
+            if hosts_json:
+                document = {"hosts": json.loads(hosts_json)}
+            else:
+                document = json.loads(as_plain_text(file_text))
             if not isinstance(document["hosts"], list):
                 raise TypeError
             names = [checked_host(name) for name in document["hosts"]]

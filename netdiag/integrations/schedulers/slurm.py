@@ -13,24 +13,41 @@ from netdiag.integrations.scheduler import Scheduler
 # salloc gives a heterogeneous job only the lists of its groups.
 JOB_LISTS = ("SLURM_JOB_NODELIST", "SLURM_NODELIST", "SLURM_JOB_NODELIST_HET_GROUP_0")
 STEP_LIST = "SLURM_STEP_NODELIST"
-# The step's list is asked for twice, and is usually the job's too.
+# The cache saves time, as the step's list is read twice and usually equals the job's.
 _parse_list = lru_cache(maxsize=2)(parse_host_list)
-# One task with all of the node's share. srun would inherit `sbatch --export=NONE`.
+# These options run one task with all of the job's share of the node. Without --export=ALL, srun
+# would inherit `sbatch --export=NONE`.
 SRUN_OPTIONS = (
-    *("--nodes=1", "--ntasks=1", "--ntasks-per-node=1", "--overlap", "--whole"),
-    *("--cpu-bind=none", "--export=ALL", "--quiet"),
+    "--nodes=1",
+    "--ntasks=1",
+    "--ntasks-per-node=1",
+    "--overlap",
+    "--whole",
+    "--cpu-bind=none",
+    "--export=ALL",
+    "--quiet",
 )
-# srun reads these as options. They concern the job's own tasks, or would garble the agent's talk.
+# srun reads these variables as options. They concern the job's own tasks, or would garble the
+# agent's messages.
 NOT_FOR_SRUN = (
-    *("GPUS", "GPUS_PER_TASK", "TRES_PER_TASK", "NTASKS_PER_GPU", "NTASKS_PER_TRES"),
-    *("GPU_BIND", "TRES_BIND", "LABELIO"),
+    "SLURM_GPUS",
+    "SLURM_GPUS_PER_TASK",
+    "SLURM_TRES_PER_TASK",
+    "SLURM_NTASKS_PER_GPU",
+    "SLURM_NTASKS_PER_TRES",
+    "SLURM_GPU_BIND",
+    "SLURM_TRES_BIND",
+    "SLURM_LABELIO",
 )
 
 
 class Slurm(Scheduler):
     """Reads hosts, slots and rank from `SLURM_STEP_NODELIST`, or else the job's list."""
 
-    name, title, order, transport = "slurm", "Slurm", 10, "srun"
+    name = "slurm"
+    title = "Slurm"
+    order = 10
+    transport = "srun"
     variables = Variables(rank=("SLURM_PROCID",))
     tested_with = "Slurm 22.05"
 
@@ -41,10 +58,13 @@ class Slurm(Scheduler):
         return bool(system.setting("SLURM_JOB_ID")) and not is_under_srun(system)
 
     def command_prefix(self, system: System, host: Host) -> list[str]:
-        unset = [word for name in NOT_FOR_SRUN for word in ("-u", f"SLURM_{name}")]
-        gpus = gpus_of_a_node(system, host.name)
-        asked = [f"--nodelist={host.name}", *([f"--gpus-per-node={gpus}"] if gpus else [])]
-        return ["env", *unset, "srun", *SRUN_OPTIONS, *asked]
+        command = ["env"]
+        for variable in NOT_FOR_SRUN:
+            command += ["-u", variable]
+        command += ["srun", *SRUN_OPTIONS, f"--nodelist={host.name}"]
+        if gpus := gpus_of_a_node(system, host.name):
+            command.append(f"--gpus-per-node={gpus}")
+        return command
 
 
 def _hosts(system: System, variable: str) -> tuple[Host, ...]:
@@ -53,9 +73,8 @@ def _hosts(system: System, variable: str) -> tuple[Host, ...]:
 
 def is_under_srun(system: System) -> bool:
     # The batch, extern and interactive steps have ids near 2**32, or from Slurm 26.05 below 0.
-    if not re.fullmatch(
-        "[0-9]{1,9}", system.setting_if_known("SLURM_STEP_ID", "SLURM_STEPID") or ""
-    ):
+    step_id = system.setting_if_known("SLURM_STEP_ID", "SLURM_STEPID") or ""
+    if not re.fullmatch("[0-9]{1,9}", step_id):
         return False
     if not system.setting_if_known(STEP_LIST):
         return True
@@ -67,8 +86,8 @@ def is_under_srun(system: System) -> bool:
         return True
     # `srun --preserve-env` leaves the job's size there too, but its task is no batch script.
     pid = number_in(system, "SLURM_TASK_PID")
-    if pid and (task := system.text_if_known(f"/proc/{pid}/cmdline")):
-        return "slurm_script" not in task
+    if pid and (command_line := system.text_if_known(f"/proc/{pid}/cmdline")):
+        return "slurm_script" not in command_line
     return number_in(system, "SLURM_STEP_NUM_NODES") == len(names)
 
 
@@ -78,28 +97,27 @@ def read_slurm(system: System) -> Cluster | None:
     under_mpirun = bool(system.setting_if_known("OMPI_COMM_WORLD_RANK"))
     in_step = not under_mpirun and is_under_srun(system)
     lists = (STEP_LIST, *JOB_LISTS) if in_step else JOB_LISTS
-    variable = next((name for name in lists if system.setting_if_known(name)), None)
+    variable = _first_set(system, lists)
     if variable is None:
         return None
-    hosts = _hosts(system, variable)
-    tasks = ("SLURM_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE_HET_GROUP_0")
-    slots = _counts(system.setting_if_known(*["SLURM_STEP_TASKS_PER_NODE"] * in_step, *tasks) or "")
-    if len(slots) == len(hosts):
-        hosts = tuple(host._replace(slots=count) for host, count in zip(hosts, slots, strict=True))
-    # A heterogeneous step sorts its list, but numbers its nodes in the order of its groups.
+    hosts = _with_slots(system, _hosts(system, variable), in_step)
+    # A heterogeneous step sorts its list, but numbers its nodes in the order of its groups. So the
+    # node's place in the list is preferred to SLURM_NODEID.
     own_name = system.setting_if_known("SLURMD_NODENAME")
     rank = next((position for position, host in enumerate(hosts) if host.name == own_name), None)
     if rank is None and not under_mpirun:
         rank = number_in(system, "SLURM_NODEID")
-    identity = (
-        system.setting_if_known("SLURM_JOB_ID"),
-        system.setting_if_known("SLURM_RESTART_COUNT"),
-    )
-    # Not the step: some scripts start each node of one job with an srun of its own.
-    job = Cluster(f"Slurm ({variable})", hosts, rank=rank, job_id=".".join(filter(None, identity)))
-    whole = next((name for name in JOB_LISTS if system.setting_if_known(name)), variable)
+    job_id = _job_id(system)
+    allocation_variable = _first_set(system, JOB_LISTS) or variable
     is_heterogeneous = bool(system.setting_if_known("SLURM_HET_SIZE"))
-    job = job._replace(allocation=len(_hosts(system, whole)), has_other_groups=is_heterogeneous)
+    job = Cluster(
+        f"Slurm ({variable})",
+        hosts,
+        rank=rank,
+        job_id=job_id,
+        allocation=len(_hosts(system, allocation_variable)),
+        has_other_groups=is_heterogeneous,
+    )
     if under_mpirun:
         return job
     if in_step:
@@ -113,8 +131,33 @@ def read_slurm(system: System) -> Cluster | None:
     return job._replace(runs_alone=True, notes=tuple(notes))
 
 
-def _counts(text: str) -> list[int]:
-    """`2(x3),1` is 2, 2, 2, 1."""
+def _first_set(system: System, variables: tuple[str, ...]) -> str | None:
+    """The name of the first of these variables that is set and not empty."""
+    return next((name for name in variables if system.setting_if_known(name)), None)
+
+
+def _job_id(system: System) -> str:
+    # The id leaves out the step, as some scripts start each node of one job with its own srun.
+    parts = (
+        system.setting_if_known("SLURM_JOB_ID"),
+        system.setting_if_known("SLURM_RESTART_COUNT"),
+    )
+    return ".".join(part for part in parts if part)
+
+
+def _with_slots(system: System, hosts: tuple[Host, ...], in_step: bool) -> tuple[Host, ...]:
+    """Give each host its number of tasks as slots, if Slurm lists one number for each."""
+    variables = ["SLURM_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE_HET_GROUP_0"]
+    if in_step:
+        variables.insert(0, "SLURM_STEP_TASKS_PER_NODE")
+    slots = _expand_counts(system.setting_if_known(*variables) or "")
+    if len(slots) != len(hosts):
+        return hosts
+    return tuple(host._replace(slots=count) for host, count in zip(hosts, slots, strict=True))
+
+
+def _expand_counts(text: str) -> list[int]:
+    """Expand Slurm's list of counts, in which `2(x3),1` means 2, 2, 2, 1."""
     counts: list[int] = []
     for count, times in re.findall(r"([0-9]{1,6})(?:\(x([0-9]{1,6})\))?", text):
         counts += [int(count)] * int(times or 1)
@@ -124,15 +167,24 @@ def _counts(text: str) -> list[int]:
 
 
 def gpus_of_a_node(system: System, name: str) -> int | None:
-    """Where the job asked for them in all, or by the task. Other requests fit any step."""
+    """The number of GPUs that a step on this node must ask for, or None if it need not ask.
 
-    def count(variable: str) -> int:  # as in `2` or `a100:2`
-        found = re.search(r"(?:^|:)([0-9]{1,6})$", system.setting_if_known(variable) or "")
-        return int(found[1]) if found else 0
-
-    in_all, by_task = count("SLURM_GPUS"), count("SLURM_GPUS_PER_TASK")
-    if system.setting_if_known("SLURM_GPUS_PER_NODE") or not (in_all or by_task):
+    It must ask if the job requested its GPUs in total or per task. Other requests fit any step.
+    """
+    total = _gpu_count(system, "SLURM_GPUS")
+    per_task = _gpu_count(system, "SLURM_GPUS_PER_TASK")
+    if system.setting_if_known("SLURM_GPUS_PER_NODE") or not (total or per_task):
         return None
-    hosts = job.hosts if (job := read_slurm(system)) else ()
+    job = read_slurm(system)
+    hosts = job.hosts if job else ()
     tasks = sum(host.slots for host in hosts if host.name == name)
-    return by_task * tasks or in_all // max(len(hosts), 1) or None
+    if per_task and tasks:
+        return per_task * tasks
+    per_node = total // max(len(hosts), 1)
+    return per_node or None
+
+
+def _gpu_count(system: System, variable: str) -> int:
+    """The count in a value such as `2` or `a100:2`, or 0 if the variable has none."""
+    match = re.search(r"(?:^|:)([0-9]{1,6})$", system.setting_if_known(variable) or "")
+    return int(match[1]) if match else 0

@@ -11,7 +11,9 @@ from netdiag.integrations.scheduler import Master, Scheduler
 class PlainVariables(Scheduler):
     """Reads `MASTER_ADDR`, `WORLD_SIZE` and `RANK`, or `NNODES` and `NODE_RANK`."""
 
-    name, title, order = "variables", "", 2000
+    name = "variables"
+    title = ""
+    order = 2000
     tested_with = "torch 2.13"
     reads_the_jobs_variables = True
     variables = Variables(hosts=("MASTER_ADDR",), other=("MASTER_PORT",))
@@ -26,23 +28,30 @@ class PlainVariables(Scheduler):
     def read(self, system: System) -> Cluster | None:
         if not system.setting_if_known("MASTER_ADDR"):
             return None
-        nodes, rank = (
-            number_in(system, "NNODES", "NUM_NODES"),
-            number_in(system, "NODE_RANK", "GROUP_RANK"),
-        )
-        per_node = number_in(system, "LOCAL_WORLD_SIZE")
-        processes, process = number_in(system, "WORLD_SIZE"), number_in(system, "RANK")
-        is_assumed = nodes is None and processes and not per_node
+        nodes = number_in(system, "NNODES", "NUM_NODES")
+        node_rank = number_in(system, "NODE_RANK", "GROUP_RANK")
+        local_world_size = number_in(system, "LOCAL_WORLD_SIZE")
+        world_size = number_in(system, "WORLD_SIZE")
+        process_rank = number_in(system, "RANK")
+        local_rank = number_in(system, "LOCAL_RANK") if local_world_size else None
+
+        counts_processes = nodes is None and bool(world_size) and not local_world_size
+        notes: tuple[str, ...] = ()
+        if counts_processes:
+            notes = ("WORLD_SIZE counts processes, and each is taken for a node.",)
+        per_node = local_world_size or 1
+        if not nodes:
+            nodes = None if world_size is None else world_size // per_node
+        if node_rank is None and process_rank is not None:
+            node_rank = process_rank // per_node
         return Cluster(
-            "MASTER_ADDR and WORLD_SIZE" if processes else "MASTER_ADDR",
-            nodes=nodes or (processes and processes // (per_node or 1)),
-            rank=process // (per_node or 1) if rank is None and process is not None else rank,
-            local_task=(number_in(system, "LOCAL_RANK") or 0) if per_node else 0,
-            local_tasks=per_node or 1,
+            "MASTER_ADDR and WORLD_SIZE" if world_size else "MASTER_ADDR",
+            nodes=nodes,
+            rank=node_rank,
+            local_task=local_rank or 0,
+            local_tasks=per_node,
             # torch reads WORLD_SIZE. NNODES is only a habit of scripts.
-            is_size_stated=bool(processes),
-            counts_processes=bool(is_assumed),
-            notes=("WORLD_SIZE counts processes, and each is taken for a node.",)
-            if is_assumed
-            else (),
+            is_size_stated=bool(world_size),
+            counts_processes=counts_processes,
+            notes=notes,
         )

@@ -12,8 +12,10 @@ from netdiag.integrations.mpi import is_under_mpi
 from netdiag.integrations.scheduler import Scheduler
 
 VOLCANO_FOLDER = "/etc/volcano"
+# Tasks with these names come before the others, unless one of those has the master.
 LEADING_TASKS = ("master", "chief", "mpimaster", "launcher", "head", "ps")
-LAUNCHING_TASKS = ("master", "mpimaster", "launcher")  # of an MPI job, which only run mpirun
+# In an MPI job, tasks with these names only run mpirun.
+LAUNCHING_TASKS = ("master", "mpimaster", "launcher")
 
 Tasks = dict[str, tuple[Host, ...]]
 
@@ -21,7 +23,9 @@ Tasks = dict[str, tuple[Host, ...]]
 class Volcano(Scheduler):
     """Reads hosts and rank from `VC_*_HOSTS`, or else `/etc/volcano`."""
 
-    name, title, order = "volcano", "Volcano", 20
+    name = "volcano"
+    title = "Volcano"
+    order = 20
     variables = Variables(hosts=("VC_*_HOSTS",))
 
     def read(self, system: System) -> Cluster | None:
@@ -33,23 +37,15 @@ class Volcano(Scheduler):
         source = VOLCANO_FOLDER
         if is_from_variables:
             source = listed(f"VC_{task.upper()}_HOSTS" for task in tasks)
-        master = first_label(system.setting_if_known("MASTER_ADDR") or "")
-
-        def precedence(task: str) -> tuple[bool, bool, str]:
-            return (
-                all(first_label(h.name) != master for h in tasks[task]),
-                task not in LEADING_TASKS,
-                task,
-            )
-
-        order = sorted(tasks, key=precedence)
+        order = _task_order(system, tasks)
         hosts = merged(host for task in order for host in tasks[task])
         note = f"Volcano gives its tasks no order, so netdiag's is {', '.join(order)}."
         # The index starts again in each task.
         rank = number_in(system, "VC_TASK_INDEX", "VK_TASK_INDEX") if len(tasks) == 1 else None
         why_no_member = ""
         if own_task and own_task not in tasks:
-            rank, why_no_member = None, f"this pod's task, {own_task}, has no rank in the job"
+            rank = None
+            why_no_member = f"this pod's task, {own_task}, has no rank in the job"
         elif not own_task and len(tasks) < len(all_tasks) and _lacks_a_rank(system):
             why_no_member = "this pod has no RANK, so it is in none of the job's tasks"
         return Cluster(
@@ -64,11 +60,11 @@ class Volcano(Scheduler):
 
 def _tasks(system: System) -> tuple[Tasks, bool]:
     """The hosts of each task, and whether they come from the variables."""
-    tasks = {
-        name[len("VC_") : -len("_HOSTS")].lower(): parsed_from(name, text, parse_host_list)
-        for name in known(system.variable_names("VC_.+_HOSTS"))
-        if (text := system.setting_if_known(name))
-    }
+    tasks: Tasks = {}
+    for name in known(system.variable_names("VC_.+_HOSTS")):
+        if text := system.setting_if_known(name):
+            task = name.removeprefix("VC_").removesuffix("_HOSTS").lower()
+            tasks[task] = parsed_from(name, text, parse_host_list)
     if tasks:
         return tasks, True
     for name in known(system.directory(VOLCANO_FOLDER)):
@@ -78,10 +74,24 @@ def _tasks(system: System) -> tuple[Tasks, bool]:
     return tasks, False
 
 
+def _task_order(system: System, tasks: Tasks) -> list[str]:
+    """Sort the tasks: first the one with MASTER_ADDR, then the leading ones, then by name."""
+    master = first_label(system.setting_if_known("MASTER_ADDR") or "")
+
+    def precedence(task: str) -> tuple[bool, bool, str]:
+        has_master = any(first_label(host.name) == master for host in tasks[task])
+        return not has_master, task not in LEADING_TASKS, task
+
+    return sorted(tasks, key=precedence)
+
+
 def _lacks_a_rank(system: System) -> bool:
-    """For a pod on its node's network, whose hostname is in no list."""
-    has_plugin = system.setting_if_known("MASTER_ADDR") and not is_under_mpi(system)
-    return bool(has_plugin) and not system.setting_if_known("RANK")
+    """Whether Volcano's PyTorch plugin has given this pod no RANK.
+
+    That is the only sign for a pod on its node's network, whose hostname is in no task's list.
+    """
+    has_plugin = bool(system.setting_if_known("MASTER_ADDR")) and not is_under_mpi(system)
+    return has_plugin and not system.setting_if_known("RANK")
 
 
 def _task_of(hostname: str, tasks: Tasks) -> str:
@@ -92,7 +102,7 @@ def _task_of(hostname: str, tasks: Tasks) -> str:
 
 
 def _members_among(system: System, tasks: Tasks, own_task: str) -> Tasks:
-    """Volcano lists every task, but its plugins give ranks only to some."""
+    """The tasks that have ranks. Volcano lists every task, but its plugins rank only some."""
     if is_under_mpi(system):
         ranked = {
             task: hosts
@@ -101,5 +111,9 @@ def _members_among(system: System, tasks: Tasks, own_task: str) -> Tasks:
         }
         return ranked if any(ranked.values()) else tasks
     members = {task: hosts for task, hosts in tasks.items() if task in ("master", "worker")}
-    processes = sum(map(len, members.values())) * (number_if_valid(system, "LOCAL_WORLD_SIZE") or 1)
-    return members if members and processes == number_if_valid(system, "WORLD_SIZE") else tasks
+    pods = sum(len(hosts) for hosts in members.values())
+    per_pod = number_if_valid(system, "LOCAL_WORLD_SIZE") or 1
+    # If these two tasks make up WORLD_SIZE, no other task has a rank.
+    if members and pods * per_pod == number_if_valid(system, "WORLD_SIZE"):
+        return members
+    return tasks
