@@ -1,7 +1,6 @@
 """`accelerate launch`, which hands its settings to torchrun (its `commands/launch.py`)."""
 
 import json
-import os
 from collections.abc import Sequence
 
 from netdiag.core.errors import BadInput
@@ -9,7 +8,12 @@ from netdiag.core.saved_text import as_plain_text
 from netdiag.engine.host.system import System
 from netdiag.facts.spec import JobSpec
 from netdiag.integrations.launcher import Launcher, started_by
-from netdiag.integrations.launchers.flags import harmless_flag, read_flags
+from netdiag.integrations.launchers.flags import (
+    harmless_flag,
+    is_program,
+    is_subcommand,
+    read_flags,
+)
 from netdiag.integrations.launchers.torchrun import SHORT_FLAGS, STATIC_PORT, job_of, launch_from
 
 SWITCHES = """
@@ -20,7 +24,7 @@ SWITCHES = """
 """
 # These sections of the file hold settings that have flags of the same names.
 SECTIONS = ("deepspeed_config", "mpirun_config")
-# Real files have some hundred bytes, and PyYAML needs seconds for a megabyte.
+# Real files have a few hundred bytes, and PyYAML needs seconds for a megabyte.
 MAX_CONFIG_BYTES = 64 << 10
 
 
@@ -31,55 +35,75 @@ class Accelerate(Launcher):
     called_as = ("accelerate launch", "accelerate-launch", "python -m accelerate.commands.launch")
 
     def read(self, system: System, command: Sequence[str], job: JobSpec) -> JobSpec | None:
-        program, words = os.path.basename(command[0]), command[1:]
-        if (program, *words[:1]) == (self.name, "launch"):
-            words = words[1:]
-        elif program not in ("accelerate-launch", "accelerate.commands.launch"):
-            return None
-        return _job(system, words, job) if words else None
-
-
-def _job(system: System, words: Sequence[str], job: JobSpec) -> JobSpec:
-    flags, rest = read_flags(words, lambda name: (name, name not in SWITCHES.split()), SHORT_FLAGS)
-    settings = _read_config(system, flags) | flags
-    is_on_several = settings.get("num_machines", "1") != "1"
-    if is_on_several and _starts_the_others(settings):
-        return started_by("accelerate", job)
-    if (
-        is_on_several
-        and "main_process_ip" not in settings
-        and _deepspeed_launcher(settings) == "nossh"
-    ):
-        raise BadInput(
-            "accelerate has no main_process_ip, so DeepSpeed asks the first host over ssh"
-        )
-    address = settings.get("main_process_ip", "127.0.0.1")
-    port = settings.get("main_process_port", str(STATIC_PORT))
-    as_torchrun = {
-        "rdzv_backend": flags.get("rdzv_backend", "static"),  # the flag's default beats the file
-        "rdzv_conf": flags.get("rdzv_conf", ""),
-    }
-    # With one machine, it leaves the size, the rank and the master to torchrun's variables.
-    is_by_variables = not is_on_several and system.setting("PET_NNODES") not in (None, "1")
-    if is_on_several:
-        as_torchrun["nnodes"] = settings["num_machines"]
-        as_torchrun["node_rank"] = settings.get("machine_rank", "0")
-        if "same_network" in flags:  # c10d then gets no endpoint
-            as_torchrun |= {"master_addr": address, "master_port": port}
+        if is_subcommand(command, self.name, "launch"):
+            arguments = command[2:]
+        elif is_program(command, "accelerate-launch", "accelerate.commands.launch"):
+            arguments = command[1:]
         else:
-            as_torchrun["rdzv_endpoint"] = f"{address}:{port}"
-    elif is_by_variables:
-        as_torchrun["master_port"] = port
-    elif "num_machines" in flags:
-        as_torchrun["nnodes"] = "1"
-    # On one node it finds a free port itself, whatever torch's version.
-    launch = launch_from(as_torchrun, system.setting)
-    launch = launch._replace(words_after_flags=rest, is_portless=False)
+            return None
+        return _read_arguments(system, arguments, job) if arguments else None
+
+
+def _read_arguments(system: System, arguments: Sequence[str], job: JobSpec) -> JobSpec:
+    flags, words_after_flags = read_flags(arguments, _look_up_flag, SHORT_FLAGS)
+    settings = _read_config(system, flags) | flags
+    is_multi_node = settings.get("num_machines", "1") != "1"
+    if is_multi_node:
+        if _starts_other_nodes(settings):
+            return started_by("accelerate", job)
+        if "main_process_ip" not in settings and _deepspeed_launcher(settings) == "nossh":
+            raise BadInput(
+                "accelerate has no main_process_ip, so DeepSpeed asks the first host over ssh"
+            )
+    # With one machine, accelerate leaves the size, the rank and the master to torchrun's variables.
+    is_sized_by_variables = not is_multi_node and system.setting("PET_NNODES") not in (None, "1")
+    torchrun_flags = _torchrun_flags(
+        flags, settings, is_multi_node=is_multi_node, is_sized_by_variables=is_sized_by_variables
+    )
+    launch = launch_from(torchrun_flags, system.setting)
+    # On one node, accelerate finds a free port itself, whatever torch's version is.
+    launch = launch._replace(words_after_flags=words_after_flags, is_portless=False)
     job = job_of(system, launch, job, "accelerate's command")
-    if is_by_variables and not {"multi_gpu", "use_fsdp"} & set(flags):
-        # It may well run the script by itself, without torchrun.
+    if is_sized_by_variables and "multi_gpu" not in flags and "use_fsdp" not in flags:
+        # Without these flags, accelerate may run the script itself, and not through torchrun.
         return job.inferred("PET_NNODES", min_nodes=job.min_nodes, max_nodes=job.max_nodes)
     return job
+
+
+def _look_up_flag(name: str) -> tuple[str, bool]:
+    takes_value = name not in SWITCHES.split()
+    return name, takes_value
+
+
+def _torchrun_flags(
+    flags: dict[str, str],
+    settings: dict[str, str],
+    *,
+    is_multi_node: bool,
+    is_sized_by_variables: bool,
+) -> dict[str, str]:
+    """The flags that accelerate gives torchrun. `settings` holds `flags` and the file's values."""
+    address = settings.get("main_process_ip", "127.0.0.1")
+    port = settings.get("main_process_port", str(STATIC_PORT))
+    torchrun_flags = {
+        # The flag's default overrides the value in the file.
+        "rdzv_backend": flags.get("rdzv_backend", "static"),
+        "rdzv_conf": flags.get("rdzv_conf", ""),
+    }
+    if is_multi_node:
+        torchrun_flags["nnodes"] = settings["num_machines"]
+        torchrun_flags["node_rank"] = settings.get("machine_rank", "0")
+        if "same_network" in flags:
+            # With this flag, the c10d backend gets no endpoint.
+            torchrun_flags["master_addr"] = address
+            torchrun_flags["master_port"] = port
+        else:
+            torchrun_flags["rdzv_endpoint"] = f"{address}:{port}"
+    elif is_sized_by_variables:
+        torchrun_flags["master_port"] = port
+    elif "num_machines" in flags:
+        torchrun_flags["nnodes"] = "1"
+    return torchrun_flags
 
 
 def _config_path(system: System, flags: dict[str, str]) -> str | None:
@@ -95,8 +119,10 @@ def _config_path(system: System, flags: dict[str, str]) -> str | None:
 def _read_config(system: System, flags: dict[str, str]) -> dict[str, str]:
     """The file's settings, written as the values of flags would be."""
     path = _config_path(system, flags)
-    text = as_plain_text(system.text_of(path)) if path else ""
-    if not (path and text.strip()):
+    if not path:
+        return {}
+    text = as_plain_text(system.text_of(path))
+    if not text.strip():
         return {}
     document = _parse_config(text, path)
     settings = {}
@@ -131,7 +157,7 @@ def _deepspeed_launcher(settings: dict[str, str]) -> str | None:
     return settings.get("deepspeed_multinode_launcher") or "pdsh"
 
 
-def _starts_the_others(settings: dict[str, str]) -> bool:
+def _starts_other_nodes(settings: dict[str, str]) -> bool:
     if settings.get("mpirun_hostfile"):
         return True
     return _deepspeed_launcher(settings) not in (None, "standard", "nossh")

@@ -29,7 +29,8 @@ SHORT_FLAGS = {"H": "hostfile", "i": "include", "e": "exclude", "q": "quiet", "h
 class DeepSpeedLauncher(Launcher):
     """Checks the hosts of its host file over ssh. Under `--no_ssh`, the nodes meet instead."""
 
-    name, tested_with = "deepspeed", "DeepSpeed 0.20"
+    name = "deepspeed"
+    tested_with = "DeepSpeed 0.20"
     called_as = ("deepspeed", "python -m deepspeed.launcher.runner")
 
     def read(self, system: System, command: Sequence[str], job: JobSpec) -> JobSpec | None:
@@ -38,7 +39,8 @@ class DeepSpeedLauncher(Launcher):
         if "--no_ssh" not in command:
             return started_by(self.name, job).with_command(remote=_remote_hosts(system, command))
         flags = _flags(command)
-        size, rank = len(_hosts(system, flags)) or 1, whole_number(flags, "node_rank", 0)
+        size = len(_hosts(system, flags)) or 1
+        rank = whole_number(flags, "node_rank", 0)
         if size > 1 and not flags.get("master_addr"):
             raise BadInput("deepspeed has no --master_addr, and would ask the first host over ssh")
         host = flags["master_addr"] if size > 1 else "127.0.0.1"
@@ -48,7 +50,8 @@ class DeepSpeedLauncher(Launcher):
         job = job.with_server(port_flag="--master_port", starts_here=rank == 0)
         return job.given(
             "deepspeed's command",
-            frameworks=("torchrun",),  # for its store and its backend
+            # A DeepSpeed job uses the same store and backend as one that torchrun starts.
+            frameworks=("torchrun",),
             host=host,
             port=port,
             min_nodes=size,
@@ -60,14 +63,18 @@ class DeepSpeedLauncher(Launcher):
 def _hosts(system: System, flags: dict[str, str]) -> tuple[Host, ...]:
     path = flags.get("hostfile", "/job/hostfile")
     included = {item.partition(":")[0] for item in flags.get("include", "").split("@") if item}
-    excluded = flags.get("exclude", "").split("@")  # with slots, the host itself stays
+    # An item that names slots, as in `host:0`, matches no name, so that host stays.
+    excluded = flags.get("exclude", "").split("@")
     hosts = [
-        host
-        for host in parse_host_file(system.text_of(path), path)
-        if host.name not in excluded and host.name in (included or [host.name])
+        host for host in parse_host_file(system.text_of(path), path) if host.name not in excluded
     ]
-    limit = whole_number(flags, "num_nodes", 0) if flags.get("num_nodes") != "-1" else 0
-    return tuple(hosts[: limit or None])
+    if included:
+        hosts = [host for host in hosts if host.name in included]
+    if flags.get("num_nodes") != "-1":
+        limit = whole_number(flags, "num_nodes", 0)
+        if limit > 0:
+            hosts = hosts[:limit]
+    return tuple(hosts)
 
 
 def _flags(command: Sequence[str]) -> dict[str, str]:
@@ -78,15 +85,31 @@ def _remote_hosts(system: System, command: Sequence[str]) -> RemoteHosts | None:
     try:
         flags = _flags(command)
         hosts = _hosts(system, flags)
-    except BadInput:  # DeepSpeed itself will say what is wrong with its line
+    except BadInput:
+        # DeepSpeed itself will say what is wrong with its command.
         return None
-    port = ("-p", flags["ssh_port"]) if flags.get("ssh_port") else ()
-    ssh = ("ssh", *(system.setting("PDSH_SSH_ARGS_APPEND") or "").split(), *port)
-    # It passes on these variables, and the lines of this file.
-    files = (f"{folder}/.deepspeed_env" for folder in (system.setting("HOME"), "."))
-    lines = [
-        line.strip() for path in files for line in system.text_of(path).splitlines() if "=" in line
-    ]
-    variables = (*passed_variables(system, "NCCL.*"), *lines)
-    via = None if flags.get("launcher", "pdsh").lower() != "pdsh" else "ssh"
-    return RemoteHosts(hosts, ssh, via, ("torchrun",), variables, "NCCL.*") if hosts else None
+    ssh = ["ssh", *(system.setting("PDSH_SSH_ARGS_APPEND") or "").split()]
+    if flags.get("ssh_port"):
+        ssh += ["-p", flags["ssh_port"]]
+    # DeepSpeed passes on the assignments in its own files, and the variables of NCCL.
+    assignments = _assignments_in_env_files(system)
+    variables = (*passed_variables(system, "NCCL.*"), *assignments)
+    if not hosts:
+        return None
+    uses_pdsh = flags.get("launcher", "pdsh").lower() == "pdsh"
+    return RemoteHosts(
+        hosts,
+        ssh=tuple(ssh),
+        via="ssh" if uses_pdsh else None,
+        frameworks=("torchrun",),
+        variables=variables,
+        can_pass="NCCL.*",
+    )
+
+
+def _assignments_in_env_files(system: System) -> list[str]:
+    assignments = []
+    for folder in (system.setting("HOME"), "."):
+        lines = system.text_of(f"{folder}/.deepspeed_env").splitlines()
+        assignments += [line.strip() for line in lines if "=" in line]
+    return assignments

@@ -11,7 +11,7 @@ RUNTIMES = (
     *("apptainer", "singularity", "enroot", "shifter", "ch-run", "sarus", "udocker"),
     *("podman", "podman-hpc", "nerdctl", "bwrap", "sudo"),
 )
-# Their environments have scripts or files that set variables.
+# These programs activate an environment, whose scripts or files may set variables.
 ACTIVATORS = ("conda", "mamba", "micromamba", "pixi", "pipenv", "dotenv")
 OPTIONS_WITH_A_VALUE = ("-n", "--name", "-p", "--prefix", "--cwd", "-e", "--environment", "-r")
 
@@ -32,7 +32,8 @@ class OwnEnvironment(Launcher):
     name = "own-environment"
 
     def read(self, system: System, command: Sequence[str], job: JobSpec) -> Unwrapped | None:
-        name, rest = os.path.basename(command[0]), list(command[1:])
+        name = os.path.basename(command[0])
+        rest = list(command[1:])
         if name in RUNTIMES:
             return Unwrapped([rest], hidden_by=name)
         if name in ACTIVATORS and rest[:1] == ["run"]:
@@ -43,7 +44,7 @@ class OwnEnvironment(Launcher):
 
 
 def _without_options(words: list[str]) -> list[str]:
-    """An environment may well have a launcher's name."""
+    """Drop the leading options, whose values may look like a launcher, as in `-n deepspeed`."""
     while words and words[0].startswith("-"):
         words = words[2:] if words[0] in OPTIONS_WITH_A_VALUE else words[1:]
     return words

@@ -21,18 +21,22 @@ class Env(Launcher):
         variables: dict[str, str | None] = {}
         rest = list(command[1:])
         while rest:
-            if rest[0] in ("-u", "--unset") and rest[1:]:
-                variables[rest.pop(1)] = None
-            elif found := re.fullmatch(r"(?:-u|--unset=)(\w+)", rest[0]):
-                variables[found[1]] = None
-            elif found := re.fullmatch(r"(\w+)=(.*)", rest[0], re.S):
-                variables[found[1]] = found[2]
-            elif rest[0] != "--":
+            word = rest[0]
+            if word in ("-u", "--unset") and len(rest) > 1:
+                name = rest.pop(1)
+                variables[name] = None
+            elif unset := re.fullmatch(r"(?:-u|--unset=)(\w+)", word):
+                variables[unset[1]] = None
+            elif assignment := re.fullmatch(r"(\w+)=(.*)", word, re.S):
+                name, value = assignment.groups()
+                variables[name] = value
+            elif word != "--":
                 break
             rest.pop(0)
         return Unwrapped([rest], variables)
 
     def apply(self, command: list[str], job: JobSpec, variables: dict[str, str]) -> None:
         for name, value in job.command.variables.items():
-            if name in variables and f"{name}={value}" in command:
-                command[command.index(f"{name}={value}")] = f"{name}={variables[name]}"
+            assignment = f"{name}={value}"
+            if name in variables and assignment in command:
+                command[command.index(assignment)] = f"{name}={variables[name]}"

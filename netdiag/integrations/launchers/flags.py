@@ -19,7 +19,7 @@ def is_program(command: Sequence[str], *names: str) -> bool:
 def flags_before_script(
     words: Sequence[str], switches: Collection[str] = (), short: Mapping[str, str] = NOTHING
 ) -> dict[str, str]:
-    """The launcher's own flags, by their names with `_` for `-`. Those behind belong to the script.
+    """The launcher's own flags, which stand before the script, by their names with `_` for `-`.
 
     Each flag takes a value, apart from the `switches`, whose value is then "1". `short` gives
     the full name for the letter of a short flag.
@@ -29,7 +29,7 @@ def flags_before_script(
 
 
 def is_subcommand(command: Sequence[str], program: str, subcommand: str) -> bool:
-    return (os.path.basename(command[0]), *command[1:2]) == (program, subcommand)
+    return is_program(command, program) and len(command) > 1 and command[1] == subcommand
 
 
 def read_flags(
@@ -40,14 +40,20 @@ def read_flags(
     `look_up` gives a flag's full name, and whether it takes a value. The last of a repeated flag
     wins.
     """
-    flags, rest = {}, list(words)
+    flags = {}
+    rest = list(words)
     while rest and rest[0].startswith("-") and rest[0] not in ("-", "--"):
-        if (word := rest.pop(0)).startswith("--"):
-            written, equals, value = word[2:].partition("=")
+        word = rest.pop(0)
+        if word.startswith("--"):
+            written_name, equals, value = word[2:].partition("=")
+            includes_value = bool(equals)
         else:
-            written, equals, value = short.get(word[1], word), word[2:], word[2:].removeprefix("=")
-        name, takes_value = look_up(written.replace("-", "_"))
-        if takes_value and not equals:
+            # A short flag may have its value attached, as in `-r3` or `-r=3`.
+            written_name = short.get(word[1], word)
+            value = word[2:].removeprefix("=")
+            includes_value = len(word) > 2
+        name, takes_value = look_up(written_name.replace("-", "_"))
+        if takes_value and not includes_value:
             if not rest:
                 raise BadInput(f"the launcher's flag {word} has no value")
             value = rest.pop(0)
@@ -56,7 +62,7 @@ def read_flags(
 
 
 def find_flags(words: Sequence[str], *names: str, takes_prefixes: bool = False) -> dict[str, str]:
-    """Some flags that take a value, wherever they stand among many unknown ones.
+    """The values of the named flags, wherever they stand among unknown ones.
 
     This suits only a program that runs no script, since it would read the script's flags too.
     With `takes_prefixes`, a flag may be cut short while it fits only one name, as in argparse.
@@ -66,17 +72,23 @@ def find_flags(words: Sequence[str], *names: str, takes_prefixes: bool = False) 
         written, equals, value = word.partition("=")
         name = written[2:].replace("-", "_")
         if takes_prefixes and name not in names:
-            fitting = [one for one in names if one.startswith(name)]
-            name = fitting[0] if len(fitting) == 1 else name
+            completions = [full_name for full_name in names if full_name.startswith(name)]
+            if len(completions) == 1:
+                name = completions[0]
         if written.startswith("--") and name in names:
-            if not equals and position + 1 == len(words):
-                raise BadInput(f"the launcher's flag {word} has no value")
-            flags[name] = harmless_flag(name, value if equals else words[position + 1])
+            if not equals:
+                if position + 1 == len(words):
+                    raise BadInput(f"the launcher's flag {word} has no value")
+                value = words[position + 1]
+            flags[name] = harmless_flag(name, value)
     return flags
 
 
 def harmless_flag(name: str, value: str) -> str:
-    """No framework takes a password in an address, and netdiag must not look one up in DNS."""
+    """The flag's value, with any password masked if the flag holds an address.
+
+    No framework takes a password in an address, and netdiag must not look one up in DNS.
+    """
     return masked_address(value) if names_an_address(name) else value
 
 
@@ -88,5 +100,6 @@ def whole_number(flags: Mapping[str, str], name: str, default: int) -> int:
 
 
 def passed_variables(system: System, pattern: str) -> tuple[str, ...]:
+    """The variables whose names match the pattern, each as NAME=VALUE."""
     names = known(system.variable_names(pattern))
     return tuple(f"{name}={system.variable_if_known(name) or ''}" for name in names)

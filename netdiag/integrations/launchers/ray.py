@@ -19,7 +19,9 @@ class RayFlags(NamedTuple):
 class RayStart(Launcher):
     """Checks a head's port and address. A worker holds no meeting, and waits for that port."""
 
-    name, called_as, tested_with = "ray", ("ray start",), "Ray 2.61"
+    name = "ray"
+    called_as = ("ray start",)
+    tested_with = "Ray 2.61"
 
     def read(self, system: System, command: Sequence[str], job: JobSpec) -> JobSpec | None:
         if not is_subcommand(command, "ray", "start"):

@@ -15,7 +15,8 @@ FLAGS = ("nnodes", "node_rank", "dist_init_addr", "nccl_init_addr", "config")
 class SglangServer(Launcher):
     """Reads `--nnodes`, `--node-rank` and `--dist-init-addr`."""
 
-    name, called_as = "sglang", ("python -m sglang.launch_server", "sglang serve")
+    name = "sglang"
+    called_as = ("python -m sglang.launch_server", "sglang serve")
 
     def read(self, system: System, command: Sequence[str], job: JobSpec) -> JobSpec | None:
         is_module = command[0] == "sglang.launch_server"
@@ -23,9 +24,11 @@ class SglangServer(Launcher):
             return None
         flags = find_flags(command, *FLAGS, takes_prefixes=True)
         address = flags.get("dist_init_addr") or flags.get("nccl_init_addr")
-        if "config" in flags and not (address and {"nnodes", "node_rank"} <= set(flags)):
+        states_its_nodes = bool(address) and "nnodes" in flags and "node_rank" in flags
+        if "config" in flags and not states_its_nodes:
             raise BadInput("SGLang may take its nodes from --config, which netdiag does not read")
-        size, rank = whole_number(flags, "nnodes", 1), whole_number(flags, "node_rank", 0)
+        size = whole_number(flags, "nnodes", 1)
+        rank = whole_number(flags, "node_rank", 0)
         job = job.given("SGLang's command", frameworks=(self.name,))
         if "--use-ray" in command:
             reason = "SGLang starts the other nodes through Ray, which is not modelled"
@@ -33,7 +36,8 @@ class SglangServer(Launcher):
         job = job.given("SGLang's command", min_nodes=size, max_nodes=size)
         if size == 1:
             return job
-        if not address or (endpoint := parse_endpoint(address)).port is None:
+        endpoint = parse_endpoint(address) if address else None
+        if endpoint is None or endpoint.port is None:
             raise BadInput("SGLang has several nodes, but no --dist-init-addr HOST:PORT")
         job = job.given("SGLang's command", host=endpoint.host, port=endpoint.port, rank=rank)
         return job.with_server(starts_here=rank == 0)

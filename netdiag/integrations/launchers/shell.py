@@ -14,17 +14,26 @@ from netdiag.integrations.launchers.shell_text import is_script, python_files_in
 class Shell(Launcher):
     """Checks the launcher that a script or the string of `bash -c` runs, when it runs it."""
 
-    name, order, tested_with = "shell", 2000, "bash 5.2 and dash"
+    name = "shell"
+    order = 2000
+    tested_with = "bash 5.2 and dash"
 
     def read(self, system: System, command: Sequence[str], job: JobSpec) -> JobSpec | None:
-        if (lines := script_of(system, command)) is None:
+        lines = script_of(system, command)
+        if lines is None:
             return None
         text = "\n".join(line.text for line in lines)
         job = job.with_command(scripts=tuple(python_files_in(text)))
-        job = job.with_command(interception=(interception := search_script(system, lines)))
+        interception = search_script(system, lines)
+        job = job.with_command(interception=interception)
         if interception.launcher:
             return job
-        # The words are not expanded yet, so only the names of programs can be trusted.
-        commands = (part.split()[:2] for part in re.split(r"[;&|\n()]|\b(?:exec|\w+=\S*) ", text))
-        jobs = (read_command(system, w, job) for w in commands if w and not is_script(w[0]))
-        return next((inner for inner in jobs if inner.command.starts_others), job)
+        for shell_command in re.split(r"[;&|\n()]|\b(?:exec|\w+=\S*) ", text):
+            # The words are not expanded yet, so only a program and its subcommand can be trusted.
+            first_words = shell_command.split()[:2]
+            if not first_words or is_script(first_words[0]):
+                continue
+            inner_job = read_command(system, first_words, job)
+            if inner_job.command.starts_others:
+                return inner_job
+        return job

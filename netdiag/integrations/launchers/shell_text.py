@@ -8,7 +8,9 @@ from typing import NamedTuple
 from netdiag.engine.host.answers import FileText
 from netdiag.engine.host.system import System
 
-MAX_SCRIPTS, MAX_LINE, MAX_LINES_OF_A_STRING = 16, 10_000, 100
+MAX_SCRIPTS = 16
+MAX_LINE = 10_000
+MAX_LINES_OF_A_STRING = 100
 SHELL = r"(ba|da|z|k|a)?sh"
 VALUE = r"""(?:"[^"]*"|'[^']*'|[^\s"';])*"""
 SUBSTITUTION = re.compile(r"\$\(([^()]*)\)")
@@ -19,14 +21,16 @@ ONLY_ASSIGNMENTS = re.compile(
     rf"\s*((then|else|do|\{{)\s+)?((export|local|readonly|declare -x)\s+)?(\w+\+?={VALUE}(\s+|$))+"
 )
 SOURCED = re.compile(r"""(?:^|[;&|{]|\b(?:then|else|do))\s*(?:source|\.) +([^\s;&|]+)""")
-# These start nothing, and only add to the variables.
+# A file that activates an environment starts nothing, and only adds to the variables.
 ACTIVATES = re.compile(r"(activate|profile\.d/[\w.-]+|init/(ba)?sh|setup-env\.sh)$")
 
 
 class ScriptLine(NamedTuple):
-    place: str  # in words
+    # This says where the line is, as in "line 3 of run.sh".
+    place: str
     text: str
-    is_data: bool = False  # It stands in a here-document, which may or may not be run.
+    # The line stands in a here-document, which may or may not be run.
+    is_data: bool = False
     sources_unknown_file: bool = False
 
 
@@ -39,22 +43,34 @@ def is_script(word: str) -> bool:
 
 
 def script_of(system: System, command: Sequence[str]) -> list[ScriptLine] | None:
-    """The lines that a shell will run."""
-    rest = list(command[1:])
-    if not is_shell(command[0]):
-        text = text_of(system, command[0]) if is_script(command[0]) else ""
-        if re.match(rf"#!.*?\b{SHELL}\b", text) or (text and command[0].endswith(".sh")):
-            return list(lines_of(system, text, command[0], {command[0]}))
+    """The lines that a shell will run for this command, or None if it runs no shell script."""
+    program, *arguments = command
+    if is_shell(program):
+        return _lines_given_to_shell(system, arguments)
+    if not is_script(program):
         return None
+    text = text_of(system, program)
+    has_shell_shebang = re.match(rf"#!.*?\b{SHELL}\b", text)
+    if has_shell_shebang or (text and program.endswith(".sh")):
+        return list(lines_of(system, text, program, seen={program}))
+    return None
+
+
+def _lines_given_to_shell(system: System, arguments: list[str]) -> list[ScriptLine] | None:
     options = []
+    rest = arguments
     while rest and rest[0].startswith(("-", "+")):
-        options.append(rest.pop(0))
-        rest = rest[bool(re.fullmatch(r"[-+][a-z]*[oO]", options[-1])) :]  # as in -eo pipefail
+        option = rest[0]
+        options.append(option)
+        # An option that ends in `o` takes the next word, as in `-eo pipefail`.
+        takes_value = re.fullmatch(r"[-+][a-z]*[oO]", option)
+        rest = rest[2:] if takes_value else rest[1:]
     if not rest:
         return None
     if any(re.fullmatch(r"-[a-z]*c[a-z]*", option) for option in options):
-        return list(lines_of(system, rest[0], "the command", set()))
-    return list(lines_of(system, text_of(system, rest[0]), rest[0], {rest[0]}))
+        return list(lines_of(system, rest[0], "the command", seen=set()))
+    path = rest[0]
+    return list(lines_of(system, text_of(system, path), path, seen={path}))
 
 
 def python_files_in(text: str) -> list[str]:
@@ -64,27 +80,39 @@ def python_files_in(text: str) -> list[str]:
 
 
 def commands_in(line: str) -> list[str]:
-    """A string stays with the command that gets it, and a substitution is a command of its own."""
+    """Split a line into its commands.
+
+    A string stays with the command that gets it, and a substitution is a command of its own.
+    """
     rest, substitutions = _split_substitutions(line)
     return substitutions + COMMAND.findall(rest)
 
 
 def text_of(system: System, path: str) -> str:
-    if path.startswith("/dev/"):  # standard input, which the shell must still be able to read
+    if path.startswith("/dev/"):
+        # The path may be standard input, which the shell must still be able to read.
         return ""
-    return file.text if isinstance(file := system.file(path), FileText) else ""
+    file = system.file(path)
+    return file.text if isinstance(file, FileText) else ""
 
 
 def lines_of(system: System, text: str, name: str, seen: set[str]) -> Iterator[ScriptLine]:
+    """The script's lines, each followed by the lines of the scripts that it sources or runs.
+
+    `seen` collects the paths of the scripts, so that each is read only once.
+    """
     for line in _own_lines(text, name):
-        rest, _ = _split_substitutions(line.text)
-        plain = rest.replace('"', "").replace("'", "")
-        sourced = [path for path in SOURCED.findall(plain) if not ACTIVATES.search(path)]
-        run = [path for path in re.split(r"[\s;&|()=<>]", plain) if path.endswith(".sh")]
-        found = {word: _find(system, word, name) for word in (*sourced, *run)}
-        yield line._replace(sources_unknown_file=any("$" in w and not found[w] for w in sourced))
-        for path in found.values():
-            if path and path not in seen and not ACTIVATES.search(path) and len(seen) < MAX_SCRIPTS:
+        without_substitutions, _ = _split_substitutions(line.text)
+        unquoted = without_substitutions.replace('"', "").replace("'", "")
+        sourced = [word for word in SOURCED.findall(unquoted) if not ACTIVATES.search(word)]
+        executed = [word for word in re.split(r"[\s;&|()=<>]", unquoted) if word.endswith(".sh")]
+        paths = {word: _find_script(system, word, name) for word in (*sourced, *executed)}
+        sources_unknown_file = any("$" in word and not paths[word] for word in sourced)
+        yield line._replace(sources_unknown_file=sources_unknown_file)
+        for path in paths.values():
+            if not path or path in seen or ACTIVATES.search(path):
+                continue
+            if len(seen) < MAX_SCRIPTS:
                 seen.add(path)
                 yield from lines_of(system, text_of(system, path), path, seen)
 
@@ -98,43 +126,69 @@ def _split_substitutions(text: str) -> tuple[str, list[str]]:
     return text, commands
 
 
-def _find(system: System, word: str, script: str) -> str | None:
-    """A variable that only the script knows usually stands for its own folder, or one near it."""
+def _find_script(system: System, word: str, calling_script: str) -> str | None:
+    """The path of the file that a word in `calling_script` names, if that file can be read."""
 
-    def value_of(variable: re.Match[str]) -> str:
-        return (variable[1] != "_" and system.setting(variable[1])) or variable[0]
+    def expand(match: re.Match[str]) -> str:
+        written, name = match[0], match[1]
+        if name == "_":
+            # `_split_substitutions` has put `$_` in place of a command's output.
+            return written
+        return system.setting(name) or written
 
-    path = re.sub(r"\$\{?(\w+)\}?", value_of, re.sub("^~/", "$HOME/", word))
-    rest, folder = re.sub(r".*\$[^/]*/?", "", path), os.path.dirname(script)
-    candidates = [rest, os.path.join(folder, rest), os.path.join(folder, os.path.basename(rest))]
-    return next((os.path.normpath(one) for one in candidates if text_of(system, one)), None)
+    path = re.sub(r"\$\{?(\w+)\}?", expand, re.sub("^~/", "$HOME/", word))
+    # A variable that only the script knows usually stands for its own folder, or one near it.
+    known_part = re.sub(r".*\$[^/]*/?", "", path)
+    folder = os.path.dirname(calling_script)
+    candidates = [
+        known_part,
+        os.path.join(folder, known_part),
+        os.path.join(folder, os.path.basename(known_part)),
+    ]
+    for candidate in candidates:
+        if text_of(system, candidate):
+            return os.path.normpath(candidate)
+    return None
+
+
+def _numbered_lines(text: str) -> list[tuple[int, str]]:
+    """The lines without comments, each with its number. A backslash joins a line to the next."""
+    lines = []
+    number = 1
+    for continued in re.split(r"(?<!\\)\n", text.replace("\r\n", "\n").replace("\t", " ")):
+        joined = continued.replace("\\\n", " ")[:MAX_LINE]
+        lines.append((number, re.sub(r"(^|\s)#.*", "", joined)))
+        number += 1 + continued.count("\n")
+    return lines
 
 
 def _own_lines(text: str, name: str) -> Iterator[ScriptLine]:
-    """Without comments. Continued lines are joined, and so are those of one string."""
-    numbered, number = [], 1
-    for whole in re.split(r"(?<!\\)\n", text.replace("\r\n", "\n").replace("\t", " ")):
-        numbered.append((number, re.sub(r"(^|\s)#.*", "", whole.replace("\\\n", " ")[:MAX_LINE])))
-        number += 1 + whole.count("\n")
-    position, end_of_data = 0, None
+    """The lines of this one script. A string that spans several lines stays in one ScriptLine."""
+    numbered = _numbered_lines(text)
+    position = 0
+    here_document_end = None
     while position < len(numbered):
         number, line = numbered[position]
         position += 1
-        if end_of_data:
-            end_of_data = None if line.strip() == end_of_data else end_of_data
-            yield ScriptLine(f"line {number} of {name}", line, is_data=True)
+        place = f"line {number} of {name}"
+        if here_document_end:
+            if line.strip() == here_document_end:
+                here_document_end = None
+            yield ScriptLine(place, line, is_data=True)
             continue
-        more = _rest_of_string(line, numbered[position : position + MAX_LINES_OF_A_STRING])
-        position += len(more)
-        yield ScriptLine(f"line {number} of {name}", " ; ".join([line, *more])[:MAX_LINE])
+        string_lines = _rest_of_string(line, numbered[position : position + MAX_LINES_OF_A_STRING])
+        position += len(string_lines)
+        yield ScriptLine(place, " ; ".join([line, *string_lines])[:MAX_LINE])
         if here_document := HERE_DOCUMENT.search(line):
-            end_of_data = here_document[1]
+            here_document_end = here_document[1]
 
 
 def _rest_of_string(line: str, following: list[tuple[int, str]]) -> list[str]:
-    more = list[str]()
-    while not BALANCED.fullmatch(" ".join([line, *more])[:MAX_LINE]):
-        if len(more) == len(following):
+    """The following lines up to the one that closes the line's open quote, if any closes it."""
+    string_lines: list[str] = []
+    while not BALANCED.fullmatch(" ".join([line, *string_lines])[:MAX_LINE]):
+        if len(string_lines) == len(following):
             return []
-        more.append(following[len(more)][1])
-    return more
+        _, next_line = following[len(string_lines)]
+        string_lines.append(next_line)
+    return string_lines

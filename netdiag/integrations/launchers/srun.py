@@ -96,6 +96,7 @@ SIGNATURES = (
 class Srun(StartsOtherNodes):
     """Checks only this node in front of it."""
 
-    name, programs = "srun", ("srun", "sbatch")
+    name = "srun"
+    programs = ("srun", "sbatch")
     signatures = SIGNATURES
     tested_with = "Slurm 22.05"

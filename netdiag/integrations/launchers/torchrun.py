@@ -17,7 +17,8 @@ from netdiag.integrations.launcher import Launcher
 from netdiag.integrations.launchers.flags import is_program, read_flags
 
 NEWEST_KNOWN = (2, 13)
-STATIC_PORT, C10D_PORT = 29500, 29400
+STATIC_PORT = 29500
+C10D_PORT = 29400
 VALUE_FLAGS = """
     nnodes nproc_per_node rdzv_backend rdzv_endpoint rdzv_id rdzv_conf max_restarts
     monitor_interval start_method event_log_handler role log_dir redirects tee local_ranks_filter
@@ -60,25 +61,33 @@ class TorchVersion(Version):
 
 class TorchLaunch(NamedTuple):
     backend: str = "static"
-    endpoint: str = ""  # as written; the static backend's is made of --master-addr and its port
+    # This is the endpoint as written. If the static backend is given none, it is made of
+    # --master-addr and --master-port.
+    endpoint: str = ""
     min_nodes: int = 1
     max_nodes: int = 1
     node_rank: int = 0
     rdzv_id: str = "none"
     conf: str = ""
     local_addr: str | None = None
-    standalone: bool = False  # it needs no fixed port
-    master_addr: str = ""  # which only the static backend heeds
+    # The launch needs no fixed port.
+    standalone: bool = False
+    # Only the static backend uses this address.
+    master_addr: str = ""
     is_size_given: bool = True
     has_rdzv_endpoint: bool = False
-    nodes_awaited: int = 1  # by a standalone launch, to which no other node can come
-    is_portless: bool = False  # one static node with no port given, where versions differ
-    # Where a flag would beat PET_RDZV_CONF: how many of the command's last words follow the flags.
+    # A standalone launch waits for this many nodes, although no other node can join it.
+    nodes_awaited: int = 1
+    # The launch has one static node and no port, which versions of torch treat differently.
+    is_portless: bool = False
+    # This many words of the command follow the launcher's flags. It is set only where a flag would
+    # override PET_RDZV_CONF, so that --fix has to insert a flag instead.
     words_after_flags: int | None = None
 
     def _conf_value(self, name: str) -> str | None:
         pairs = (item.partition("=") for item in self.conf.split(","))
-        return {key.strip(): value.strip().lower() for key, _, value in pairs}.get(name)
+        values = {key.strip(): value.strip().lower() for key, _, value in pairs}
+        return values.get(name)
 
     @property
     def is_host(self) -> bool | None:
@@ -95,7 +104,7 @@ class TorchLaunch(NamedTuple):
 
     @property
     def has_network_endpoint(self) -> bool:
-        """A file store's endpoint is a path, and a plug-in's may be anything."""
+        """Whether the endpoint is a host. A file store has a path, and a plug-in has anything."""
         is_file = self.backend == "c10d" and self._conf_value("store_type") == "file"
         return self.backend in ("static", "c10d", "etcd", "etcd-v2") and not is_file
 
@@ -125,42 +134,53 @@ class TorchrunLauncher(Launcher):
         if not is_program(command, *programs) or len(command) == 1:
             return None
         job = _with_version_beside(system, command[0], job)
-        flags, rest = read_flags(command[1:], _look_up_flag, SHORT_FLAGS)
+        flags, words_after_flags = read_flags(command[1:], _look_up_flag, SHORT_FLAGS)
         launch = launch_from(flags, system.setting)
-        launch = launch._replace(words_after_flags=rest if "rdzv_conf" in flags else None)
+        if "rdzv_conf" in flags:
+            launch = launch._replace(words_after_flags=words_after_flags)
         return job_of(system, launch, job, "torchrun's command")
 
     def read_variables(self, system: System, job: JobSpec) -> JobSpec | None:
         launch = launch_from_variables(system)
-        return launch and job_of(system, launch, job, "PET_*").with_command(launcher=self.name)
+        if launch is None:
+            return None
+        return job_of(system, launch, job, "PET_*").with_command(launcher=self.name)
 
     def apply(self, command: list[str], job: JobSpec, variables: dict[str, str]) -> None:
         launch = job.command.details_as(TorchLaunch)
-        rest = launch.words_after_flags if launch else None
-        if rest is not None and "PET_RDZV_CONF" in variables:
-            command.insert(len(command) - rest, f"--rdzv_conf={variables.pop('PET_RDZV_CONF')}")
+        if launch is None or launch.words_after_flags is None:
+            return
+        if "PET_RDZV_CONF" in variables:
+            conf = variables.pop("PET_RDZV_CONF")
+            command.insert(len(command) - launch.words_after_flags, f"--rdzv_conf={conf}")
 
 
 def _with_version_beside(system: System, program: str, job: JobSpec) -> JobSpec:
-    """A torchrun in another environment than netdiag's runs the torch of that environment."""
-    if "torch" in job.command.versions or not isinstance(path := system.program(program), str):
+    """Note the version of torch in the program's own environment, which may not be netdiag's."""
+    if "torch" in job.command.versions:
+        return job
+    path = system.program(program)
+    if not isinstance(path, str):
         return job
     lib = os.path.join(os.path.dirname(os.path.dirname(path)), "lib")
     pythons = (name for name in known(system.directory(lib)) if name.startswith("python3"))
     for python in pythons:
         for name in known(system.directory(os.path.join(lib, python, "site-packages"))):
-            if found := re.fullmatch(r"torch-([0-9]+\.[0-9]+).*\.dist-info", name):
-                return job.with_command(versions={**job.command.versions, "torch": found[1]})
+            if match := re.fullmatch(r"torch-([0-9]+\.[0-9]+).*\.dist-info", name):
+                return job.with_command(versions={**job.command.versions, "torch": match[1]})
     return job
 
 
 def job_of(system: System, launch: TorchLaunch, job: JobSpec, origin: str) -> JobSpec:
     version = torch_version(system, job)
-    # One node with no port given is standalone from torch 2.12 on, and was static on 29500.
+    # One node with no port given is standalone from torch 2.12 on. Before, it is static on 29500.
     if launch.is_portless and not version.is_assumed:
-        is_new = version[:2] >= (2, 12)
-        launch = launch.as_standalone() if is_new else launch._replace(standalone=False)
-    is_static, endpoint = launch.backend == "static", read_endpoint(launch.endpoint, launch.backend)
+        if (version.major, version.minor) >= (2, 12):
+            launch = launch.as_standalone()
+        else:
+            launch = launch._replace(standalone=False)
+    is_static = launch.backend == "static"
+    endpoint = read_endpoint(launch.endpoint, launch.backend)
     job = job.given(
         origin,
         frameworks=("torchrun",),
@@ -186,14 +206,18 @@ def job_of(system: System, launch: TorchLaunch, job: JobSpec, origin: str) -> Jo
     if launch.backend.startswith("etcd"):
         reason = f"with {launch.backend}, the endpoint is a server of its own"
         job = job.with_server(kind=ServerKind.STANDING)._replace(no_meeting=reason)
-    return (
-        job if isinstance(endpoint, str) else job.given(origin, host=endpoint[0], port=endpoint[1])
-    )
+    if isinstance(endpoint, str):
+        # torchrun refuses the endpoint, so the job has no host or port.
+        return job
+    host, port = endpoint
+    return job.given(origin, host=host, port=port)
 
 
 def _counts_workers_itself(system: System, version: TorchVersion) -> bool:
-    """With this variable, a node multiplies its own `--nnodes`, and does not ask rank 0."""
-    return version[:2] >= (2, 6) and system.variable("TORCH_ELASTIC_WORKER_IDENTICAL") == "1"
+    """Whether a node works out the world size from its own `--nnodes`, and does not ask rank 0."""
+    if (version.major, version.minor) < (2, 6):
+        return False
+    return system.variable("TORCH_ELASTIC_WORKER_IDENTICAL") == "1"
 
 
 def launch_from_variables(system: System) -> TorchLaunch | None:
@@ -203,33 +227,44 @@ def launch_from_variables(system: System) -> TorchLaunch | None:
 
 
 def _look_up_flag(written: str) -> tuple[str, bool]:
-    names = [name for name in (VALUE_FLAGS + SWITCHES).split() if name.startswith(written)]
-    if written not in names and len(names) != 1:
-        raise BadInput(
-            f"torchrun's flag --{written} is {'ambiguous' if names else 'unknown to netdiag'}"
-        )
-    name = written if written in names else names[0]
+    """The full name of a flag that may be cut short, and whether the flag takes a value."""
+    completions = [name for name in (VALUE_FLAGS + SWITCHES).split() if name.startswith(written)]
+    if written in completions:
+        name = written
+    elif len(completions) == 1:
+        name = completions[0]
+    else:
+        problem = "ambiguous" if completions else "unknown to netdiag"
+        raise BadInput(f"torchrun's flag --{written} is {problem}")
     return name, name not in SWITCHES.split()
 
 
 def launch_from(flags: dict[str, str], variable: Callable[[str], str | None]) -> TorchLaunch:
     def option(name: str, default: str) -> str:
-        return flags[name] if name in flags else variable(f"PET_{name.upper()}") or default
+        if name in flags:
+            return flags[name]
+        return variable(f"PET_{name.upper()}") or default
 
-    size, rank = option("nnodes", "1"), option("node_rank", "0")
-    if not (
-        nodes := re.fullmatch(r" *(\d{1,9})(?::(\d{1,9}))? *", size, re.ASCII)
-    ) or not re.fullmatch(r" *[0-9]{1,9} *", rank):
+    size = option("nnodes", "1")
+    rank = option("node_rank", "0")
+    size_range = re.fullmatch(r" *(\d{1,9})(?::(\d{1,9}))? *", size, re.ASCII)
+    if not size_range or not re.fullmatch(r" *[0-9]{1,9} *", rank):
         raise BadInput(f"the number of nodes '{size}' or the rank '{rank}' is not a number")
-    backend, endpoint = option("rdzv_backend", "static"), option("rdzv_endpoint", "")
-    is_portless = backend == "static" and not endpoint and not option("master_port", "")
+    min_nodes = int(size_range[1])
+    max_nodes = int(size_range[2]) if size_range[2] else min_nodes
+
+    backend = option("rdzv_backend", "static")
+    endpoint = option("rdzv_endpoint", "")
+    uses_default_port = False
     if backend == "static" and not endpoint:
+        uses_default_port = not option("master_port", "")
         endpoint = f"{option('master_addr', '127.0.0.1')}:{option('master_port', str(STATIC_PORT))}"
     launch = TorchLaunch(
         backend=backend,
         endpoint=endpoint,
-        min_nodes=int(nodes[2] if nodes[2] and backend == "static" else nodes[1]),  # waits for all
-        max_nodes=int(nodes[2] or nodes[1]),
+        # The static backend waits for all the nodes, even if it is given a range.
+        min_nodes=max_nodes if backend == "static" else min_nodes,
+        max_nodes=max_nodes,
         node_rank=int(rank),
         rdzv_id=option("rdzv_id", "none"),
         conf=without_private_settings(option("rdzv_conf", "")),
@@ -242,16 +277,18 @@ def launch_from(flags: dict[str, str], variable: Callable[[str], str | None]) ->
     is_standalone = option("standalone", "0") != "0"
     launch = launch._replace(is_size_given=bool(option("nnodes", "")) or is_standalone)
     if is_standalone:
-        return launch.as_standalone()._replace(nodes_awaited=int(nodes[1]))
-    is_portless = is_portless and launch.max_nodes == 1
+        return launch.as_standalone()._replace(nodes_awaited=min_nodes)
+    is_portless = uses_default_port and max_nodes == 1
     return launch._replace(standalone=is_portless, is_portless=is_portless)
 
 
 def torch_version(system: System, job: JobSpec) -> TorchVersion:
     given = job.command.versions.get("torch")
     text = system.package_version("torch") if given is None else given
-    if found := re.match(r"v?([0-9]{1,4})\.([0-9]{1,4})", text if isinstance(text, str) else ""):
-        return TorchVersion(int(found[1]), int(found[2]))
+    if isinstance(text, str):
+        match = re.match(r"v?([0-9]{1,4})\.([0-9]{1,4})", text)
+        if match:
+            return TorchVersion(major=int(match[1]), minor=int(match[2]))
     if given is not None:
         raise BadInput(f"'{given}' is not a version of torch, such as 2.4.")
     return TorchVersion(*NEWEST_KNOWN, is_assumed=True)
@@ -262,10 +299,13 @@ def read_endpoint(text: str, backend: str = "c10d") -> tuple[str, int] | str:
     text = text.strip()
     if not text:
         return "localhost", C10D_PORT
-    host, colon, port = (
-        (text, "", "") if text[0] + text[-1] == "[]" or ":" not in text else text.rpartition(":")
-    )
-    host = host[1:-1] if host[:1] + host[-1:] == "[]" else host
+    has_port = ":" in text and not _is_in_brackets(text)
+    if has_port:
+        host, _, port = text.rpartition(":")
+    else:
+        host, port = text, ""
+    if _is_in_brackets(host):
+        host = host[1:-1]
     if re.search(r"[,\s]", text):
         return "it is a list, and torchrun takes one endpoint"
     if "://" in text:
@@ -276,8 +316,14 @@ def read_endpoint(text: str, backend: str = "c10d") -> tuple[str, int] | str:
         return (
             "torchrun takes the last part of an IPv6 address for the port, unless it has brackets"
         )
-    if colon and not (re.fullmatch("[0-9]{1,5}", port) and int(port) < 65536):
+    if not has_port:
+        if backend == "static":
+            return "the static backend needs a port"
+        return host, C10D_PORT
+    if not re.fullmatch("[0-9]{1,5}", port) or int(port) > 65535:
         return "its port is not a number up to 65535"
-    if not colon and backend == "static":
-        return "the static backend needs a port"
-    return host, int(port) if colon else C10D_PORT
+    return host, int(port)
+
+
+def _is_in_brackets(text: str) -> bool:
+    return text.startswith("[") and text.endswith("]")

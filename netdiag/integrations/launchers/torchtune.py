@@ -12,16 +12,25 @@ from netdiag.integrations.launchers.torchrun import TorchLaunch, TorchrunLaunche
 class Torchtune(Launcher):
     """Reads torchrun's flags in `tune run`, as Kubeflow Trainer writes them."""
 
-    name, called_as = "torchtune", ("tune run",)
+    name = "torchtune"
+    called_as = ("tune run",)
 
     def read(self, system: System, command: Sequence[str], job: JobSpec) -> JobSpec | None:
-        is_run = is_subcommand(command, "tune", "run")
-        if not (is_run and command[2:] and command[2].startswith("-")):  # else it uses one device
+        if not is_subcommand(command, "tune", "run"):
             return None
-        read = TorchrunLauncher().read(system, ["torchrun", *command[2:]], job)
-        launch = read.command.details_as(TorchLaunch) if read else None
-        if read is None or launch is None or launch.has_rdzv_endpoint:
-            return read
-        # Without an endpoint it adds --standalone, whatever master the command names.
-        alone = TorchrunLauncher().read(system, ["torchrun", "--standalone", *command[2:]], job)
-        return alone and alone._replace(guesses=read.guesses)
+        arguments = command[2:]
+        if not arguments or not arguments[0].startswith("-"):
+            # Without flags before the recipe, torchtune uses one device.
+            return None
+        torchrun = TorchrunLauncher()
+        written_job = torchrun.read(system, ["torchrun", *arguments], job)
+        if written_job is None:
+            return None
+        launch = written_job.command.details_as(TorchLaunch)
+        if launch is None or launch.has_rdzv_endpoint:
+            return written_job
+        # Without an endpoint, torchtune adds --standalone, whatever master the command names.
+        standalone_job = torchrun.read(system, ["torchrun", "--standalone", *arguments], job)
+        if standalone_job is None:
+            return None
+        return standalone_job._replace(guesses=written_job.guesses)

@@ -10,7 +10,8 @@ from netdiag.integrations.launchers.flags import find_flags, is_subcommand, whol
 
 MASTER_PORT = 29501
 FLAGS = ("nnodes", "node_rank", "master_addr", "master_port", "config")
-OTHER_WAYS = ("distributed_executor_backend", "data_parallel_address", "data_parallel_backend")
+# With these flags, vLLM can span several nodes without --nnodes.
+BACKEND_FLAGS = ("distributed_executor_backend", "data_parallel_address", "data_parallel_backend")
 SHORT_FLAGS = {
     "-n": "--nnodes",
     "-r": "--node-rank",
@@ -22,7 +23,8 @@ SHORT_FLAGS = {
 class VllmServe(Launcher):
     """Reads `--nnodes`, `--node-rank`, `--master-addr` and `--master-port`."""
 
-    name, called_as = "vllm", ("vllm serve", "python -m vllm.entrypoints.openai.api_server")
+    name = "vllm"
+    called_as = ("vllm serve", "python -m vllm.entrypoints.openai.api_server")
 
     def read(self, system: System, command: Sequence[str], job: JobSpec) -> JobSpec | None:
         is_module = command[0] == "vllm.entrypoints.openai.api_server"
@@ -30,12 +32,17 @@ class VllmServe(Launcher):
             return None
         parts = (word.partition("=") for word in command)
         words = [SHORT_FLAGS.get(flag, flag) + equals + value for flag, equals, value in parts]
-        flags = find_flags(words, *FLAGS, *OTHER_WAYS, takes_prefixes=True)
-        if "config" in flags and not {"nnodes", "node_rank", "master_addr"} <= set(flags):
+        flags = find_flags(words, *FLAGS, *BACKEND_FLAGS, takes_prefixes=True)
+        states_its_nodes = all(name in flags for name in ("nnodes", "node_rank", "master_addr"))
+        if "config" in flags and not states_its_nodes:
             raise BadInput("vLLM may take its nodes from --config, which netdiag does not read")
-        size, rank = whole_number(flags, "nnodes", 1), whole_number(flags, "node_rank", 0)
+        size = whole_number(flags, "nnodes", 1)
+        rank = whole_number(flags, "node_rank", 0)
         job = job.given("vLLM's command", frameworks=(self.name,))
-        if size == 1 and any(flags.get(flag, "mp") not in ("mp", "uni") for flag in OTHER_WAYS):
+        uses_other_backend = any(
+            flags.get(name, "mp") not in ("mp", "uni") for name in BACKEND_FLAGS
+        )
+        if size == 1 and uses_other_backend:
             reason = (
                 "vLLM finds them through Ray or its data-parallel server, which is not modelled"
             )
