@@ -35,19 +35,23 @@ class EndpointsDiagnosis(NamedTuple):
     predicted: "Predictions | None" = None
 
     def verdicts(self) -> "list[EndpointVerdict]":
-        return [verdict_of(self.config, e, self.explained_names[e.host]) for e in self.endpoints]
+        return [
+            verdict_of(self.config, endpoint, self.explained_names[endpoint.host])
+            for endpoint in self.endpoints
+        ]
 
 
 def name_facts(system: System, names: Iterable[str], *, trace_all: bool = False) -> NameFacts:
     config = read_config(system)
     explained_names = list(explain_names(system, config, names, trace_all=trace_all).values())
-    # Only fixes need it, and without a route it costs a lookup of the hostname.
     concerns_this_host = any(
-        e.name_verdict.own for e in explained_names if not is_localhost(e.name)
+        explained.name_verdict.own
+        for explained in explained_names
+        if not is_localhost(explained.name)
     )
-    return NameFacts(
-        config, explained_names, choose_address(system) if concerns_this_host else None
-    )
+    # Only fixes need the address, and without a route, choosing it costs a lookup of the hostname.
+    announcement = choose_address(system) if concerns_this_host else None
+    return NameFacts(config, explained_names, announcement)
 
 
 def diagnose_endpoints(
@@ -60,25 +64,30 @@ def diagnose_endpoints(
     facts = name_facts(system, (endpoint.host for endpoint in endpoints), trace_all=trace_all)
     results = check_names(facts)
     if expect:
-        results = _as_a_test(facts, results, expect)
+        results = _with_expectation(facts, results, expect)
     explained_names = {explained.name: explained for explained in facts.explained_names}
     return EndpointsDiagnosis(endpoints, facts.config, explained_names, results)
 
 
-def _as_a_test(facts: NameFacts, results: CheckResults, expect: Expectation) -> CheckResults:
-    """The expectation alone decides the exit code, so that `if netdiag ...` can pick a master."""
-    others, not_run = results.softened()
+def _with_expectation(facts: NameFacts, results: CheckResults, expect: Expectation) -> CheckResults:
+    """Check the expectation, and turn the other errors into warnings.
+
+    The expectation alone decides the exit code, so that `if netdiag ...` can pick a master.
+    """
+    other_findings, not_run = results.softened()
     if all(explained.name_verdict.meant_for_this_host for explained in facts.explained_names):
         not_run = tuple(check._replace(needed=False) for check in not_run)
-    return CheckResults((*check_expectation(facts, expect), *others), not_run)
+    return CheckResults((*check_expectation(facts, expect), *other_findings), not_run)
 
 
 def resolved_addresses(name_verdict: NameVerdict) -> "tuple[ResolvedAddress, ...]":
-    from netdiag.engine.resolution.results import (
-        ResolvedAddress,  # slow to load, and preflight needs none
-    )
+    # This module is slow to load, and preflight does not need it.
+    from netdiag.engine.resolution.results import ResolvedAddress
 
-    return tuple(ResolvedAddress(address=p.address, local=p.local) for p in name_verdict.placements)
+    return tuple(
+        ResolvedAddress(address=placement.address, local=placement.local)
+        for placement in name_verdict.placements
+    )
 
 
 def verdict_of(
@@ -104,7 +113,7 @@ def wait_until_published(
     deadline: Deadline,
     on_waiting: Callable[[list[str]], None],
 ) -> None:
-    """Return once every name resolves and this host's own lead here, or at the deadline."""
+    """Return once every name resolves and this host's own names lead here, or at the deadline."""
     waiting = list(dict.fromkeys(names))
     while not deadline.passed():
         system = machine.afresh(deadline)
@@ -119,12 +128,16 @@ def wait_until_published(
 
 def _is_unpublished(system: System, config: ResolverConfig, name: str) -> bool:
     name_verdict = judge(system, config, name)
-    if not name_verdict.placements or (name_verdict.own and name_verdict.foreign_addresses):
+    if not name_verdict.placements:
+        return True
+    if name_verdict.own and name_verdict.foreign_addresses:
         return True
     if not (name.endswith(".") and is_answered_locally(config, name)):
         return False
-    # The final dot asks for DNS's own record.
+    # A name with a final dot needs a record in DNS itself, so a local answer does not count.
     answer = walk_past_stub(system, config, name).answer
     if answer is None:
         return True
-    return bool(name_verdict.own) and not any(place(system, a).local for a in answer.addresses)
+    if not name_verdict.own:
+        return False
+    return not any(place(system, address).local for address in answer.addresses)

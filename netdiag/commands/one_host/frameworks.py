@@ -7,7 +7,7 @@ from netdiag.checks.job.settings import check_master_variables, check_port, chec
 from netdiag.checks.names.endpoints import NEEDS_SUFFIX
 from netdiag.checks.network.routes import NO_ROUTE
 from netdiag.commands.one_host.endpoints import EndpointsDiagnosis
-from netdiag.core.findings import CheckResults, Finding, NotRun, without_symptoms
+from netdiag.core.findings import CheckResults, Finding, NotRun, Severity, without_symptoms
 from netdiag.core.text import listed
 from netdiag.engine.host.system import System
 from netdiag.engine.resolution.announce import choose_address
@@ -33,80 +33,106 @@ from netdiag.integrations.rendezvous import ElasticRendezvous
 def for_this_host(
     system: System, base: CheckResults, job: JobSpec
 ) -> tuple[Predictions, CheckResults]:
+    """Predict what each framework does on this host, and add the findings about that to `base`."""
     chosen = with_backends(system, job.frameworks)
-    settings, good = read_settings(system), choose_address(system)
+    settings = read_settings(system)
+    announcement = choose_address(system)
     predictions = [predict(system, name, job) for name in all_frameworks()]
-    in_use = [p for p in predictions if p.name in chosen or is_in_use(system, p)]
-    findings = [
-        framework_trouble(p, "error" if p.name in chosen else "warning", good)
-        for p in map(in_this_job, in_use)
-        if p.trouble
+    in_use = [
+        prediction
+        for prediction in predictions
+        if prediction.name in chosen or is_in_use(system, prediction)
     ]
-    readings = {p.name: framework(p.name).read_host(system, job) for p in in_use}
-    findings += (found for reading in readings.values() for found in reading.results.findings)
+    names_in_use = [prediction.name for prediction in in_use]
+
+    findings: list[Finding] = []
+    for prediction in map(in_this_job, in_use):
+        if prediction.trouble:
+            severity: Severity = "error" if prediction.name in chosen else "warning"
+            findings.append(framework_trouble(prediction, severity, announcement))
+    readings = {name: framework(name).read_host(system, job) for name in names_in_use}
+    for reading in readings.values():
+        findings += reading.results.findings
     findings += check_master_variables(settings, chosen)
-    clients = proxy_clients(system, (p.name for p in in_use), job)
-    findings += check_proxy(settings, [good.address] if good else [], clients)
-    settled = _explained_better(in_use)
+    clients = proxy_clients(system, names_in_use, job)
+    own_addresses = [announcement.address] if announcement else []
+    findings += check_proxy(settings, own_addresses, clients)
+    replaced_ids = _ids_explained_better(in_use)
     if any(PRIVATE_TARGET in framework(name).sockets.route_advice for name in chosen):
-        settled.add(NO_ROUTE.id)
-    findings += without_symptoms(base.findings, settled)
-    gaps = (gap for reading in readings.values() for gap in reading.results.not_run)
-    not_run = (*base.not_run, *gaps, *_gaps(system, predictions, chosen, job))
-    return Predictions(predictions, readings), CheckResults(tuple(findings), not_run)
+        replaced_ids.add(NO_ROUTE.id)
+    findings += without_symptoms(base.findings, replaced_ids)
+
+    not_run = list(base.not_run)
+    for reading in readings.values():
+        not_run += reading.results.not_run
+    not_run += _not_run(system, predictions, chosen, job)
+    return Predictions(predictions, readings), CheckResults(tuple(findings), tuple(not_run))
 
 
 def for_frameworks(
     system: System, diagnosis: EndpointsDiagnosis, written: Sequence[str], job: JobSpec
 ) -> EndpointsDiagnosis:
-    """The first endpoint is the coordinator."""
-    first, settings, good = diagnosis.endpoints[0], read_settings(system), choose_address(system)
+    """Add what the job's frameworks would do with the first endpoint as their coordinator."""
+    coordinator = diagnosis.endpoints[0]
+    settings = read_settings(system)
+    announcement = choose_address(system)
     chosen = with_backends(system, job.frameworks)
-    predictions = [predict(system, name, job, first.host) for name in chosen]
+    predictions = [predict(system, name, job, coordinator.host) for name in chosen]
     findings: list[Finding] = []
     for prediction in predictions:
-        used = in_this_job(prediction, loopback_will_do=is_written_as_loopback(first.host))
-        if used.trouble and prediction.worker_address:
-            findings.append(worker_on_loopback(used, first.host, good))
-        elif used.trouble and not framework(used.name).sockets.workers_go_by_route:
-            findings.append(framework_trouble(used, "error", good))
+        in_job = in_this_job(prediction, loopback_will_do=is_written_as_loopback(coordinator.host))
+        if not in_job.trouble:
+            continue
+        if prediction.worker_address:
+            findings.append(worker_on_loopback(in_job, coordinator.host, announcement))
+        elif not framework(in_job.name).sockets.workers_go_by_route:
+            findings.append(framework_trouble(in_job, "error", announcement))
 
-    verdict = diagnosis.explained_names[first.host].name_verdict
+    verdict = diagnosis.explained_names[coordinator.host].name_verdict
     readings = {}
     for name in chosen:
         rendezvous = framework(name).rendezvous
         if isinstance(rendezvous, ElasticRendezvous):
-            readings[name] = rendezvous.read_endpoint(system, job, first, written, verdict)
-    findings += (found for reading in readings.values() for found in reading.results.findings)
-    findings += check_port(settings, first.port or 0)
+            readings[name] = rendezvous.read_endpoint(system, job, coordinator, written, verdict)
+    for reading in readings.values():
+        findings += reading.results.findings
+    findings += check_port(settings, coordinator.port or 0)
     hosts = [endpoint.host for endpoint in diagnosis.endpoints]
     findings += check_proxy(settings, hosts, proxy_clients(system, chosen, job))
+    replaced_ids = {NEEDS_SUFFIX.id, *_ids_explained_better(predictions)}
+    name_findings = without_symptoms(diagnosis.results.findings, replaced_ids)
 
-    moot = {NEEDS_SUFFIX.id, *_explained_better(predictions)}
-    gaps = (gap for reading in readings.values() for gap in reading.results.not_run)
-    results = CheckResults(
-        (*without_symptoms(diagnosis.results.findings, moot), *findings),
-        (*diagnosis.results.not_run, *gaps, *_gaps(system, predictions, chosen, job)),
-    )
+    not_run = list(diagnosis.results.not_run)
+    for reading in readings.values():
+        not_run += reading.results.not_run
+    not_run += _not_run(system, predictions, chosen, job)
+    results = CheckResults((*name_findings, *findings), tuple(not_run))
     return diagnosis._replace(results=results, predicted=Predictions(predictions, readings))
 
 
-def _explained_better(predictions: list[Prediction]) -> set[str]:
-    """Each framework either gets round the host's fault, or has a finding of its own for it."""
-    return {id_ for p in predictions if not p.unknown for id_ in framework(p.name).explains_better}
+def _ids_explained_better(predictions: list[Prediction]) -> set[str]:
+    """The ids of the host's faults that a framework gets round, or has its own finding for."""
+    ids: set[str] = set()
+    for prediction in predictions:
+        if not prediction.unknown:
+            ids.update(framework(prediction.name).explains_better)
+    return ids
 
 
-def _gaps(
+def _not_run(
     system: System, predictions: list[Prediction], chosen: Sequence[str], job: JobSpec
 ) -> Iterator[NotRun]:
-    by_reason: dict[tuple[str, bool], list[str]] = {}
-    for p in predictions:
-        if p.unknown:
-            by_reason.setdefault((p.unknown, p.name in chosen), []).append(framework(p.name).title)
-    for (reason, needed), titles in by_reason.items():
+    titles_by_reason: dict[tuple[str, bool], list[str]] = {}
+    for prediction in predictions:
+        if prediction.unknown:
+            needed = prediction.name in chosen
+            title = framework(prediction.name).title
+            titles_by_reason.setdefault((prediction.unknown, needed), []).append(title)
+    for (reason, needed), titles in titles_by_reason.items():
         yield NotRun(f"the prediction for {', '.join(titles)}", reason, needed)
-    if assumed := system.assumed_unset.copy():
-        reason = f"{next(iter(assumed.values())).reason}, so they are taken to be unset"
-        yield NotRun(f"reading {listed(sorted(assumed))}", reason, needed=bool(chosen))
+    if assumed_unset := system.assumed_unset.copy():
+        first_unknown = next(iter(assumed_unset.values()))
+        reason = f"{first_unknown.reason}, so they are taken to be unset"
+        yield NotRun(f"reading {listed(sorted(assumed_unset))}", reason, needed=bool(chosen))
     for rendezvous in elastic_rendezvous_of(chosen):
         yield from rendezvous.not_run(system, job)

@@ -9,21 +9,24 @@ from netdiag.core.evidence import ONLY_STRICT_STOPS_IT, Assumption
 from netdiag.core.text import shortened
 from netdiag.engine.host.system import System
 from netdiag.facts.spec import JobSpec
+from netdiag.integrations.framework import Framework
 from netdiag.integrations.frameworks.catalog import framework, rendezvous_of, with_backends
 from netdiag.integrations.frameworks.scripts import code_of
 from netdiag.integrations.launchers.scripts import programs_in
 
-OF_THE_MEETING = ("host", "port", "min_nodes", "max_nodes")
-READS = r"""(\$\{?|printenv\s|(environ\.get|getenv)\(["'])"""
+MEETING_FIELDS = ("host", "port", "min_nodes", "max_nodes")
+READS_VARIABLE = r"""(\$\{?|printenv\s|(environ\.get|getenv)\(["'])"""
 LOADS_VARIABLES = r"\bload_dotenv\("
 
 
 def with_hidden_settings(
     system: System, command: Sequence[str], flags: JobFlags, job: JobSpec
 ) -> JobSpec:
+    """Mark what the command may still change as a guess or an assumption."""
     if job.command.hidden_by:
         job = _behind_a_wrapper(command, job)
-    if job.command.remote and job.command.remote.may_leave_some_idle and not flags.nodes:
+    remote = job.command.remote
+    if remote and remote.may_leave_some_idle and not flags.nodes:
         assumption = Assumption(
             "each host of the host file gets a rank, though its slots are not given",
             "slots= in that file states that, and so does --nodes",
@@ -31,39 +34,56 @@ def with_hidden_settings(
         )
         job = job.assuming(assumption)
     names = job.frameworks
-    if job.command.remote:
-        names = with_backends(system, flags.frameworks or job.command.remote.frameworks)
-    if not (chosen := list(map(framework, names))):
+    if remote:
+        names = with_backends(system, flags.frameworks or remote.frameworks)
+    frameworks = [framework(name) for name in names]
+    if not frameworks:
         return confirmed_by(flags, job)
 
     programs = programs_in(system, command)
-    code = code_of(system, programs.python_files)
-    # What `env` or a launcher passes on has been read.
-    passed = set(job.command.variables)
-    if job.command.remote:
-        passed.update(entry.partition("=")[0] for entry in job.command.remote.variables)
-    words = [word for word in command if word.partition("=")[0] not in passed]
-    text = "\n".join([*words, *(line.text for line in programs.shell_lines), code])
-
-    variables = [name for one in chosen for name in one.variables.address]
-    if named := next((name for name in variables if _may_set(text, name)), None):
-        job = _assuming_unchanged(
-            job, f"the job does not set {named} itself, though its program names it"
-        )
-    elif variables and re.search(LOADS_VARIABLES, code):
-        job = _assuming_unchanged(job, f"the .env file of the job does not set {variables[0]}")
-
-    patterns = (one.meeting_pattern for one in rendezvous_of(names) if one.meeting_pattern)
-    if not job.command.launcher and any(re.search(pattern, text, re.M) for pattern in patterns):
+    python_code = code_of(system, programs.python_files)
+    words = _without_known_variables(command, job)
+    all_text = "\n".join([*words, *(line.text for line in programs.shell_lines), python_code])
+    job = _with_address_assumption(job, frameworks, all_text, python_code)
+    if not job.command.launcher and _may_choose_the_meeting(names, all_text):
         job = _doubting_the_meeting(job, "the job's program")
-    if not flags.frameworks and any(one.detection.may_be_replaced(code, command) for one in chosen):
+    if not flags.frameworks and any(
+        chosen.detection.may_be_replaced(python_code, command) for chosen in frameworks
+    ):
         job = job.inferred("this host's hardware", frameworks=job.frameworks)
     return confirmed_by(flags, job)
 
 
+def _without_known_variables(command: Sequence[str], job: JobSpec) -> list[str]:
+    """Drop the variables that `env` or a launcher passes on, since netdiag has read those."""
+    known_names = set(job.command.variables)
+    if job.command.remote:
+        known_names.update(entry.partition("=")[0] for entry in job.command.remote.variables)
+    return [word for word in command if word.partition("=")[0] not in known_names]
+
+
+def _with_address_assumption(
+    job: JobSpec, frameworks: list[Framework], all_text: str, python_code: str
+) -> JobSpec:
+    """Note an assumption if the job may set a variable that chooses a framework's address."""
+    variables = [name for chosen in frameworks for name in chosen.variables.address]
+    for name in variables:
+        if _may_set(all_text, name):
+            claim = f"the job does not set {name} itself, though its program names it"
+            return _assuming_unchanged(job, claim)
+    if variables and re.search(LOADS_VARIABLES, python_code):
+        return _assuming_unchanged(job, f"the .env file of the job does not set {variables[0]}")
+    return job
+
+
+def _may_choose_the_meeting(framework_names: Sequence[str], text: str) -> bool:
+    patterns = (rendezvous.meeting_pattern for rendezvous in rendezvous_of(framework_names))
+    return any(re.search(pattern, text, re.M) for pattern in patterns if pattern)
+
+
 def _may_set(text: str, variable: str) -> bool:
-    """Any mention counts that is not plainly a reading."""
-    return variable in re.sub(READS + variable, "", text)
+    """Whether the text mentions the variable in any way that does not plainly just read it."""
+    return variable in re.sub(READS_VARIABLE + variable, "", text)
 
 
 def _assuming_unchanged(job: JobSpec, claim: str) -> JobSpec:
@@ -78,16 +98,20 @@ def _behind_a_wrapper(command: Sequence[str], job: JobSpec) -> JobSpec:
         (values.ADDRESS, values.HOST),
     )
     job = job.assuming(assumption)
-    # It cannot change the launcher's own flags.
-    names_the_host = job.host and any(job.host in word for word in command)
-    if job.command.launcher and (job.max_nodes == 1 or names_the_host):
-        return job
+    # A wrapper cannot change the launcher's own flags.
+    if job.command.launcher:
+        if job.max_nodes == 1:
+            return job
+        if job.host and any(job.host in word for word in command):
+            return job
     return _doubting_the_meeting(job, wrapper)
 
 
-def _doubting_the_meeting(job: JobSpec, who: str) -> JobSpec:
-    for field in OF_THE_MEETING:
+def _doubting_the_meeting(job: JobSpec, changed_by: str) -> JobSpec:
+    """Turn the job's endpoint and size into guesses, unless netdiag's own flags state them."""
+    for field in MEETING_FIELDS:
         origin = job.origins.get(field, FLAGS)
         if origin != FLAGS and field not in job.guesses:
-            job = job.inferred(f"{origin}, which {who} may change", **{field: getattr(job, field)})
+            value = getattr(job, field)
+            job = job.inferred(f"{origin}, which {changed_by} may change", **{field: value})
     return job

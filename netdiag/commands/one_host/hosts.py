@@ -22,7 +22,7 @@ class HostsFound(NamedTuple):
 def find_hosts(
     system: System, source: HostSource, timeout: float, *, with_rank: bool
 ) -> HostsFound:
-    """With `with_rank`, it may ask DNS which of the hosts this one is."""
+    """Find the job's hosts. `with_rank` allows asking DNS which of them this host is."""
     if source.discover is not None:
         return _discover(system, source, source.discover, timeout)
     deadline = Deadline(timeout)
@@ -50,9 +50,9 @@ def recover_workers(path: str) -> tuple[Announcements, CheckResults]:
     parser = AnnouncementParser()
     for piece in read_pieces(path):
         parser.feed(piece)
-    found = parser.finish()
-    results = CheckResults(tuple(check_announcements(found)))
-    if not (found.workers or found.ambiguous or found.unfinished):
+    announcements = parser.finish()
+    results = CheckResults(tuple(check_announcements(announcements)))
+    if not (announcements.workers or announcements.ambiguous or announcements.unfinished):
         gap = NotRun("recovering workers", "the stream holds no announcement", needed=True)
         results = results.plus_not_run(gap)
-    return found, results
+    return announcements, results

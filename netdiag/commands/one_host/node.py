@@ -40,50 +40,58 @@ from netdiag.integrations.frameworks.catalog import (
 from netdiag.integrations.rendezvous import OWN_ADDRESS, RepairRequest
 
 STARTED = time.time()
-SECONDS_FOR_HOST_CHECKS, ATTEMPTS_AT_HOST_CHECKS = 2.0, 4
+SECONDS_FOR_HOST_CHECKS = 2.0
+ATTEMPTS_AT_HOST_CHECKS = 4
 
 
 class Repairs(NamedTuple):
-    variables: dict[str, str] = {}  # noqa: RUF012 (never changed in place)
-    notes: tuple[NotRun, ...] = ()  # what the user has set, and so stays
+    # Nothing changes this dictionary in place, so the default can be shared.
+    variables: dict[str, str] = {}  # noqa: RUF012
+    # Each note names a variable that --fix leaves alone, because the user has set it.
+    notes: tuple[NotRun, ...] = ()
 
 
 def should_start_server(system: System, job: JobSpec) -> bool:
     if job.server.starts_here is not None:
         return job.server.starts_here
-    if job.listed_as and job.listed_as == job.host:  # the scheduler says so
+    if job.listed_as and job.listed_as == job.host:
+        # The scheduler lists this node under the endpoint's name, so no lookup is needed.
         return True
     return is_meant_for_this_host(system, read_config(system), job.host or "")
 
 
 def confirmed_host_results(machine: System, job: JobSpec, *, is_for_any_job: bool) -> CheckResults:
-    """The errors and warnings of `whoami`."""
-    results: CheckResults | None = None
-    for _ in range(ATTEMPTS_AT_HOST_CHECKS):
-        quick = Deadline(SLOW_FAILURE_SECONDS)
+    """The errors and warnings of `whoami`.
+
+    A slow run may have lost a DNS packet, so it is repeated, and only findings that recur are kept.
+    """
+    results = CheckResults()
+    for attempt in range(ATTEMPTS_AT_HOST_CHECKS):
+        slow_threshold = Deadline(SLOW_FAILURE_SECONDS)
         system = machine.afresh(Deadline(SECONDS_FOR_HOST_CHECKS), job.command.variables)
-        found, not_run = diagnose_host(system, job, is_for_any_job=is_for_any_job).results
-        # A run that has waited may have lost a DNS packet, so only what recurs is kept.
-        earlier = {finding.id for finding in (results.findings if results else found)}
-        results = CheckResults(
-            tuple(f for f in found if f.severity != "info" and f.id in earlier), not_run
-        )
-        if not (results.findings and quick.passed()):
+        latest = diagnose_host(system, job, is_for_any_job=is_for_any_job).results
+        findings = [finding for finding in latest.findings if finding.severity != "info"]
+        if attempt > 0:
+            earlier_ids = {finding.id for finding in results.findings}
+            findings = [finding for finding in findings if finding.id in earlier_ids]
+        results = CheckResults(tuple(findings), latest.not_run)
+        if not findings or not slow_threshold.passed():
             break
-    return results or CheckResults()
+    return results
 
 
 def host_warnings(machine: System, job: JobSpec) -> tuple[Finding, ...]:
-    """What this node would say alone. Comparing it with others must never say less."""
+    """The warnings that this node would give alone. A check of many nodes must never say less."""
     return confirmed_host_results(machine, job, is_for_any_job=False).softened().findings
 
 
 def introduce(system: System, job: JobSpec, node: NodeFacts) -> NodeFacts:
     """Add the facts that need no lookup, and so are known at once."""
-    hostname, pod = system.hostname(), read_config(system).pod
+    hostname = system.hostname()
+    pod = read_config(system).pod
     return node._replace(
         hostname=hostname if isinstance(hostname, str) else "?",
-        machine=_machine(system),
+        machine=_network_stack_id(system),
         started=STARTED,
         version=VERSION,
         leader_sets_size=job.server.leader_sets_size,
@@ -93,40 +101,58 @@ def introduce(system: System, job: JobSpec, node: NodeFacts) -> NodeFacts:
 
 def describe(system: System, job: JobSpec, node: NodeFacts) -> NodeFacts:
     """Add this host's facts to `node`, which holds what its connection to a peer showed."""
-    if node.source and not is_loopback(node.source):
-        good: Announcement | None = Announcement(
-            node.source, interface_holding(system, node.source), ""
-        )
-    else:
-        good = choose_address(system)
+    announcement = _announcement(system, node)
     predictions = [_prediction(system, job, name, node) for name in job.frameworks]
     node = introduce(system, job, node)._replace(
         held=addresses_for_peers(system),
-        predictions=tuple(p for p in predictions if not p.is_borrowed),
-        good=good,
-        traits=tuple(t for n in job.frameworks for t in framework(n).read_host(system, job).traits),
+        predictions=tuple(prediction for prediction in predictions if not prediction.is_borrowed),
+        good=announcement,
+        traits=tuple(
+            trait
+            for name in job.frameworks
+            for trait in framework(name).read_host(system, job).traits
+        ),
         has_rdma=bool(known(system.rdma_devices())),
-        launcher_pid=job.command.waiting_launcher
-        or (os.getpid() if job.command.keeps_process_id else 0),
+        launcher_pid=_launcher_pid(job),
     )
-    is_meant = node.leads or (bool(job.command.launcher) and should_start_server(system, job))
+    is_meant_as_server = node.leads or (
+        bool(job.command.launcher) and should_start_server(system, job)
+    )
     for rendezvous in elastic_rendezvous_of(job.frameworks):
-        node = rendezvous.describe(system, job, node, is_meant)
-    gaps = [
-        NotRun(f"the prediction for {framework(p.name).title}", p.unknown, needed=True)
-        for p in node.predictions
-        if p.unknown
-    ]
+        node = rendezvous.describe(system, job, node, is_meant_as_server)
+
+    not_run = list(node.not_run)
+    for prediction in node.predictions:
+        if prediction.unknown:
+            check = f"the prediction for {framework(prediction.name).title}"
+            not_run.append(NotRun(check, prediction.unknown, needed=True))
     findings = (*node.findings, *_setting_findings(system, job, node))
     if any(finding.id == PROXY.id for finding in findings):
-        gaps.append(
-            NotRun("the test of the job's way through the proxy", "netdiag does not use it", True)
-        )
-    return node._replace(findings=findings, not_run=(*node.not_run, *gaps))
+        check = "the test of the job's way through the proxy"
+        not_run.append(NotRun(check, "netdiag does not use it", needed=True))
+    return node._replace(findings=findings, not_run=tuple(not_run))
 
 
-def _machine(system: System) -> str:
-    """Containers share the boot id, and namespace numbers repeat between machines."""
+def _announcement(system: System, node: NodeFacts) -> Announcement | None:
+    """An address at which peers can reach this node, preferably the one it has connected from."""
+    if node.source and not is_loopback(node.source):
+        return Announcement(node.source, interface_holding(system, node.source), rule="")
+    return choose_address(system)
+
+
+def _launcher_pid(job: JobSpec) -> int:
+    """The launcher's process id, or 0 if that is not known before the launcher starts."""
+    if job.command.waiting_launcher:
+        return job.command.waiting_launcher
+    return os.getpid() if job.command.keeps_process_id else 0
+
+
+def _network_stack_id(system: System) -> str:
+    """An id that is the same for all processes that share a network stack.
+
+    It needs both parts, since containers share the boot id, and namespace numbers repeat between
+    machines.
+    """
     namespace = ""
     with suppress(OSError):
         namespace = os.readlink("/proc/self/ns/net")
@@ -135,8 +161,7 @@ def _machine(system: System) -> str:
 
 
 def _prediction(system: System, job: JobSpec, name: str, node: NodeFacts) -> Prediction:
-    chosen = framework(name)
-    if not chosen.sockets.workers_go_by_route:
+    if not framework(name).sockets.workers_go_by_route:
         return predict(system, name, job)
     as_worker = Prediction(name, None, "", worker_address=node.source)
     return in_this_job(as_worker, loopback_will_do=has_moved_server([name], job.command.repairs))
@@ -144,34 +169,53 @@ def _prediction(system: System, job: JobSpec, name: str, node: NodeFacts) -> Pre
 
 def has_moved_server(frameworks: Sequence[str], repairs: Mapping[str, str]) -> bool:
     """Whether --fix has given the workers another address of their server."""
-    return any(one.coordinator_variable in repairs for one in rendezvous_of(frameworks))
+    return any(
+        rendezvous.coordinator_variable in repairs for rendezvous in rendezvous_of(frameworks)
+    )
 
 
 def _setting_findings(system: System, job: JobSpec, node: NodeFacts) -> Iterator[Finding]:
     settings = read_settings(system)
     if node.leads and job.port:
         yield from check_port(settings, job.port)
-    if not job.command.launcher:  # which would set them afresh for its workers
-        found = check_master_variables(settings, job.frameworks)
-        yield from (finding for finding in found if finding.id != EPHEMERAL_PORT.id)
-    proxied = check_proxy(settings, [job.host or ""], proxy_clients(system, job.frameworks, job))
-    yield from (finding for finding in proxied if finding.severity != "info")
-    others = {
+    # A launcher sets MASTER_ADDR and MASTER_PORT afresh for its workers.
+    if not job.command.launcher:
+        for finding in check_master_variables(settings, job.frameworks):
+            if finding.id != EPHEMERAL_PORT.id:
+                yield finding
+    clients = proxy_clients(system, job.frameworks, job)
+    for finding in check_proxy(settings, [job.host or ""], clients):
+        if finding.severity != "info":
+            yield finding
+    if job.command.launcher:
+        yield from _related_framework_warnings(system, job, node)
+
+
+def _related_framework_warnings(system: System, job: JobSpec, node: NodeFacts) -> Iterator[Finding]:
+    """Warn of trouble in the frameworks that programs often use beside the job's own."""
+    related = {
         other for name in job.frameworks for other in framework(name).detection.often_used_with
     }
-    for name in sorted(others - set(job.frameworks)) if job.command.launcher else ():
-        if (prediction := predict(system, name, job)).trouble and not is_loopback(node.source):
+    for name in sorted(related - set(job.frameworks)):
+        prediction = predict(system, name, job)
+        if prediction.trouble and not is_loopback(node.source):
             yield framework_trouble(prediction, "warning", node.good)
 
 
 def propose(system: System, job: JobSpec, node: NodeFacts, request: RepairRequest) -> Repairs:
-    wanted: dict[str, str | None] = {}
-    good = Announcement(request.address, interface_holding(system, request.address), "")
-    for chosen in map(framework, job.frameworks):
-        if OWN_ADDRESS in request.failed and good.interface:
-            wanted |= {k: None if system.setting(k) else v for k, v in chosen.pin(good).items()}
-        if chosen.rendezvous:
-            wanted |= chosen.rendezvous.repair(system, job, node, request)
-    kept = (name for name, value in wanted.items() if value is None)
-    notes = tuple(NotRun(f"--fix for {name}", "you have set it, so it stays") for name in kept)
-    return Repairs({name: value for name, value in wanted.items() if value is not None}, notes)
+    """The variables that --fix should set on this node."""
+    # A value of None marks a variable that the user has set.
+    proposed: dict[str, str | None] = {}
+    announcement = Announcement(
+        request.address, interface_holding(system, request.address), rule=""
+    )
+    for job_framework in map(framework, job.frameworks):
+        if OWN_ADDRESS in request.failed and announcement.interface:
+            for name, value in job_framework.pin(announcement).items():
+                proposed[name] = None if system.setting(name) else value
+        if job_framework.rendezvous:
+            proposed |= job_framework.rendezvous.repair(system, job, node, request)
+    variables = {name: value for name, value in proposed.items() if value is not None}
+    set_by_user = [name for name, value in proposed.items() if value is None]
+    notes = (NotRun(f"--fix for {name}", "you have set it, so it stays") for name in set_by_user)
+    return Repairs(variables, tuple(notes))

@@ -23,8 +23,10 @@ from netdiag.engine.resolution.endpoints import Endpoint
 from netdiag.engine.resolution.locality import place
 from netdiag.engine.resolution.verdicts import begin_lookups, judge
 
-# One slow stage must leave time for the next.
-SHARE_FOR_LOOKUPS, SHARE_BEFORE_EXTRAS = 0.6, 0.35
+# The lookups and the connects each get a share of the time left, so that a slow stage leaves time
+# for the next.
+SHARE_FOR_LOOKUPS = 0.6
+SHARE_BEFORE_EXTRAS = 0.35
 EXTRA_NAMES = {
     "hops": "the path to",
     "mtu": "the path MTU to",
@@ -39,7 +41,7 @@ class ProbeDiagnosis(NamedTuple):
 
 
 def resolved_probes(machine: System, targets: list[Endpoint], deadline: Deadline) -> list[Probe]:
-    """One for each address of each target, with nothing sent to it yet."""
+    """Resolve the targets, and return a probe for each address, with nothing sent to it yet."""
     system = machine.afresh(deadline)
     config = read_config(system)
     hosts = dict.fromkeys(target.host for target in targets)
@@ -47,18 +49,17 @@ def resolved_probes(machine: System, targets: list[Endpoint], deadline: Deadline
     name_verdicts = {host: judge(system, config, host) for host in hosts}
     probes = []
     for target in targets:
-        name_verdict, port = name_verdicts[target.host], target.port or 0
+        name_verdict = name_verdicts[target.host]
+        port = target.port or 0
         probes += [
             Probe(target, address, port, PortState("unknown")) for address in name_verdict.addresses
         ]
         if isinstance(name_verdict.lookup, Unknown):
-            probes.append(
-                Probe(target, None, port, PortState("unknown", "the name was not resolved in time"))
-            )
+            state = PortState("unknown", "the name was not resolved in time")
+            probes.append(Probe(target, None, port, state))
         elif not name_verdict.addresses:
-            probes.append(
-                Probe(target, None, port, PortState("unresolved", name_verdict.lookup.error or ""))
-            )
+            state = PortState("unresolved", name_verdict.lookup.error or "")
+            probes.append(Probe(target, None, port, state))
         check_count(len(probes))
     return probes
 
@@ -75,12 +76,16 @@ def wait_until_open(
         pause = Deadline(RETRY_SECONDS)
         probes = resolved_probes(machine, targets, deadline)
         attempts = connect_to_each(_targets_of(probes), deadline.capped(SHORTEST_PATIENCE))
-        opened = {target for target, attempt in attempts.items() if attempt.error == 0}
-        done = {probe.endpoint for probe in probes if (probe.address, probe.port, None) in opened}
-        targets = [target for target in targets if target not in done]
+        connected = {target for target, attempt in attempts.items() if attempt.error == 0}
+        open_endpoints = {
+            probe.endpoint
+            for probe in probes
+            if probe.address and Target(probe.address, probe.port) in connected
+        }
+        targets = [target for target in targets if target not in open_endpoints]
         if not targets:
             return
-        on_waiting(places(probe for probe in probes if probe.endpoint not in done))
+        on_waiting(places(probe for probe in probes if probe.endpoint not in open_endpoints))
         time.sleep(min(pause.left(), deadline.left()))
 
 
@@ -93,32 +98,27 @@ def diagnose_ports(
 ) -> ProbeDiagnosis:
     probes = resolved_probes(machine, targets, deadline.capped(deadline.left() * SHARE_FOR_LOOKUPS))
     system = machine.afresh(deadline)
-    nameless = [probe.endpoint.host for probe in probes if probe.address is None]
-    explanation = system.in_background(
-        lambda: check_names(name_facts(system, nameless)) if nameless else CheckResults()
+    unresolved = [probe.endpoint.host for probe in probes if probe.address is None]
+    wait_for_name_results = system.in_background(
+        lambda: check_names(name_facts(system, unresolved)) if unresolved else CheckResults()
     )
 
     dialled = _targets_of(probes)
     share = SHARE_BEFORE_EXTRAS if any(wanted) else 1
-    states = states_of(
-        system, dialled, connect_to_each(dialled, deadline.capped(deadline.left() * share))
-    )
+    attempts = connect_to_each(dialled, deadline.capped(deadline.left() * share))
+    states = states_of(system, dialled, attempts)
     listeners = _Listeners(system)
     probes = [_with_state(system, probe, states, listeners) for probe in probes]
     if any(wanted):
         probes = add_extras(system, probes, wanted, deadline)
 
-    of_names = explanation()
-    findings = (
-        *check_ports(probes),
-        *check_paths(probes),
-        *(check_services(probes, expect) if expect else ()),
-    )
-    not_run = (
-        *_not_run(probes, wanted),
-        *(check for check in of_names.not_run if not check.needed),
-    )
-    return ProbeDiagnosis(probes, CheckResults((*of_names.findings, *findings), not_run))
+    name_results = wait_for_name_results()
+    findings = [*name_results.findings, *check_ports(probes), *check_paths(probes)]
+    if expect:
+        findings += check_services(probes, expect)
+    not_run = list(_not_run(probes, wanted))
+    not_run += [check for check in name_results.not_run if not check.needed]
+    return ProbeDiagnosis(probes, CheckResults(tuple(findings), tuple(not_run)))
 
 
 def not_probed(targets: list[Endpoint], reason: str) -> ProbeDiagnosis:
@@ -141,8 +141,9 @@ class _Listeners:
             return sockets
         if self._by_port is None:
             self._by_port = {}
-            for listener in filter(lambda found: found.listening, sockets):
-                self._by_port[listener.port] = (*self._by_port.get(listener.port, ()), listener)
+            for socket in sockets:
+                if socket.listening:
+                    self._by_port[socket.port] = (*self._by_port.get(socket.port, ()), socket)
         return self._by_port.get(port, ())
 
 
@@ -152,7 +153,8 @@ def _with_state(
     if probe.address is None:
         return probe
     route = system.route(unmapped(probe.address))
-    route = route if isinstance(route, Route) else Route("none")
+    if not isinstance(route, Route):
+        route = Route("none")
     return probe._replace(
         outcome=states[Target(probe.address, probe.port)],
         interface=route.interface,
@@ -162,17 +164,26 @@ def _with_state(
 
 
 def _not_run(probes: list[Probe], wanted: Wanted) -> Iterator[NotRun]:
-    gaps: dict[tuple[str, str, bool], list[Probe]] = {}
+    """The checks that did not run. Probes that lack a check for the same reason share an entry."""
+    probes_by_gap: dict[NotRun, list[Probe]] = {}
     for probe in probes:
-        found = probe.extras.identification
-        missed = [("the probe of", probe.outcome.detail, True)] * (probe.outcome.state == "unknown")
-        missed += [("identifying", found.detail, True)] if found and not found.complete else []
-        if isinstance(probe.listeners, Unknown):
-            missed.append(("naming the process behind", probe.listeners.reason, False))
-        for field, name in EXTRA_NAMES.items():
-            if isinstance(gap := getattr(probe.extras, field), Unknown):
-                missed.append((name, gap.reason, field != "claimants" or wanted.arp))
-        for key in missed:
-            gaps.setdefault(key, []).append(probe)
-    for (check, reason, needed), group in gaps.items():
-        yield NotRun(f"{check} {places(group)}", reason, needed)
+        for gap in _gaps_of(probe, wanted):
+            probes_by_gap.setdefault(gap, []).append(probe)
+    for gap, group in probes_by_gap.items():
+        yield gap._replace(check=f"{gap.check} {places(group)}")
+
+
+def _gaps_of(probe: Probe, wanted: Wanted) -> Iterator[NotRun]:
+    """The checks that did not run for one probe. The caller adds the address to each `check`."""
+    if probe.outcome.state == "unknown":
+        yield NotRun("the probe of", probe.outcome.detail, needed=True)
+    identification = probe.extras.identification
+    if identification and not identification.complete:
+        yield NotRun("identifying", identification.detail, needed=True)
+    if isinstance(probe.listeners, Unknown):
+        yield NotRun("naming the process behind", probe.listeners.reason, needed=False)
+    for field, check in EXTRA_NAMES.items():
+        result = getattr(probe.extras, field)
+        if isinstance(result, Unknown):
+            needed = wanted.arp if field == "claimants" else True
+            yield NotRun(check, result.reason, needed)

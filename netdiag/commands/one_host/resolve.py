@@ -13,11 +13,13 @@ from netdiag.engine.resolution.trace import HostsStep, Trace
 def trace_of(explained: ExplainedName) -> Trace:
     if explained.name_trace:
         return explained.name_trace.trace
-    return Trace(explained.name, addresses=tuple(explained.name_verdict.addresses))  # a literal
+    # A literal address is not looked up, so its trace has no steps.
+    return Trace(explained.name, addresses=tuple(explained.name_verdict.addresses))
 
 
 def resolution_of(explained: ExplainedName) -> Resolution:
-    name_verdict, trace = explained.name_verdict, trace_of(explained)
+    name_verdict = explained.name_verdict
+    trace = trace_of(explained)
     lookup = name_verdict.lookup
     return Resolution(
         name=name_verdict.name,
@@ -50,11 +52,11 @@ def _steps(trace: Trace) -> Iterator[TraceStep]:
         elif not step.entries:
             yield TraceStep(source="hosts", name=trace.name, where=HOSTS_PATH, status="not-found")
         else:
-            for line, address, *_ in step.entries:
+            for entry in step.entries:
                 yield TraceStep(
                     source="hosts",
                     name=trace.name,
-                    where=line.place,
+                    where=entry.line.place,
                     status="found",
-                    addresses=(address,),
+                    addresses=(entry.address,),
                 )

@@ -32,8 +32,9 @@ def diagnose_host(
     if not config.hostname:
         raise BadInput("The hostname is not known here; a transcript must show `hostname`.")
     identity = identify(system, config)
-    hostname, fqdn = identity.hostname, identity.fqdn
-    # Where the hostname is in trouble, the full name's is only its symptom.
+    hostname = identity.hostname
+    fqdn = identity.fqdn
+    # If the hostname has a fault, any fault of the full name is only a symptom of it.
     fqdn_matters = not (fqdn is hostname or is_troubled(hostname) or has_unusable_fqdn(identity))
     explained_names = [hostname, fqdn] if fqdn_matters else [hostname]
     facts = NameFacts(
@@ -52,8 +53,9 @@ def diagnose_host(
     elif not isinstance(identity.interfaces, Unknown):
         cause = no_usable_address([identity.route, identity.route_v6], identity.interfaces)
         findings = tuple(without_symptoms([cause, *findings]))
-    of_host = CheckResults(findings, (*not_run, *_gaps(identity)))
-    return HostDiagnosis(config, identity, *for_this_host(system, of_host, job or JobSpec()))
+    host_results = CheckResults(findings, (*not_run, *_gaps(identity)))
+    predictions, results = for_this_host(system, host_results, job or JobSpec())
+    return HostDiagnosis(config, identity, predictions, results)
 
 
 def _gaps(identity: Identity) -> Iterator[NotRun]:

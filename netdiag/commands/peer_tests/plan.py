@@ -16,7 +16,9 @@ from netdiag.integrations.frameworks.catalog import (
 )
 from netdiag.integrations.rendezvous import OWN_ADDRESS, RepairRequest
 
-PARTNERS_OF_UNKNOWN_HEALTH, BRIDGES = 5, 3
+PARTNERS_OF_UNKNOWN_HEALTH = 5
+# This many nodes of each smaller group are tested against the largest group.
+BRIDGES = 3
 
 
 class Offer(NamedTuple):
@@ -28,13 +30,21 @@ class Offer(NamedTuple):
 
 
 def pairs(count: int, hub: int | None, mesh: bool) -> list[tuple[int, int]]:
-    """Both ways round the ring and to the leader: two witnesses for each node, at O(N)."""
+    """The positions of the source and target of each dial.
+
+    Without `mesh`, a node is paired both ways with its neighbours in a ring and with the leader at
+    `hub`. That gives each node two witnesses, with O(N) dials.
+    """
     if mesh:
         return [(a, b) for a in range(count) for b in range(count) if a != b]
-    edges = [
-        (a, b or 0) for a in range(count) for b in ((a + 1) % count, hub) if b not in (a, None)
-    ]
-    return sorted({*edges, *((b, a) for a, b in edges)})
+    edges = set()
+    for node in range(count):
+        next_in_ring = (node + 1) % count
+        for partner in (next_in_ring, hub):
+            if partner is not None and partner != node:
+                edges.add((node, partner))
+                edges.add((partner, node))
+    return sorted(edges)
 
 
 def plan_dials(
@@ -48,100 +58,140 @@ def plan_dials(
         for offer in offers[target]
     ]
     for rendezvous in elastic_rendezvous_of(all_frameworks()):
-        if zero := rendezvous.rank_zero(nodes):
+        if rank_zero := rendezvous.rank_zero(nodes):
             dials += [
-                Dial(source, zero.position, MASTER, zero.name, is_main=is_whole)
+                Dial(source, rank_zero.position, MASTER, rank_zero.name, is_main=is_whole)
                 for source in range(len(nodes))
             ]
     return dials
 
 
 def _again_from(source: int, dial: Dial) -> Dial:
+    """A pending dial from `source` to the same target and address as `dial`."""
     return Dial(source, dial.target, dial.purpose, dial.host, dial.is_main)
 
 
 def _new_among(planned: Iterable[Dial], dials: Sequence[Dial]) -> list[Dial]:
+    """Drop the planned dials that repeat each other, are in `dials`, or go to their own source."""
+
     def key(dial: Dial) -> tuple[int, int, str, str]:
         return dial.source, dial.target, dial.purpose, dial.host
 
-    done = set(map(key, dials))
-    fresh = {key(dial): dial for dial in planned if dial.source != dial.target}
-    return [dial for dial in fresh.values() if key(dial) not in done]
+    existing_keys = set(map(key, dials))
+    unique = {key(dial): dial for dial in planned if dial.source != dial.target}
+    return [dial for dial in unique.values() if key(dial) not in existing_keys]
 
 
 def plan_retests(nodes: Sequence[NodeFacts], dials: Sequence[Dial]) -> list[Dial]:
-    """A failed dial has two suspects, so each is tried with a partner that is known to be good."""
+    """Try each end of a failed dial with a healthy partner, since either end may be at fault."""
     tested = [dial for dial in dials if dial.purpose != NAME]
     failed = [dial for dial in tested if dial.outcome is not DialOutcome.OK]
-    suspects = {end for dial in failed for end in dial[:2]}
-    good = [position for position in range(len(nodes)) if position not in suspects]
-    # Where every node is a suspect, several partners make up for the lack of a good one.
-    pool, tries = (good, 1) if good else (list(range(len(nodes))), PARTNERS_OF_UNKNOWN_HEALTH)
-    offers: dict[tuple[int, str], Dial] = {(d.target, d.purpose): d for d in reversed(tested)}
+    suspects = {end for dial in failed for end in (dial.source, dial.target)}
+    partners = [position for position in range(len(nodes)) if position not in suspects]
+    partners_per_dial = 1
+    if not partners:
+        # Where every node is a suspect, several partners make up for the lack of a healthy one.
+        partners = list(range(len(nodes)))
+        partners_per_dial = PARTNERS_OF_UNKNOWN_HEALTH
+    first_dial_to: dict[tuple[int, str], Dial] = {}
+    for dial in tested:
+        first_dial_to.setdefault((dial.target, dial.purpose), dial)
+    # The stride spreads the partners of one dial over the ring.
+    stride = 1 + len(partners) // 8
     retests = []
     for turn, dial in enumerate(failed):
-        for step in range(tries):
-            partner = pool[(turn + step * (1 + len(pool) // 8)) % len(pool)]
+        for step in range(partners_per_dial):
+            partner = partners[(turn + step * stride) % len(partners)]
             retests.append(_again_from(partner, dial))
-            if to_partner := offers.get((partner, dial.purpose)):
+            if to_partner := first_dial_to.get((partner, dial.purpose)):
                 retests.append(_again_from(dial.source, to_partner))
     return _new_among(retests, dials)
 
 
 def plan_bridges(nodes: Sequence[NodeFacts], dials: Sequence[Dial]) -> list[Dial]:
     """Where failures have cut the ring into groups, see whether those reach the largest one."""
-    largest, *others = groups_in(nodes, dials) or [set()]
-    if not others:
+    groups = groups_in(nodes, dials)
+    if len(groups) < 2:
         return []
-    offers: dict[int, list[Dial]] = {}
+    largest, *smaller_groups = groups
+    dials_to: dict[int, list[Dial]] = {}
     for dial in dials:
         if dial.is_main_link:
-            offers.setdefault(dial.target, []).append(dial)
-    bridges, partners = [], itertools.cycle(sorted(largest))
-    for group in others:
+            dials_to.setdefault(dial.target, []).append(dial)
+    bridges = []
+    partners = itertools.cycle(sorted(largest))
+    for group in smaller_groups:
         for node, partner in zip(sorted(group)[:BRIDGES], partners, strict=False):
-            bridges += [_again_from(node, dial) for dial in offers[partner]]
-            bridges += [_again_from(partner, dial) for dial in offers[node]]
+            bridges += [_again_from(node, dial) for dial in dials_to[partner]]
+            bridges += [_again_from(partner, dial) for dial in dials_to[node]]
     return _new_among(bridges, dials)
 
 
 def _offers(node: NodeFacts, nodes: Sequence[NodeFacts], is_for_any_job: bool) -> Iterator[Offer]:
     if node.listed_as:
         yield Offer(NAME, node.listed_as)
-    by_route = not node.predictions
+    needs_route_dial = not node.predictions
     for prediction in node.predictions:
-        chosen = framework(prediction.name)
-        if is_for_any_job and announces_name(chosen.name) and prediction.address:
-            yield Offer(MASTER, prediction.address)  # Any host may become rank 0.
-        addresses = chosen.addresses_to_dial(node, prediction)
-        by_route |= addresses is None
-        for position, address in enumerate(addresses or ()):
-            yield Offer(prediction.name, address, chosen.sockets.needs_every_link or not position)
-    if by_route:
+        node_framework = framework(prediction.name)
+        # In a fleet, any host may become rank 0, so the name of each is dialled.
+        if is_for_any_job and announces_name(node_framework.name) and prediction.address:
+            yield Offer(MASTER, prediction.address)
+        addresses = node_framework.addresses_to_dial(node, prediction)
+        if addresses is None:
+            needs_route_dial = True
+            continue
+        for position, address in enumerate(addresses):
+            is_main = node_framework.sockets.needs_every_link or position == 0
+            yield Offer(prediction.name, address, is_main)
+    if needs_route_dial:
         yield Offer(ROUTE, meeting_address(node, nodes))
 
 
 def meeting_address(node: NodeFacts, nodes: Sequence[NodeFacts]) -> str:
-    """A node's address where the job met. If it came over loopback, the others know better."""
+    """The node's address on the network where the job met."""
     if not is_loopback(node.source):
         return node.source
-    reached = Counter(other.leader_at for other in nodes if other.machine != node.machine)
-    return reached.most_common(1)[0][0] if reached else node.source
+    # A node that came over loopback shares the leader's machine, so it has the address at which
+    # most nodes on other machines reached the leader.
+    counts = Counter(other.leader_at for other in nodes if other.machine != node.machine)
+    if not counts:
+        return node.source
+    address, _ = counts.most_common(1)[0]
+    return address
 
 
 def plan_repairs(nodes: Sequence[NodeFacts], dials: Sequence[Dial]) -> Iterator[RepairRequest]:
-    """One for each node."""
-    failed = [d for d in dials if d.outcome is not DialOutcome.OK and not d.outcome.is_untested]
-    troubled = {dial.target for dial in failed if dial.purpose != MASTER}
-    troubled |= {
-        position
-        for position, node in enumerate(nodes)
-        if any(p.trouble and p.address is None for p in node.predictions)
-    }
-    strict = [one.name for one in all_frameworks().values() if not one.sockets.mixes_ip_versions]
-    is_mixed = len({is_ipv6(d.host) for d in dials if d.is_main and d.purpose in strict}) > 1
-    purposes = tuple(sorted({dial.purpose for dial in failed}))
-    leader = meeting_address(next((node for node in nodes if node.leads), nodes[0]), nodes)
+    """Yield a repair request for each node, in the order of `nodes`."""
+    failed = [
+        dial
+        for dial in dials
+        if dial.outcome is not DialOutcome.OK and not dial.outcome.is_untested
+    ]
+    with_bad_address = {dial.target for dial in failed if dial.purpose != MASTER}
     for position, node in enumerate(nodes):
-        own = (OWN_ADDRESS,) * (is_mixed or position in troubled)
-        yield RepairRequest(purposes + own, meeting_address(node, nodes), leader)
+        if any(
+            prediction.trouble and prediction.address is None for prediction in node.predictions
+        ):
+            with_bad_address.add(position)
+    is_mixed = _has_forbidden_mix_of_ip_versions(dials)
+    failed_purposes = tuple(sorted({dial.purpose for dial in failed}))
+    leader = next((node for node in nodes if node.leads), nodes[0])
+    leader_address = meeting_address(leader, nodes)
+    for position, node in enumerate(nodes):
+        purposes = failed_purposes
+        if is_mixed or position in with_bad_address:
+            purposes += (OWN_ADDRESS,)
+        yield RepairRequest(purposes, meeting_address(node, nodes), leader_address)
+
+
+def _has_forbidden_mix_of_ip_versions(dials: Sequence[Dial]) -> bool:
+    """Whether the frameworks that cannot mix IPv4 and IPv6 have addresses of both."""
+    single_version_frameworks = [
+        candidate.name
+        for candidate in all_frameworks().values()
+        if not candidate.sockets.mixes_ip_versions
+    ]
+    hosts = [
+        dial.host for dial in dials if dial.is_main and dial.purpose in single_version_frameworks
+    ]
+    return len({is_ipv6(host) for host in hosts}) > 1

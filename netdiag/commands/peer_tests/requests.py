@@ -4,10 +4,13 @@ from typing import NamedTuple
 
 from netdiag.facts.node_facts import DialOutcome, Quality
 
-CONNECT_SECONDS = 3.6  # past the second retransmission, and past ARP's three tries
+# A connect waits past the second retransmission of its SYN, and past ARP's three tries.
+CONNECT_SECONDS = 3.6
 REPLY_SECONDS = 10.0
-STALL_SECONDS = 3.0  # for a full-size packet, beyond the round trips
-LOOKUP_SECONDS = 12.0  # longer than a resolver takes to get past two dead servers
+# The echo of a full-size packet gets this much time on top of the round trips.
+STALL_SECONDS = 3.0
+# A lookup gets more time than a resolver needs to get past two dead servers.
+LOOKUP_SECONDS = 12.0
 LONGEST_DIAL = LOOKUP_SECONDS + CONNECT_SECONDS + REPLY_SECONDS
 DIALS_AT_ONCE = 256
 
@@ -16,9 +19,11 @@ class DialRequest(NamedTuple):
     purpose: str
     host: str
     port: int
-    node: str  # the id of the node that must answer
+    # This is the id of the node that must answer.
+    node: str
     is_same_machine: bool
-    wait: float = 0.0  # for a name that may not be published yet
+    # The dial waits up to this many seconds for a name that may not be published yet.
+    wait: float = 0.0
 
 
 class DialResult(NamedTuple):

@@ -4,6 +4,7 @@ The caller sends each round's requests and passes the results back, until `is_se
 is unsettled when the caller stops counts as not tested, however often it has failed.
 """
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -23,8 +24,10 @@ LAST_ROUND_OF_BRIDGES = 3
 
 
 class Round(NamedTuple):
-    requests: dict[int, tuple[DialRequest, ...]]  # by the position of the node that dials
-    seconds: float  # the longest that a node can take for them
+    # The key is the position of the node that dials.
+    requests: dict[int, tuple[DialRequest, ...]]
+    # A node can take at most this long for its requests.
+    seconds: float
 
 
 class DialRounds:
@@ -34,13 +37,19 @@ class DialRounds:
         dials: Sequence[Dial],
         wait_for_name: Callable[[Dial, float], float] = lambda dial, now: 0.0,
     ) -> None:
-        self._awaited: dict[int, list[int]] = {}  # by node: the positions of its open dials
-        self.next_round = 0.0  # the earliest time for it
-        self._nodes, self._dials, self._wait_for_name = nodes, list(dials), wait_for_name
+        # The next round must not begin before this time.
+        self.next_round = 0.0
+        self._nodes = nodes
+        self._dials = list(dials)
+        self._wait_for_name = wait_for_name
         self._confirmation = Confirmation()
-        self._latest: dict[int, DialOutcome] = {}  # by position, settled or not
-        self._gone: set[int] = set()
-        self._count, self._began = 0, 0.0
+        # For each node that owes results in this round, this holds the positions of its dials.
+        self._awaited: dict[int, list[int]] = {}
+        # For the position of each dial, this holds its latest outcome, whether settled or not.
+        self._latest_outcomes: dict[int, DialOutcome] = {}
+        self._lost_nodes: set[int] = set()
+        self._round_number = 0
+        self._round_began = 0.0
 
     @property
     def is_settled(self) -> bool:
@@ -59,7 +68,9 @@ class DialRounds:
         )
 
     def begin(self, now: float) -> Round:
-        self._count, self._began, self._awaited = self._count + 1, now, {}
+        self._round_number += 1
+        self._round_began = now
+        self._awaited = {}
         self.next_round = now + SECONDS_BETWEEN_ROUNDS
         for position, dial in enumerate(self._dials):
             if dial.outcome is DialOutcome.PENDING:
@@ -68,20 +79,23 @@ class DialRounds:
             source: tuple(self._request(self._dials[position]) for position in positions)
             for source, positions in self._awaited.items()
         }
-        batches = 1 + max(map(len, requests.values()), default=0) // DIALS_AT_ONCE
-        wait = max((request.wait for own in requests.values() for request in own), default=0)
-        return Round(requests, LONGEST_DIAL * batches + wait)
+        most_requests = max(map(len, requests.values()), default=0)
+        batches = 1 + most_requests // DIALS_AT_ONCE
+        all_requests = itertools.chain.from_iterable(requests.values())
+        longest_wait = max((request.wait for request in all_requests), default=0)
+        return Round(requests, LONGEST_DIAL * batches + longest_wait)
 
     def note(self, source: int, results: Sequence[DialResult]) -> bool:
-        """False, with nothing changed, unless these are the results that the node owes."""
-        if len(results) != len(self._awaited.get(source, ())) or not results:
+        """Record a node's results. If it does not owe these, change nothing and return False."""
+        if not results or len(results) != len(self._awaited.get(source, ())):
             return False
         for position, result in zip(self._awaited.pop(source), results, strict=True):
-            dial, self._latest[position] = self._dials[position], result.outcome
+            dial = self._dials[position]
+            self._latest_outcomes[position] = result.outcome
             settled = self._confirmation.settle(
-                self._nodes[source].id, self._request(dial), result.outcome, self._began
+                self._nodes[source].id, self._request(dial), result.outcome, self._round_began
             )
-            if dial.target in self._gone and result.outcome is not DialOutcome.OK:
+            if dial.target in self._lost_nodes and result.outcome is not DialOutcome.OK:
                 settled = DialOutcome.NO_REPLY
             self._dials[position] = dial._replace(
                 outcome=settled or DialOutcome.PENDING,
@@ -91,39 +105,43 @@ class DialRounds:
         return True
 
     def give_up_on(self, nodes: Iterable[int]) -> None:
-        """They have stopped answering, so a dial that fails from now on proves nothing."""
-        self._gone.update(nodes)
+        """Note that these nodes have stopped answering, so a failed dial to them proves nothing."""
+        self._lost_nodes.update(nodes)
 
     def end_round(self) -> None:
+        """Add the retests or bridges that the outcomes so far call for."""
         so_far = [
-            dial._replace(outcome=self._latest.get(position, DialOutcome.NO_REPLY))
+            dial._replace(outcome=self._latest_outcomes.get(position, DialOutcome.NO_REPLY))
             for position, dial in enumerate(self._dials)
         ]
-        if self._count == 1 and not self.is_settled:
+        if self._round_number == 1 and not self.is_settled:
             self._dials += plan_retests(self._nodes, so_far)
-        elif self._count <= LAST_ROUND_OF_BRIDGES and not self.is_measuring:
+        elif self._round_number <= LAST_ROUND_OF_BRIDGES and not self.is_measuring:
             self._dials += plan_bridges(self._nodes, so_far)
-        self._drop_the_gone()
+        self._settle_dials_of_lost_nodes()
 
     def add_measurements(self) -> bool:
-        """False once the throughput test is complete."""
-        more = next_measurements(self._nodes, self._dials)
-        self._dials += more
-        self._drop_the_gone()
-        return bool(more)
+        """Add the next round of the throughput test. Return False once that test is complete."""
+        measurements = next_measurements(self._nodes, self._dials)
+        self._dials += measurements
+        self._settle_dials_of_lost_nodes()
+        return bool(measurements)
 
-    def _drop_the_gone(self) -> None:
+    def _settle_dials_of_lost_nodes(self) -> None:
         for position, dial in enumerate(self._dials):
-            if dial.outcome is DialOutcome.PENDING and self._gone & {dial.source, dial.target}:
+            if dial.outcome is not DialOutcome.PENDING:
+                continue
+            if dial.source in self._lost_nodes or dial.target in self._lost_nodes:
                 self._dials[position] = dial._replace(outcome=DialOutcome.NO_REPLY)
 
     def _request(self, dial: Dial) -> DialRequest:
-        source, target = self._nodes[dial.source], self._nodes[dial.target]
+        source = self._nodes[dial.source]
+        target = self._nodes[dial.target]
         return DialRequest(
             dial.purpose,
             dial.host,
             target.port,
             target.id,
             is_same_machine=source.machine == target.machine,
-            wait=self._wait_for_name(dial, self._began),
+            wait=self._wait_for_name(dial, self._round_began),
         )

@@ -16,63 +16,88 @@ from netdiag.engine.host.tcp_info import TcpInfo, info_of
 from netdiag.engine.probes.connect import RESET_ON_CLOSE
 from netdiag.facts.node_facts import LOSS, THROUGHPUT, Quality
 
-SECONDS_TO_WARM_UP, SECONDS_TO_MEASURE, SECONDS_TO_DRAIN, SECONDS_FOR_LOSS = 0.3, 0.7, 0.15, 0.8
-SECONDS_TO_CONNECT, SECONDS_TO_RECEIVE = 3.6, 10.0
+SECONDS_TO_WARM_UP = 0.3
+SECONDS_TO_MEASURE = 0.7
+SECONDS_TO_DRAIN = 0.15
+SECONDS_FOR_LOSS = 0.8
+SECONDS_TO_CONNECT = 3.6
+SECONDS_TO_RECEIVE = 10.0
 BLOCK_BYTES = 256 * 1024
-PACKETS_FOR_LOSS, PACKET_BYTES, CONNECTIONS_FOR_LOSS, SHARE_OF_THE_LINK = 1920, 200, 16, 0.2
-# Without it, the kernel would join packets, and one drop would count as many.
+PACKETS_FOR_LOSS = 1920
+PACKET_BYTES = 200
+CONNECTIONS_FOR_LOSS = 16
+# The test for loss sends at no more than this share of the measured rate.
+SHARE_OF_THE_LINK = 0.2
+# Without MSG_EOR, the kernel would join packets, and one drop would count as many.
 AS_ONE_PACKET = socket.MSG_EOR | socket.MSG_DONTWAIT
 WITHOUT_COPYING = socket.MSG_TRUNC if sys.platform == "linux" else 0
 
 
 class CpuMeter:
-    """Whether this thread was running, or waiting for a core, for most of the time."""
+    """Measures how long this thread has run, or has waited for a core."""
 
     def __init__(self) -> None:
-        self._began = time.monotonic(), time.thread_time(), self._waited()
+        self._clock_at_start = time.monotonic()
+        self._ran_at_start = time.thread_time()
+        self._waited_at_start = self._seconds_waited_for_core()
 
     @staticmethod
-    def _waited() -> float:
+    def _seconds_waited_for_core() -> float:
         with suppress(OSError, IndexError), open("/proc/thread-self/schedstat") as file:
-            return int(file.read().split()[1]) / 1e9
+            nanoseconds = int(file.read().split()[1])
+            return nanoseconds / 1e9
         return 0.0
 
-    def is_the_limit(self) -> bool:
-        now = time.monotonic(), time.thread_time(), self._waited()
-        wall, ran, waited = (end - start for start, end in zip(self._began, now, strict=True))
-        return ran > 0.04 * wall and ran + waited > 0.6 * wall
+    def is_cpu_bound(self) -> bool:
+        """Whether this thread was running, or waiting for a core, for most of the time."""
+        elapsed = time.monotonic() - self._clock_at_start
+        ran = time.thread_time() - self._ran_at_start
+        waited = self._seconds_waited_for_core() - self._waited_at_start
+        return ran > 0.04 * elapsed and ran + waited > 0.6 * elapsed
 
 
 def receive(listener: socket.socket) -> bool:
-    """Discard the stream, and return whether the CPU limited it. The kernel takes the rest."""
-    deadline, buffer, meter = Deadline(SECONDS_TO_RECEIVE), bytearray(4 * BLOCK_BYTES), CpuMeter()
+    """Discard the stream, and return whether the CPU limited it.
+
+    The connections of the test for loss are never accepted, since the kernel takes their packets.
+    """
+    deadline = Deadline(SECONDS_TO_RECEIVE)
+    buffer = bytearray(4 * BLOCK_BYTES)
+    meter = CpuMeter()
     listener.settimeout(SECONDS_TO_CONNECT)
-    with suppress(OSError), listener.accept()[0] as link:
-        link.settimeout(1.0)
-        while not deadline.passed() and link.recv_into(buffer, 0, WITHOUT_COPYING):
-            pass
-    return meter.is_the_limit()
+    with suppress(OSError):
+        link, _ = listener.accept()
+        with link:
+            link.settimeout(1.0)
+            while not deadline.passed():
+                if link.recv_into(buffer, 0, WITHOUT_COPYING) == 0:
+                    break
+    return meter.is_cpu_bound()
 
 
 @contextmanager
-def _connecting(address: str, port: int, patience: float) -> Iterator[socket.socket]:
-    with socket.socket(family_of(address := unmapped(address))) as link:
+def _connecting(address: str, port: int, timeout: float) -> Iterator[socket.socket]:
+    """A socket to the address. With a timeout of 0, it may still be connecting."""
+    address = unmapped(address)
+    with socket.socket(family_of(address)) as link:
         link.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, RESET_ON_CLOSE)
-        link.settimeout(patience)
+        link.settimeout(timeout)
         with suppress(BlockingIOError):
             link.connect(socket_address(address, port))
         yield link
 
 
 def _counters(link: socket.socket) -> TcpInfo:
-    if (info := info_of(link)) is None:
+    info = info_of(link)
+    if info is None:
         raise OSError("this system has no tcp_info")
     return info
 
 
 def _stream(link: socket.socket, seconds: float) -> tuple[float, int]:
-    """Returns the time, and the bytes that have arrived so far, also those behind a gap."""
-    block, deadline = bytes(BLOCK_BYTES), Deadline(seconds)
+    """Send at full speed. Return the time, and all the bytes that have arrived, even past a gap."""
+    block = bytes(BLOCK_BYTES)
+    deadline = Deadline(seconds)
     while left := deadline.left():
         link.settimeout(left)
         with suppress(TimeoutError):
@@ -82,23 +107,31 @@ def _stream(link: socket.socket, seconds: float) -> tuple[float, int]:
 
 
 def measure(address: str, port: int) -> Quality:
-    """Raises OSError."""
+    """Measure the rate and the loss towards a peer that runs `receive`. This may raise OSError."""
     with _connecting(address, port, SECONDS_TO_CONNECT) as link:
-        if not (counters := _counters(link)).counts_bytes:
+        counters = _counters(link)
+        if not counters.counts_bytes:
             return Quality(unmeasured=THROUGHPUT)
-        began, before = _stream(link, SECONDS_TO_WARM_UP)
+        began, bytes_before = _stream(link, SECONDS_TO_WARM_UP)
         meter = CpuMeter()
-        ended, after = _stream(link, SECONDS_TO_MEASURE)
-        rate, is_cpu_bound = 8 * max(after - before, 0) / (ended - began), meter.is_the_limit()
+        ended, bytes_after = _stream(link, SECONDS_TO_MEASURE)
+        bits_per_second = 8 * max(bytes_after - bytes_before, 0) / (ended - began)
+        is_cpu_bound = meter.is_cpu_bound()
     time.sleep(SECONDS_TO_DRAIN)
-    if not counters.counts_loss:
-        return Quality(bits_per_second=rate, is_cpu_bound=is_cpu_bound, unmeasured=LOSS)
-    return _loss(address, port, rate)._replace(bits_per_second=rate, is_cpu_bound=is_cpu_bound)
+    if counters.counts_loss:
+        quality = _measure_loss(address, port, bits_per_second)
+    else:
+        quality = Quality(unmeasured=LOSS)
+    return quality._replace(bits_per_second=bits_per_second, is_cpu_bound=is_cpu_bound)
 
 
-def _loss(address: str, port: int, rate: float) -> Quality:
-    """Over several connections, since each stops for a while when it loses its last packet."""
-    pause = 8 * CONNECTIONS_FOR_LOSS * PACKET_BYTES / max(rate * SHARE_OF_THE_LINK, 1)
+def _measure_loss(address: str, port: int, bits_per_second: float) -> Quality:
+    """Send small packets well below the link's rate, and count how many are lost.
+
+    This takes several connections, since each stops for a while when it loses its last packet.
+    """
+    bits_per_round = 8 * CONNECTIONS_FOR_LOSS * PACKET_BYTES
+    pause = bits_per_round / max(bits_per_second * SHARE_OF_THE_LINK, 1)
     deadline = Deadline(SECONDS_FOR_LOSS)
     with ExitStack() as stack:
         links = [
@@ -112,9 +145,9 @@ def _loss(address: str, port: int, rate: float) -> Quality:
                 break
         counters = list(map(_counters, links))
     return Quality(
-        round_trip=min(one.least_rtt_microseconds for one in counters) / 1e6,
-        packets=sum(one.data_segments_sent for one in counters),
-        lost=sum(one.lost for one in counters),
+        round_trip=min(info.least_rtt_microseconds for info in counters) / 1e6,
+        packets=sum(info.data_segments_sent for info in counters),
+        lost=sum(info.lost for info in counters),
     )
 
 

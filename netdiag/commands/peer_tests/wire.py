@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 MAGIC = b"netdiag-preflight\n"
 PROTOCOL = 3
 HEADER = struct.Struct("!I32s")
-# Small enough for any link, so that the meeting itself survives the MTU black hole that it finds.
+# This size fits any link, so the meeting itself survives the MTU black hole that it finds.
 SMALL_SEGMENT = 536
 
 
@@ -39,28 +39,35 @@ class Forged(Broken):
 
 class Channel:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self.reader, self.writer = reader, writer
+        self.reader = reader
+        self.writer = writer
         self.limit = MAX_GREETING_BYTES
-        self._send_key = self._receive_key = b""
-        self._sent = self._received = 0
-        with suppress(OSError):  # a reset leaves nothing in TIME_WAIT, where XGBoost cannot bind
+        self._send_key = b""
+        self._receive_key = b""
+        self._messages_sent = 0
+        self._messages_received = 0
+        # A reset leaves no socket in TIME_WAIT, which would keep XGBoost from binding the port.
+        with suppress(OSError):
             writer.get_extra_info("socket").setsockopt(
                 socket.SOL_SOCKET, socket.SO_LINGER, RESET_ON_CLOSE
             )
 
     def authenticate(self, token: bytes, nonces: str, *, as_server: bool) -> None:
-        """From now on, only someone with the token can write, and nobody can replay or reflect."""
-        keys = [
-            _mac(token, f"{side} {nonces}".encode(errors="replace"))
-            for side in ("server", "client")
-        ]
-        self._send_key, self._receive_key = keys if as_server else keys[::-1]
+        """Derive a key for each direction from the token and the nonces.
+
+        From now on, only a peer with the token can write, and nobody can replay or reflect a
+        message.
+        """
+        server_key = _mac(token, f"server {nonces}".encode(errors="replace"))
+        client_key = _mac(token, f"client {nonces}".encode(errors="replace"))
+        self._send_key = server_key if as_server else client_key
+        self._receive_key = client_key if as_server else server_key
 
     def send(self, kind: str, **fields: object) -> None:
         self.send_packed(json.dumps({"type": kind, **fields}).encode())
 
     def post(self, message: Any) -> None:
-        """Send a named tuple of `messages`."""
+        """Send a message that is a named tuple. The peer receives it with `take`."""
         self.send_packed(packed(message))
 
     async def take(self, seconds: float | None, *shapes: type) -> Any:
@@ -70,11 +77,10 @@ class Channel:
         return field(message, "fields", by_name[message["type"]])
 
     def send_packed(self, body: bytes) -> None:
-        self._sent += 1
+        self._messages_sent += 1
         if not self.writer.is_closing():
-            self.writer.write(
-                HEADER.pack(len(body), _mac(self._send_key, b"%d " % self._sent + body)) + body
-            )
+            mac = _message_mac(self._send_key, self._messages_sent, body)
+            self.writer.write(HEADER.pack(len(body), mac) + body)
 
     async def read(self, size: int, seconds: float | None) -> bytes:
         try:
@@ -89,11 +95,13 @@ class Channel:
         if length > self.limit:
             raise Broken("it does not speak netdiag's protocol")
         body = await self.read(length, seconds)
-        self._received += 1
-        if not hmac.compare_digest(mac, _mac(self._receive_key, b"%d " % self._received + body)):
+        self._messages_received += 1
+        expected_mac = _message_mac(self._receive_key, self._messages_received, body)
+        if not hmac.compare_digest(mac, expected_mac):
             raise Forged("its NETDIAG_TOKEN differs")
         with suppress(ValueError, RecursionError):
-            if isinstance(message := json.loads(body), dict) and message.get("type") in kinds:
+            message = json.loads(body)
+            if isinstance(message, dict) and message.get("type") in kinds:
                 return message
         raise Broken("it does not speak netdiag's protocol")
 
@@ -103,6 +111,10 @@ class Channel:
 
 def _mac(key: bytes, data: bytes) -> bytes:
     return hmac.digest(key, data, hashlib.sha256)
+
+
+def _message_mac(key: bytes, sequence_number: int, body: bytes) -> bytes:
+    return _mac(key, b"%d " % sequence_number + body)
 
 
 def field(message: Message, key: str, shape: Any) -> Any:
@@ -118,13 +130,18 @@ def use_small_segments(link: socket.socket) -> None:
 
 
 async def in_thread(work: Callable[[], Result]) -> Result:
-    """Like `asyncio.to_thread`, on a thread that cannot hold up the end of the event loop."""
+    """Run `work` on a thread. Unlike `asyncio.to_thread`, it cannot delay the end of the loop."""
     loop = asyncio.get_running_loop()
     future: asyncio.Future[Result] = loop.create_future()
 
     def settle(setter: Callable[[Any], None], value: object) -> None:
-        with suppress(RuntimeError):  # the loop has ended
-            loop.call_soon_threadsafe(lambda: None if future.done() else setter(value))
+        def set_unless_cancelled() -> None:
+            if not future.done():
+                setter(value)
+
+        # The call raises RuntimeError if the loop has ended.
+        with suppress(RuntimeError):
+            loop.call_soon_threadsafe(set_unless_cancelled)
 
     def run() -> None:
         try:

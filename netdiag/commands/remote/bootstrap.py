@@ -46,7 +46,10 @@ class Greeting(NamedTuple):
 
 
 def agent_command(oldest_python: tuple[int, int], python_options: str) -> list[str]:
-    """It prefers this very Python, which the hosts of a cluster often share."""
+    """The command that finds a Python on a host, and has it wait for the agent's code.
+
+    It prefers the path of this very Python, which the hosts of a cluster often share.
+    """
     is_new_enough = f"import sys; sys.exit(sys.version_info < {oldest_python})"
     # The script is one line, and the code is in hex, because the login shell may be csh.
     find_python = (
@@ -58,11 +61,14 @@ def agent_command(oldest_python: tuple[int, int], python_options: str) -> list[s
 
 
 def read_greeting(line: bytes) -> Greeting | None:
-    """Return None for any other line."""
-    mark, _, python = line.decode(errors="replace").strip().partition(" ")
+    """The greeting in this line of a host's output, or None if the line is something else."""
+    mark, _, magic_number = line.decode(errors="replace").strip().partition(" ")
     if mark != MARK:
         return None
-    return Greeting(python != NO_PYTHON, python == importlib.util.MAGIC_NUMBER.hex())
+    return Greeting(
+        has_python=magic_number != NO_PYTHON,
+        takes_compiled_code=magic_number == importlib.util.MAGIC_NUMBER.hex(),
+    )
 
 
 def zipped(files: Iterable[tuple[str, str | bytes]]) -> bytes:
@@ -74,6 +80,6 @@ def zipped(files: Iterable[tuple[str, str | bytes]]) -> bytes:
 
 
 def code_message(code: bytes, module: str, *arguments: int) -> bytes:
-    """`code` is a zip that holds the module. Its `main` gets the arguments."""
+    """The message that has a host call the module's `main`. `code` is a zip with that module."""
     header = " ".join(map(str, (len(code), module, *arguments)))
     return f"{header}\n".encode() + code

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-AUTO, KUBECTL = "auto", "kubectl"
+AUTO = "auto"
+KUBECTL = "kubectl"
 
 
 class HostChoice(NamedTuple):
@@ -16,5 +17,5 @@ class HostChoice(NamedTuple):
 
     @property
     def is_given(self) -> bool:
-        given = self.hosts, self.hostfile, self.namespace, self.selector, self.container
-        return self.via != AUTO or any(value is not None for value in given)
+        options = (self.hosts, self.hostfile, self.namespace, self.selector, self.container)
+        return self.via != AUTO or any(option is not None for option in options)

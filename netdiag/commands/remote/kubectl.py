@@ -15,7 +15,9 @@ class Kubectl(NamedTuple):
     container: str | None = None
 
     def _prefix(self) -> list[str]:
-        return ["kubectl", *([f"--namespace={self.namespace}"] if self.namespace else [])]
+        if self.namespace:
+            return ["kubectl", f"--namespace={self.namespace}"]
+        return ["kubectl"]
 
     def exec_prefix(self, pod: str) -> list[str]:
         container = [f"--container={self.container}"] if self.container else []
@@ -25,7 +27,7 @@ class Kubectl(NamedTuple):
         """The JSON of a list of objects, or Unknown with kubectl's own complaint."""
         selector = [f"--selector={self.selector}"] if selected and self.selector else []
         try:
-            done = subprocess.run(
+            process = subprocess.run(
                 [*self._prefix(), "get", resource, *selector, "--output=json"],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
@@ -33,12 +35,13 @@ class Kubectl(NamedTuple):
                 errors="replace",
                 timeout=deadline.left(),
             )
-            if not done.returncode:
-                return json.loads(done.stdout)
+            if process.returncode == 0:
+                return json.loads(process.stdout)
         except OSError as error:
             return Unknown(f"kubectl cannot be run ({error.strerror})")
         except subprocess.TimeoutExpired:
             return Unknown("kubectl did not answer in time")
         except (ValueError, RecursionError):
             return Unknown("kubectl did not print JSON")
-        return Unknown(shortened(done.stderr.strip().rpartition("\n")[2] or "kubectl failed"))
+        last_error_line = process.stderr.strip().split("\n")[-1]
+        return Unknown(shortened(last_error_line or "kubectl failed"))

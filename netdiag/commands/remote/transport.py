@@ -15,33 +15,36 @@ SSH_OPTIONS = ("-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10")
 
 class Transport(NamedTuple):
     system: System
-    via: str  # "ssh", "local", or a scheduler's transport
+    via: str  # This is "ssh", "local", or a scheduler's transport.
     ssh: Sequence[str] = ("ssh",)
 
     def command(self, host: Host, is_here: bool, agent: list[str]) -> list[str]:
         for scheduler in all_schedulers().values():
             if self.via == scheduler.transport:
                 return [*scheduler.command_prefix(self.system, host), *agent]
-        if self.via == "local" or (is_here and not (host.user or host.ssh_port)):
+        login = []
+        if host.user:
+            login += ["-l", host.user]
+        if host.ssh_port:
+            login += ["-p", str(host.ssh_port)]
+        if self.via == "local" or (is_here and not login):
             return agent
-        login = [
-            *(["-l", host.user] if host.user else []),
-            *(["-p", str(host.ssh_port)] if host.ssh_port else []),
-        ]
         return [*self.ssh, *SSH_OPTIONS, *login, "--", host.name, shlex.join(agent)]
 
 
 def transport_for(system: System, via: str, ssh: str) -> Transport:
-    """The arguments are the values of --via and --ssh."""
+    """The transport that the values of --via and --ssh ask for."""
     try:
         ssh_words = shlex.split(ssh) or ["ssh"]
     except ValueError as error:
         raise BadInput(f"Cannot read --ssh: {error}.") from None
-    return Transport(system, best_transport(system) if via == AUTO else via, ssh_words)
+    if via == AUTO:
+        via = best_transport(system)
+    return Transport(system, via, ssh_words)
 
 
 def best_transport(system: System) -> str:
-    preferred = (
-        one.transport for one in all_schedulers().values() if one.is_best_transport(system)
-    )
-    return next(filter(None, preferred), "ssh")
+    for scheduler in all_schedulers().values():
+        if scheduler.is_best_transport(system) and scheduler.transport:
+            return scheduler.transport
+    return "ssh"
