@@ -1,1 +1,1 @@
-"""Facts in, findings out. Each finding is defined once, beside the check that raises it."""
+"""Checks turn facts into findings. Each finding is defined once, beside its check."""

@@ -11,11 +11,13 @@ from netdiag.core.text import shortened
 
 @cache
 def all_kinds() -> dict[str, FindingKind]:
-    packages = ("checks", "integrations")
-    declared = (value for package in packages for value in declared_in(f"netdiag.{package}"))
-    return dict(
-        sorted({kind.id: kind for kind in declared if isinstance(kind, FindingKind)}.items())
-    )
+    """Every kind of finding by its id, in alphabetical order."""
+    kinds: dict[str, FindingKind] = {}
+    for package in ("netdiag.checks", "netdiag.integrations"):
+        for value in declared_in(package):
+            if isinstance(value, FindingKind):
+                kinds[value.id] = value
+    return dict(sorted(kinds.items()))
 
 
 def kind_named(finding_id: str) -> FindingKind:

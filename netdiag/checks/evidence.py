@@ -1,6 +1,7 @@
 """The engine's results as sentences, for findings and reports alike."""
 
 from itertools import groupby
+from typing import NamedTuple
 
 from netdiag.core.text import duration, listed
 from netdiag.engine.host.addresses import is_loopback, is_unspecified, literal_address
@@ -30,14 +31,24 @@ STATUS_WORDS = {
 }
 
 
+class NearMiss(NamedTuple):
+    """A hosts line that seems to cover a name, but that the resolver does not match with it."""
+
+    entry: HostsEntry
+    spelling: str  # The line spells the name this way.
+    reason: str
+
+
 def outcome(reply: DnsReply) -> str:
     result = ", ".join(reply.addresses) or STATUS_WORDS.get(reply.status, reply.status)
     if reply.aliases:
         result = f"alias of {reply.aliases[-1]}, {result}"
-    if reply.addresses and (odd := set(reply.statuses) - {"NOERROR"}):
-        status = odd.pop()
-        kind = "AAAA" if reply.statuses[0] == "NOERROR" else "A"
-        result += f", but {STATUS_WORDS.get(status, status)} for {kind}"
+    failures = set(reply.statuses) - {"NOERROR"}
+    if reply.addresses and failures:
+        status = failures.pop()
+        # The first status belongs to the A query, and the second to the AAAA query.
+        failed_query = "AAAA" if reply.statuses[0] == "NOERROR" else "A"
+        result += f", but {STATUS_WORDS.get(status, status)} for {failed_query}"
     return result
 
 
@@ -47,7 +58,7 @@ def reply_line(config: ResolverConfig, reply: DnsReply) -> str:
 
 
 def walk_lines(config: ResolverConfig, explained: ExplainedName) -> list[str]:
-    """The queries for a name, with a run of plain misses in one line."""
+    """The DNS queries for a name. Consecutive ones with one server and outcome share a line."""
     lines = []
     replies = explained.name_trace.walk.replies if explained.name_trace else ()
     for _, run in groupby(replies, lambda reply: (reply.server, outcome(reply))):
@@ -66,7 +77,7 @@ def lookup_line(name_verdict: NameVerdict) -> str:
 
 
 def source_lines(config: ResolverConfig, explained: ExplainedName) -> list[str]:
-    """Where a name's addresses came from."""
+    """The hosts lines, DNS reply or lookup that a name's addresses came from."""
     name_trace = explained.name_trace
     if name_trace and name_trace.trace.entries:
         return [entry.line.cited() for entry in name_trace.trace.entries]
@@ -81,7 +92,7 @@ def search_origin(config: ResolverConfig) -> str:
 
 
 def own_name_lines(config: ResolverConfig, name_verdict: NameVerdict) -> list[str]:
-    """By which line and suffix a name is this host's own."""
+    """Say which hosts line and search suffix make a name this host's own, if it is."""
     own = name_verdict.own
     if own is None:
         return []
@@ -89,29 +100,28 @@ def own_name_lines(config: ResolverConfig, name_verdict: NameVerdict) -> list[st
     if own.suffix:
         form = f"with the search suffix {own.suffix} ({search_origin(config)}), it"
     if own.entry:
-        held = f"this host's {own.entry.address}"
-        return [f"{form} is the name of {held} on {own.entry.line.place}"]
+        return [f"{form} is the name of this host's {own.entry.address} on {own.entry.line.place}"]
     if own.name == plain_name(config.hostname):
         return [f"{form} is the hostname"]
     return [f"{form} is the hostname under the first search suffix ({search_origin(config)})"]
 
 
-def near_miss(config: ResolverConfig, name: str) -> tuple[HostsEntry, str, str] | None:
-    """A hosts line that seems to cover a name: the line, its spelling, and why it is missed."""
-    for form in [name, *(form.name for form in expansions(name, config.resolv_conf))]:
+def near_miss(config: ResolverConfig, name: str) -> NearMiss | None:
+    """The first hosts line that seems to cover a name, if no line answers for that name."""
+    forms = [name, *(expansion.name for expansion in expansions(name, config.resolv_conf))]
+    for form in forms:
         for entry in config.hosts.naming(form):
-            spelling = next(
-                (n for n in entry.readable_names if plain_name(n) == plain_name(form)), None
-            )
-            if spelling is None or config.hosts.answering(name):
+            spellings = [n for n in entry.readable_names if plain_name(n) == plain_name(form)]
+            if not spellings or config.hosts.answering(name):
                 continue
+            spelling = spellings[0]
             if plain_name(form) != plain_name(name):
-                why = f"search suffixes are never tried on {HOSTS_PATH}"
+                reason = f"search suffixes are never tried on {HOSTS_PATH}"
             elif spelling.lower() != name.lower():
-                why = f"a final dot makes it another name in {HOSTS_PATH}"
+                reason = f"a final dot makes it another name in {HOSTS_PATH}"
             else:
-                why = f"musl matches letter case in {HOSTS_PATH}"
-            return entry, spelling, why
+                reason = f"musl matches letter case in {HOSTS_PATH}"
+            return NearMiss(entry, spelling, reason)
     return None
 
 
@@ -122,19 +132,23 @@ def placement_words(placement: Placement) -> str:
         where = "means whichever host uses it"
     elif is_loopback(placement.address):
         where = "is loopback"
+    elif placement.local:
+        where = "is this host's"
     else:
-        where = "is this host's" if placement.local else "is not this host's"
-    return f"{placement.address} {where}" + (
-        f": {placement.obstacle}" if placement.obstacle else ""
-    )
+        where = "is not this host's"
+    obstacle = f": {placement.obstacle}" if placement.obstacle else ""
+    return f"{placement.address} {where}{obstacle}"
 
 
 def reasons(config: ResolverConfig, explained: ExplainedName) -> list[str]:
-    """Why a name has its verdict, and why it is meant for this host."""
+    """Say why a name has its verdict, and why it is meant for this host."""
     name_verdict = explained.name_verdict
-    lines = [] if literal_address(name_verdict.name) else source_lines(config, explained)
     if not name_verdict.placements:
         lines = [lookup_line(name_verdict)]
+    elif literal_address(name_verdict.name):
+        lines = []
+    else:
+        lines = source_lines(config, explained)
     lines += map(placement_words, name_verdict.placements)
     answered_by_hosts = explained.name_trace and explained.name_trace.trace.entries
     if not (answered_by_hosts and name_verdict.verdict == "local"):

@@ -1,4 +1,4 @@
-"""The job's size against the nodes that its scheduler has started."""
+"""Compare the job's size with the number of nodes that its scheduler has started."""
 
 from netdiag.checks.nodes.roster import MISSING, SPANS_ALLOCATIONS
 from netdiag.core import causes, fixes
@@ -21,19 +21,25 @@ FEWER = FindingKind(
 
 
 def check_scheduled(job: JobSpec) -> CheckResults:
-    if (scheduled := job.allocation.scheduled) is None:
+    scheduled = job.allocation.scheduled
+    if scheduled is None:
         return CheckResults()
-    is_known = scheduled.nodes > job.max_nodes
-    count = "at least " * scheduled.may_be_more + counted(scheduled.nodes, "node")
-    started = f"has started it on {count}" if is_known else "may have started it on others"
+    has_spare_nodes = scheduled.nodes > job.max_nodes
+    if not has_spare_nodes:
+        started = "may have started it on others"
+    elif scheduled.may_be_more:
+        started = f"has started it on at least {counted(scheduled.nodes, 'node')}"
+    else:
+        started = f"has started it on {counted(scheduled.nodes, 'node')}"
     mismatch = (
         f"the command reads as {counted(job.max_nodes, 'node')}, but {scheduled.source} {started}"
     )
-    is_by_default = "max_nodes" in job.guesses
+    is_size_guessed = "max_nodes" in job.guesses
     results = CheckResults()
     if job.max_nodes == 1:
-        results = results.plus_not_run(NotRun(BETWEEN_NODES, mismatch, needed=is_by_default))
-    if is_known and (job.max_nodes > 1 or is_by_default):
+        results = results.plus_not_run(NotRun(BETWEEN_NODES, mismatch, needed=is_size_guessed))
+    # A user who explicitly asks for one node wants a separate job on each node.
+    if has_spare_nodes and (job.max_nodes > 1 or is_size_guessed):
         effect = "each node runs a job of its own" if job.max_nodes == 1 else "not all will work"
         evidence = [f"the job's size comes from {job.origins.get('max_nodes', 'its variables')}"]
         repair = fixes.step(FEWER.remedy.replace("`", ""))

@@ -34,10 +34,13 @@ WRAP_ADVICE = fixes.alternative(
 
 
 def discovery_failed(source: str, failure: DiscoveryFailure) -> Finding:
+    evidence = [failure.message]
+    if failure.traceback:
+        evidence = failure.traceback.strip().split("\n")[-8:]
     return DISCOVERY_FAILED.found(
         "error",
         f"{source} gave no hosts: {failure.message}",
-        failure.traceback.strip().split("\n")[-8:] if failure.traceback else [failure.message],
+        evidence,
         fixes.step(
             "Repair it. To see each attempt:",
             fixes.command("netdiag", "hosts", "--watch", "--discover", source),
@@ -46,17 +49,17 @@ def discovery_failed(source: str, failure: DiscoveryFailure) -> Finding:
 
 
 def check_announcements(found: Announcements) -> Iterator[Finding]:
-    if found.garbled_count or found.ambiguous:
-        loss = (
-            f", and {counted(len(found.ambiguous), 'port')} cannot be paired"
-            if found.ambiguous
-            else ""
-        )
-        yield INTERLEAVED.found(
-            "error" if found.ambiguous else "warning",
-            f"the workers' writes were mixed on {counted(found.garbled_count, 'line')}, which "
-            f"Julia's launcher cannot read{loss}",
-            [f"line {number}: {shortened(line, 120)}" for number, line in found.garbled]
-            or ["the stream ends in mid-announcement"],
-            WRAP_ADVICE,
-        )
+    if not (found.garbled_count or found.ambiguous):
+        return
+    summary = (
+        f"the workers' writes were mixed on {counted(found.garbled_count, 'line')}, which "
+        "Julia's launcher cannot read"
+    )
+    if found.ambiguous:
+        summary += f", and {counted(len(found.ambiguous), 'port')} cannot be paired"
+    evidence = [f"line {number}: {shortened(line, 120)}" for number, line in found.garbled]
+    if not evidence:
+        evidence = ["the stream ends in mid-announcement"]
+    yield INTERLEAVED.found(
+        "error" if found.ambiguous else "warning", summary, evidence, WRAP_ADVICE
+    )

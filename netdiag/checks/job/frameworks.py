@@ -1,4 +1,4 @@
-"""A framework would fail here, or announce what peers cannot use; and its own setting for that."""
+"""Findings and fixes for a framework that would find no address, or one that peers cannot use."""
 
 from netdiag.checks.evidence import on_interface
 from netdiag.core import causes, fixes, values
@@ -46,6 +46,7 @@ BAD_SETTING = FindingKind(
 
 
 def remedy(prediction: Prediction, good: Announcement | None) -> str:
+    """The fix that makes a framework use `good`, this host's address that peers can reach."""
     chosen = framework(prediction.name)
     if good is None:
         return fixes.step(
@@ -74,21 +75,28 @@ def kind_of_trouble(prediction: Prediction) -> FindingKind:
 
 
 def prediction_lines(prediction: Prediction) -> list[str]:
-    links = listed((on_interface(link.address, link.interface) for link in prediction.links), 8)
-    gives = [f"this rule picks {links}"] if links else []
     rule = f"{framework(prediction.name).title} chooses its address by this rule: {prediction.rule}"
-    return [rule, *prediction.evidence, *gives]
+    lines = [rule, *prediction.evidence]
+    links = listed((on_interface(link.address, link.interface) for link in prediction.links), 8)
+    if links:
+        lines.append(f"this rule picks {links}")
+    return lines
 
 
 def framework_trouble(
     prediction: Prediction, severity: Severity, good: Announcement | None
 ) -> Finding:
-    effect = "so it stops at start" if prediction.address is None else "so peers cannot connect"
     if prediction.is_doubtful:
-        severity, effect = "warning", "so peers cannot connect if it sends data that way"
+        severity = "warning"
+        effect = "so peers cannot connect if it sends data that way"
+    elif prediction.address is None:
+        effect = "so it stops at start"
+    else:
+        effect = "so peers cannot connect"
     cause = f"by {prediction.setting}, " if prediction.setting else ""
     evidence = prediction_lines(prediction)
-    evidence += [f"peers could use {on_interface(good.address, good.interface)}"] if good else []
+    if good:
+        evidence.append(f"peers could use {on_interface(good.address, good.interface)}")
     return kind_of_trouble(prediction).found(
         severity,
         f"{cause}{framework(prediction.name).title} {prediction.trouble}, {effect}",
@@ -103,8 +111,7 @@ def worker_on_loopback(
     return UNUSABLE.found(
         "error",
         f"a worker of {framework(prediction.name).title} here would be known as "
-        f"{prediction.address}, "
-        "so workers on other nodes cannot connect to it",
+        f"{prediction.address}, so workers on other nodes cannot connect to it",
         [f"workers go by their route to the coordinator, {coordinator}"],
         remedy(prediction, good),
     )

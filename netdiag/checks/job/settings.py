@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from itertools import chain
 
 from netdiag.core import causes, fixes
 from netdiag.core.findings import Finding, FindingKind, Severity
@@ -44,47 +45,59 @@ PROXY = FindingKind(
 
 
 def check_master_variables(settings: JobSettings, chosen: Collection[str]) -> Iterator[Finding]:
-    is_read = any(one.reads_master_variables for one in rendezvous_of(chosen))
-    severity: Severity = "error" if is_read else "warning"
-    address, port = settings.master_addr, settings.master_port
-    if address is not None:
-        meant = meant_endpoint(address)
-        if meant is None or meant.host != address:
-            exports = [fixes.export("MASTER_ADDR", meant.host)] if meant else []
-            exports += [fixes.export("MASTER_PORT", meant.port)] if meant and meant.port else []
-            yield MASTER_MALFORMED.found(
-                severity,
-                "MASTER_ADDR is not one bare host, so torch will look up a name that does "
-                "not exist",
-                [f"MASTER_ADDR is '{shortened(address.rpartition('@')[2])}'"],
-                fixes.step("Set it to the master's name or address alone.", *exports),
-            )
-    if port is not None and not (re.fullmatch(r"\s*[0-9]{1,5}\s*", port) and int(port) < 65536):
+    are_read = any(rendezvous.reads_master_variables for rendezvous in rendezvous_of(chosen))
+    severity: Severity = "error" if are_read else "warning"
+    if settings.master_addr is not None:
+        yield from _check_master_addr(settings.master_addr, severity)
+    port = settings.master_port
+    if port is None:
+        return
+    if re.fullmatch(r"\s*[0-9]{1,5}\s*", port) and int(port) < 65536:
+        yield from check_port(settings, int(port), "MASTER_PORT")
+    else:
         yield MASTER_MALFORMED.found(
             severity,
             "MASTER_PORT is not a port, so torch will stop at start",
             [f"MASTER_PORT is '{shortened(port)}'"],
             fixes.step("On every node:", fixes.export("MASTER_PORT", USUAL_MASTER_PORT)),
         )
-    elif port is not None:
-        yield from check_port(settings, int(port), "MASTER_PORT")
+
+
+def _check_master_addr(address: str, severity: Severity) -> Iterator[Finding]:
+    meant = meant_endpoint(address)
+    if meant and meant.host == address:
+        return
+    exports = []
+    if meant:
+        exports.append(fixes.export("MASTER_ADDR", meant.host))
+        if meant.port:
+            exports.append(fixes.export("MASTER_PORT", meant.port))
+    _, _, without_credentials = address.rpartition("@")
+    yield MASTER_MALFORMED.found(
+        severity,
+        "MASTER_ADDR is not one bare host, so torch will look up a name that does not exist",
+        [f"MASTER_ADDR is '{shortened(without_credentials)}'"],
+        fixes.step("Set it to the master's name or address alone.", *exports),
+    )
 
 
 def check_port(settings: JobSettings, port: int, variable: str | None = None) -> Iterator[Finding]:
     if port == settings.port_of_launch or not settings.is_ephemeral(port):
         return
-    span = settings.ephemeral_ports
+    ephemeral = settings.ephemeral_ports
     if settings.is_ephemeral(USUAL_MASTER_PORT):
         reserve = f"sysctl -w net.ipv4.ip_local_reserved_ports={port}"
         repair = fixes.alternative("As root on the master, add it to the reserved ports:", reserve)
     elif variable:
         repair = fixes.step("On every node:", fixes.export(variable, USUAL_MASTER_PORT))
     else:
-        repair = fixes.step(f"Give the job a port below {span.start}, such as {USUAL_MASTER_PORT}.")
+        repair = fixes.step(
+            f"Give the job a port below {ephemeral.start}, such as {USUAL_MASTER_PORT}."
+        )
     yield EPHEMERAL_PORT.found(
         "warning",
         f"port {port} can be taken by any outgoing connection before the job listens on it",
-        [f"/proc/sys/net/ipv4/ip_local_port_range: {span.start} {span.stop - 1}"],
+        [f"/proc/sys/net/ipv4/ip_local_port_range: {ephemeral.start} {ephemeral.stop - 1}"],
         repair,
     )
 
@@ -92,34 +105,46 @@ def check_port(settings: JobSettings, port: int, variable: str | None = None) ->
 def check_proxy(
     settings: JobSettings, hosts: list[str], clients: Collection[str]
 ) -> Iterator[Finding]:
-    captures = {
-        proxy: captured
-        for proxy in settings.proxies
-        if proxy.client in (clients or (HTTP, GRPC))
-        and (captured := [host for host in dict.fromkeys(hosts) if proxy.captures(host)])
-    }
-    if not captures:
+    """Report the proxies that would get traffic to these hosts.
+
+    `clients` are the kinds of client that the job uses. With none, both HTTP and gRPC are checked,
+    and the finding is only info.
+    """
+    checked_clients = clients or (HTTP, GRPC)
+    hosts_by_proxy: dict[Proxy, list[str]] = {}
+    for proxy in settings.proxies:
+        if proxy.client not in checked_clients:
+            continue
+        if captured := [host for host in dict.fromkeys(hosts) if proxy.captures(host)]:
+            hosts_by_proxy[proxy] = captured
+    if not hosts_by_proxy:
         return
-    first = next(iter(captures))
-    everyone = list(dict.fromkeys(host for captured in captures.values() for host in captured))
-
-    def exempt(variable: str, proxy: Proxy) -> str:
-        return fixes.export(variable, ",".join(filter(None, [proxy.exemptions, *everyone[:64]])))
-
-    commands, evidence = [], []
-    for proxy in captures:
-        evidence.append(
-            f"{proxy.client} goes by {proxy.variable}, which is {shortened(proxy.url)}, and by "
-            f"{proxy.exemptions_variable}, which is '{shortened(proxy.exemptions)}'"
-        )
-        if proxy.client == HTTP:
-            commands += [exempt("no_proxy", proxy), 'export NO_PROXY="$no_proxy"']
-        elif proxy is first or proxy.exemptions_variable != "no_proxy":
-            commands.append(exempt("no_grpc_proxy", proxy))
+    proxies = list(hosts_by_proxy)
+    captured_hosts = list(dict.fromkeys(chain.from_iterable(hosts_by_proxy.values())))
+    evidence = [
+        f"{proxy.client} goes by {proxy.variable}, which is {shortened(proxy.url)}, and by "
+        f"{proxy.exemptions_variable}, which is '{shortened(proxy.exemptions)}'"
+        for proxy in proxies
+    ]
+    commands = _exemption_commands(proxies, captured_hosts[:64])
     yield PROXY.found(
         "warning" if clients else "info",
-        f"{listed(proxy.client for proxy in captures)} to {listed(everyone)} would go to the "
-        f"proxy in {first.variable}",
+        f"{listed(proxy.client for proxy in proxies)} to {listed(captured_hosts)} would go to the "
+        f"proxy in {proxies[0].variable}",
         evidence,
         fixes.step("On every node, with the other nodes too:", *commands),
     )
+
+
+def _exemption_commands(proxies: list[Proxy], hosts: list[str]) -> list[str]:
+    commands = []
+    for proxy in proxies:
+        exemptions = ",".join(filter(None, [proxy.exemptions, *hosts]))
+        if proxy.client == HTTP:
+            commands += [fixes.export("no_proxy", exemptions), 'export NO_PROXY="$no_proxy"']
+            continue
+        # HTTP's proxy comes first, and its `no_proxy` also serves gRPC if gRPC reads that variable.
+        is_exempt_already = proxy is not proxies[0] and proxy.exemptions_variable == "no_proxy"
+        if not is_exempt_already:
+            commands.append(fixes.export("no_grpc_proxy", exemptions))
+    return commands

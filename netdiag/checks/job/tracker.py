@@ -58,26 +58,30 @@ WORKERS_MISSING = FindingKind(
 
 
 class RollCall(NamedTuple):
-    workers: int
-    joined: list[str]  # one address for each worker that waits
-    missing: list[str]  # of the expected hosts
-    unresolved: list[str]  # expected hosts whose addresses are unknown
-    unexpected: list[str]  # addresses that belong to no expected host
+    """The workers that have joined the tracker, compared with the hosts that were expected."""
+
+    workers: int  # The job needs this many.
+    joined: list[str]  # This holds one address for each worker that waits.
+    missing: list[str]  # These expected hosts sent too few workers, or none.
+    unresolved: list[str]  # The addresses of these expected hosts are unknown.
+    unexpected: list[str]  # These addresses of workers belong to no expected host.
 
 
 def not_this_host(
     config: ResolverConfig, explained: ExplainedName, announcement: Announcement | None
 ) -> Finding:
+    if announcement:
+        repair = fixes.alternative(
+            "Start the tracker on that host, or use this one's address:",
+            f"--host {announcement.address}",
+        )
+    else:
+        repair = fixes.step("Start the tracker on that host.")
     return NOT_THIS_HOST.found(
         "error",
         f"{explained.name} is not this host, so the tracker cannot listen there",
         reasons(config, explained),
-        fixes.alternative(
-            "Start the tracker on that host, or use this one's address:",
-            f"--host {announcement.address}",
-        )
-        if announcement
-        else fixes.step("Start the tracker on that host."),
+        repair,
     )
 
 
@@ -91,45 +95,56 @@ def on_loopback(address: str) -> Finding:
 
 
 def too_few_files(peers: int, free: int, missing: int) -> Finding:
-    wanted = 2 * peers + 2048
+    new_limit = 2 * peers + 2048
     return TOO_FEW_FILES.found(
         "error",
         f"the limit on open files is too low to hold {peers:,} connections",
         [f"the hard limit leaves room for {free:,} more files, which is {missing:,} too few"],
         fixes.fix(
-            fixes.step("As root, before the job starts:", f"ulimit -n {wanted}"),
-            fixes.alternative("Or, for a container:", f"docker run --ulimit nofile={wanted} ..."),
+            fixes.step("As root, before the job starts:", f"ulimit -n {new_limit}"),
+            fixes.alternative(
+                "Or, for a container:", f"docker run --ulimit nofile={new_limit} ..."
+            ),
         ),
     )
 
 
 def check_worker_addresses(by_rank: list[str]) -> Iterator[Finding]:
-    def kind_of(address: str) -> str:
-        if is_loopback(address):
-            return "loopback"
-        if not is_ipv6(address):
-            return "IPv4"
-        return "link-local" if is_link_local(address) else "IPv6"
-
     groups: dict[str, list[str]] = {}
     for address in dict.fromkeys(by_rank):
-        groups.setdefault(kind_of(address), []).append(address)
+        groups.setdefault(_kind_of_address(address), []).append(address)
     # The protocol has no room for a zone, so link-local addresses fail even among themselves.
-    if len(groups) == 1 and ("link-local" not in groups or len(by_rank) == 1):
+    needs_zone = "link-local" in groups and len(by_rank) > 1
+    if len(groups) == 1 and not needs_zone:
         return
-    unusable = [kind for kind in ("loopback", "link-local") if kind in groups]
-    kind = unusable[0] if unusable else min(groups, key=lambda kind: len(groups[kind]))
-    address = groups[kind][0]
+    unusable_kinds = [kind for kind in ("loopback", "link-local") if kind in groups]
+    blamed_kind: str
+    if unusable_kinds:
+        blamed_kind = unusable_kinds[0]
+        effect = "cannot reach it"
+    else:
+        # The workers mix IPv4 and IPv6, and the rarer of the two gets the blame.
+        blamed_kind = min(groups, key=lambda kind: len(groups[kind]))
+        effect = "may not reach it"
+    address = groups[blamed_kind][0]
     yield WORKER_UNUSABLE.found(
         "warning",
-        f"rank {by_rank.index(address)} came from {address} ({kind}), where the other workers "
-        + ("cannot reach it" if unusable else "may not reach it"),
+        f"rank {by_rank.index(address)} came from {address} ({blamed_kind}), where the other "
+        f"workers {effect}",
         [f"{kind}: {listed(addresses)}" for kind, addresses in groups.items()],
         fixes.alternative(
             "Give every worker the same address of the tracker, from this on its host:",
             "netdiag whoami --address",
         ),
     )
+
+
+def _kind_of_address(address: str) -> str:
+    if is_loopback(address):
+        return "loopback"
+    if not is_ipv6(address):
+        return "IPv4"
+    return "link-local" if is_link_local(address) else "IPv6"
 
 
 def workers_missing(roll: RollCall, timeout: float, tracker: str) -> Finding:
@@ -143,7 +158,8 @@ def workers_missing(roll: RollCall, timeout: float, tracker: str) -> Finding:
     if roll.unresolved:
         evidence.append(f"these names do not resolve here: {listed(roll.unresolved, 12)}")
     if roll.unexpected:
-        summary += ", unless by another address" if roll.missing else ""
+        if roll.missing:
+            summary += ", unless by another address"
         evidence.append(f"from no expected host's address: {listed(roll.unexpected, 12)}")
     return WORKERS_MISSING.found(
         "error",

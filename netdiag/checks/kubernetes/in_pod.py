@@ -14,13 +14,14 @@ from netdiag.engine.resolution.pods import PodName, pod_name_in
 
 
 def check_pod_dns(facts: NameFacts, unexplained: Unexplained) -> Iterator[Finding]:
-    """It comes before the checks of the name servers, which are the wrong ones here."""
+    """Report cluster names that fail because a pod with hostNetwork asks its node's name servers.
+
+    This runs before the checks of the name servers, so that those servers do not get the blame.
+    """
     pod = facts.config.pod
     if not (pod and pod.uses_host_network and pod.domain is None):
         return
-    if group := unexplained.take(
-        lambda e: not e.name_verdict.addresses and ".svc." in f"{e.name.lower()}."
-    ):
+    if group := unexplained.take(_is_failed_cluster_name):
         yield kinds.NO_CLUSTER_DNS.found(
             "error",
             f"{verb(group, 'does', 'do')} not resolve, because this pod has hostNetwork and so "
@@ -33,47 +34,50 @@ def check_pod_dns(facts: NameFacts, unexplained: Unexplained) -> Iterator[Findin
         )
 
 
-def check_pod_names(facts: NameFacts, unexplained: Unexplained) -> Iterator[Finding]:
-    def is_missing(explained: ExplainedName) -> bool:
-        return explained.name_verdict.verdict == "unresolved"
+def _is_failed_cluster_name(explained: ExplainedName) -> bool:
+    return not explained.name_verdict.addresses and ".svc." in f"{explained.name.lower()}."
 
-    if cached := unexplained.take(
-        lambda e: is_missing(e) and e.name_trace and e.name_trace.cached_for
-    ):
+
+def check_pod_names(facts: NameFacts, unexplained: Unexplained) -> Iterator[Finding]:
+    if cached := unexplained.take(_is_cached_as_missing):
         yield _cached(facts, cached)
     pod = facts.config.pod
     if pod is None:
         return
+    hostname = facts.config.hostname
 
-    def of_a_pod(explained: ExplainedName) -> PodName | None:
-        is_peers = is_missing(explained) and explained.name_verdict.own is None
-        return pod_name_in(explained.name, pod, facts.config.hostname) if is_peers else None
+    def missing_peer(explained: ExplainedName) -> PodName | None:
+        """The parts of a name that does not resolve, if it has the form of another pod's."""
+        if explained.name_verdict.verdict != "unresolved" or explained.name_verdict.own:
+            return None
+        return pod_name_in(explained.name, pod, hostname)
 
-    if not (group := unexplained.take(of_a_pod)) or not (name := of_a_pod(group[0])):
+    group = unexplained.take(missing_peer)
+    peer = missing_peer(group[0]) if group else None
+    if peer is None:
         return
     evidence = walk_lines(facts.config, group[0])
-    is_sibling = name.is_sibling_of(facts.config.hostname)
-    if is_sibling and not pod.uses_host_network and pod.subdomain != name.service:
-        is_own = name.pod == first_label(facts.config.hostname)
-        has = f"the subdomain {pod.subdomain}" if pod.subdomain else "no subdomain"
-        yield kinds.NO_SUBDOMAIN.found(
-            "error",
-            f"{verb(group, 'does', 'do')} not resolve: this pod has {has}"
-            + ("" if is_own else ", and its peers most likely come from the same template"),
-            [pod.own_line, *evidence],
-            kinds.in_the_template(f"subdomain: {name.service}"),
-        )
+    summary = f"{verb(group, 'does', 'do')} not resolve: "
+    if peer.is_sibling_of(hostname) and not pod.uses_host_network and pod.subdomain != peer.service:
+        subdomain = f"the subdomain {pod.subdomain}" if pod.subdomain else "no subdomain"
+        summary += f"this pod has {subdomain}"
+        if peer.pod != first_label(hostname):
+            summary += ", and its peers most likely come from the same template"
+        repair = kinds.in_the_template(f"subdomain: {peer.service}")
+        yield kinds.NO_SUBDOMAIN.found("error", summary, [pod.own_line, *evidence], repair)
     else:
-        yield UNRESOLVED.found(
-            "error",
-            f"{verb(group, 'does', 'do')} not resolve: the Service {name.service} does not publish "
-            "that pod",
-            evidence,
-            fixes.fix(
-                wait_step("If that pod is still starting, wait for it:", group),
-                kinds.why_unpublished(name.service, name.namespace),
-            ),
+        summary += f"the Service {peer.service} does not publish that pod"
+        repair = fixes.fix(
+            wait_step("If that pod is still starting, wait for it:", group),
+            kinds.why_unpublished(peer.service, peer.namespace),
         )
+        yield UNRESOLVED.found("error", summary, evidence, repair)
+
+
+def _is_cached_as_missing(explained: ExplainedName) -> bool:
+    if explained.name_verdict.verdict != "unresolved" or explained.name_trace is None:
+        return False
+    return bool(explained.name_trace.cached_for)
 
 
 def _cached(facts: NameFacts, group: list[ExplainedName]) -> Finding:
@@ -95,8 +99,8 @@ def service_as_endpoint(name: str, addresses: tuple[str, ...], is_cluster_ip: bo
     service, namespace = name.split(".")[:2]
     one_pod = fixes.alternative("Give the job the name of one pod as its endpoint:", f"POD.{name}")
     if not is_cluster_ip:
-        what = "several pods" if len(addresses) > 1 else "every pod behind the Service"
-        return fixes.fix(fixes.step(f"The name {name} means {what}."), one_pod)
+        pods = "several pods" if len(addresses) > 1 else "every pod behind the Service"
+        return fixes.fix(fixes.step(f"The name {name} means {pods}."), one_pod)
     return fixes.fix(
         fixes.alternative(
             f"The Service {service} has a cluster IP, which is no pod's own. `clusterIP` cannot be "

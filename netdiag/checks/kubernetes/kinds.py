@@ -69,14 +69,17 @@ POLICY_WITHOUT_DNS = FindingKind(
     "Add a policy that allows the pods' traffic to port 53.",
     cause=causes.UNRESOLVED,
 )
-# Labels that differ between two runs of one manifest, so that no selector should hold them.
-PASSING_LABEL = re.compile(r".*(controller-uid|-hash)")
+# These labels differ between two runs of one manifest, so no selector should use them.
+PER_RUN_LABEL = re.compile(r".*(controller-uid|-hash)")
 
 
 def shared_labels(pods: Sequence[Pod]) -> dict[str, str]:
+    """Labels for a selector that matches all these pods, in later runs too."""
     shared = set.intersection(*(set(pod.labels.items()) for pod in pods))
-    labels = {key: value for key, value in sorted(shared) if not PASSING_LABEL.fullmatch(key)}
-    return {"job-name": labels["job-name"]} if "job-name" in labels else labels
+    labels = {key: value for key, value in sorted(shared) if not PER_RUN_LABEL.fullmatch(key)}
+    if "job-name" in labels:
+        return {"job-name": labels["job-name"]}
+    return labels
 
 
 def kubectl(namespace: str, *words: object) -> str:
@@ -102,6 +105,7 @@ def headless_service(name: str, selector: object) -> dict[str, object]:
 
 
 def in_the_template(field: str, owner: str = "") -> str:
+    """The fix that creates the pods again with `field` in their spec."""
     if owner.startswith("pod/"):
         advice = f"Delete {owner}, and apply its manifest again with this under `spec`:"
     else:
@@ -113,6 +117,7 @@ def in_the_template(field: str, owner: str = "") -> str:
 
 
 def why_unpublished(service: str, namespace: str) -> str:
+    """The steps that find out why a Service does not publish a pod's name."""
     return fixes.fix(
         fixes.alternative(
             f"If the record never appears, list the endpoint slices of the Service {service}:",

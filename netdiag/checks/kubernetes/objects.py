@@ -23,35 +23,48 @@ class Observed(NamedTuple):
     """What the tests inside the pods have shown."""
 
     have_dials_failed: bool = False
-    have_names_failed: bool = False  # those that the framework would hand out
+    # This is true if a name that the framework would hand out did not resolve on a peer.
+    have_names_failed: bool = False
     is_dns_silent: bool = False
 
 
 def check_objects(objects: Objects, observed: Observed) -> Iterator[Blame]:
-    objects = objects._replace(pods=tuple(one for one in objects.pods if not one.is_being_deleted))
-    groups: dict[tuple[object, ...], list[Pod]] = {}
-    for pod in objects.pods:
-        owner = "" if pod.owner.startswith("pod/") else pod.owner
-        key = owner, pod.subdomain, bool(pod.hostname), pod.uses_host_network, pod.dns_policy
-        groups.setdefault(key, []).append(pod)
+    objects = objects._replace(pods=tuple(pod for pod in objects.pods if not pod.is_being_deleted))
     words = " ".join({pod.words for pod in objects.pods})
-    for pods in groups.values():
+    for pods in _group_by_dns_settings(objects.pods):
         blames = list(_check_dns_policy(pods))
         if not isinstance(objects.services, Unknown):
-            blames += _check_names(pods, objects, {one.name: one for one in objects.services})
-        is_used = observed.have_names_failed or _are_named(pods[0], words)
-        for finding, names in blames:
-            yield Blame(weighed(finding, [] if is_used else [NAMES_ARE_USED]), names)
+            services = {service.name: service for service in objects.services}
+            blames += _check_names(pods, objects, services)
+        are_names_used = observed.have_names_failed or _is_name_used(pods[0], words)
+        assumptions = [] if are_names_used else [NAMES_ARE_USED]
+        for blame in blames:
+            yield Blame(weighed(blame.finding, assumptions), blame.nodes)
     yield from check_policies(objects, observed.have_dials_failed, observed.is_dns_silent)
 
 
-def _are_named(pod: Pod, words: str) -> bool:
-    """Without a subdomain, the checks look for the names themselves."""
-    if not pod.subdomain or (pod.uses_host_network and ".svc" in pod.words):
+def _group_by_dns_settings(pods: Sequence[Pod]) -> list[list[Pod]]:
+    """Group the pods that have the same owner and DNS settings, so that they share a finding."""
+    groups: dict[tuple[object, ...], list[Pod]] = {}
+    for pod in pods:
+        # A pod without a controller counts as its own owner, which must not keep such pods apart.
+        owner = "" if pod.owner.startswith("pod/") else pod.owner
+        key = (owner, pod.subdomain, bool(pod.hostname), pod.uses_host_network, pod.dns_policy)
+        groups.setdefault(key, []).append(pod)
+    return list(groups.values())
+
+
+def _is_name_used(pod: Pod, words: str) -> bool:
+    """Whether `words`, the pods' commands and variables, show that the job uses such pod names."""
+    if not pod.subdomain:
+        # For a pod without a subdomain, the checks themselves look for the names in use.
+        return True
+    if pod.uses_host_network and ".svc" in pod.words:
         return True
     # A variable may stand for the pod's own part of the name, or for the Service's.
-    service = re.escape(pod.subdomain)
-    return bool(re.search(rf"[\w)}}]\.{service}(?![\w-])|-[0-9]+\.\$", words))
+    ends_in_service = rf"[\w)}}]\.{re.escape(pod.subdomain)}(?![\w-])"
+    ends_in_variable = r"-[0-9]+\.\$"
+    return bool(re.search(f"{ends_in_service}|{ends_in_variable}", words))
 
 
 def gaps_in(objects: Objects) -> Iterator[NotRun]:
@@ -60,9 +73,9 @@ def gaps_in(objects: Objects) -> Iterator[NotRun]:
         "EndpointSlices": objects.slices,
         "NetworkPolicies": objects.policies,
     }
-    for name, found in lists.items():
-        if isinstance(found, Unknown):
-            yield NotRun(f"reading the {name}", found.reason)
+    for name, items in lists.items():
+        if isinstance(items, Unknown):
+            yield NotRun(f"reading the {name}", items.reason)
 
 
 def _names(pods: Sequence[Pod]) -> str:
@@ -92,46 +105,69 @@ def _check_names(
     pod = pods[0]
     if pod.subdomain and pod.hostname:
         yield from _check_service(pods, objects, services.get(pod.subdomain))
+    else:
+        yield from _check_missing_field(pods, services)
+
+
+def _check_missing_field(pods: list[Pod], services: dict[str, Service]) -> Iterator[Blame]:
+    """Report pods that lack `hostname` or `subdomain`, if they seem meant to have DNS names."""
+    pod = pods[0]
+    # Kubeflow gives each pod a Service of its own name, so those pods need neither field.
+    if pod.name in services:
         return
-    own = "|".join(re.escape(one.hostname or one.name) for one in pods[:64])
-    used = re.search(
-        rf"(?<![\w.-])(?:{own})\.([a-z][a-z0-9-]*)(?:\.{re.escape(pod.namespace)}\b|:\d)", pod.words
+    mention = _find_pod_name_in_words(pods)
+    # Pods that set neither field and name no pod may go by a Service, as KubeRay's do.
+    if not (mention or pod.hostname or pod.subdomain):
+        return
+
+    selecting = [s for s in services.values() if s.is_headless and s.selects(pod)]
+    if pod.subdomain:
+        field, value = "hostname", "POD_NAME"
+    elif mention:
+        field, value = "subdomain", mention["service"]
+    elif selecting and selecting[0].name:
+        field, value = "subdomain", selecting[0].name
+    else:
+        return
+    evidence = [f"pod/{pod.name}: spec.{field} is empty"]
+    if mention:
+        evidence.append(f"its command or a variable names {mention.group()}...")
+    if selecting:
+        evidence.append(f"service/{selecting[0].name} is headless and selects it")
+    finding = kinds.NO_SUBDOMAIN.found(
+        "error" if mention else "warning",
+        f"DNS has no name for {_names(pods)}, because {pod.owner} sets no {field}",
+        evidence,
+        kinds.in_the_template(f"{field}: {value}", pod.owner),
     )
-    # Kubeflow gives each pod a Service of its own name, and KubeRay goes by its head's Service.
-    selecting = [one for one in services.values() if one.is_headless and one.selects(pod)]
-    wanted = used[1] if used else pod.subdomain or next((one.name for one in selecting), "")
-    if wanted and pod.name not in services and (used or pod.hostname or pod.subdomain):
-        field, value = ("hostname", "POD_NAME") if pod.subdomain else ("subdomain", wanted)
-        finding = kinds.NO_SUBDOMAIN.found(
-            "error" if used else "warning",
-            f"DNS has no name for {_names(pods)}, because {pod.owner} sets no {field}",
-            [
-                f"pod/{pod.name}: spec.{field} is empty",
-                *([f"its command or a variable names {used[0]}..."] if used else []),
-                *(f"service/{one.name} is headless and selects it" for one in selecting[:1]),
-            ],
-            kinds.in_the_template(f"{field}: {value}", pod.owner),
-        )
-        yield _blame(finding, pods)
+    yield _blame(finding, pods)
+
+
+def _find_pod_name_in_words(pods: list[Pod]) -> re.Match[str] | None:
+    """Find POD.SERVICE.NAMESPACE or POD.SERVICE:PORT in the first pod's commands and variables."""
+    any_pod = "|".join(re.escape(pod.hostname or pod.name) for pod in pods[:64])
+    namespace = re.escape(pods[0].namespace)
+    pattern = rf"(?<![\w.-])(?:{any_pod})\.(?P<service>[a-z][a-z0-9-]*)(?:\.{namespace}\b|:\d)"
+    return re.search(pattern, pods[0].words)
 
 
 def _check_service(pods: list[Pod], objects: Objects, service: Service | None) -> Iterator[Blame]:
-    name, namespace = pods[0].subdomain, pods[0].namespace
+    """Report the first reason why the Service named by the pods' subdomain leaves them out."""
+    name = pods[0].subdomain
+    namespace = pods[0].namespace
     labels = kinds.shared_labels([pod for pod in objects.pods if pod.subdomain == name])
     create = kinds.apply(namespace, kinds.headless_service(name, labels))
 
-    def unpublished(group: list[Pod], reason: str, evidence: str, repair: str) -> Blame:
-        summary = f"DNS has no name for {_names(group)}: {reason}"
-        return _blame(kinds.UNPUBLISHED.found("error", summary, [evidence], repair), group)
-
     if service is None:
-        yield unpublished(
+        yield _unpublished(
             pods,
             f"there is no Service {name}",
             f"pod/{pods[0].name}: spec.subdomain is {name}",
             fixes.step("Create it:", create),
         )
-    elif not service.is_headless:
+        return
+
+    if not service.is_headless:
         finding = kinds.CLUSTER_IP.found(
             "warning",
             f"service/{name} has a cluster IP, and Kubernetes promises names only for the pods of "
@@ -144,10 +180,13 @@ def _check_service(pods: list[Pod], objects: Objects, service: Service | None) -
             ),
         )
         yield _blame(finding, pods)
-    elif service.selector and (missed := [pod for pod in pods if not service.selects(pod)]):
+        return
+
+    unselected = [pod for pod in pods if not service.selects(pod)]
+    if service.selector and unselected:
         patch = kinds.compact([{"op": "replace", "path": "/spec/selector", "value": labels}])
-        yield unpublished(
-            missed,
+        yield _unpublished(
+            unselected,
             f"the selector of service/{name} does not match",
             f"service/{name}: spec.selector is {kinds.compact(service.selector)}",
             fixes.step(
@@ -155,23 +194,34 @@ def _check_service(pods: list[Pod], objects: Objects, service: Service | None) -
                 kinds.kubectl(namespace, "patch", "service", name, "--type=json", "-p", patch),
             ),
         )
-    elif not service.publishes_unready and (
-        unready := [pod for pod in pods if pod.phase == "Running" and not pod.is_ready]
-    ):
-        yield unpublished(
+        return
+
+    unready = [pod for pod in pods if pod.phase == "Running" and not pod.is_ready]
+    if unready and not service.publishes_unready:
+        yield _unpublished(
             unready,
             f"service/{name} publishes only pods that are ready",
             f"service/{name}: spec.publishNotReadyAddresses is not set",
             fixes.step("Publish them at once:", kinds.publish_early(namespace, name)),
         )
-    elif not (service.selector or isinstance(objects.slices, Unknown)):
-        listed_addresses = {
-            a for one in objects.slices if one.service == name for a in one.addresses
-        }
-        if absent := [pod for pod in pods if pod.address and pod.address not in listed_addresses]:
-            yield unpublished(
-                absent,
-                f"service/{name} has no selector, and no EndpointSlice lists the pods",
-                f"service/{name}: spec.selector is empty",
-                fixes.step("Give it a selector:", create),
-            )
+        return
+
+    if service.selector or isinstance(objects.slices, Unknown):
+        return
+    published_addresses: set[str] = set()
+    for endpoint_slice in objects.slices:
+        if endpoint_slice.service == name:
+            published_addresses.update(endpoint_slice.addresses)
+    unlisted = [pod for pod in pods if pod.address and pod.address not in published_addresses]
+    if unlisted:
+        yield _unpublished(
+            unlisted,
+            f"service/{name} has no selector, and no EndpointSlice lists the pods",
+            f"service/{name}: spec.selector is empty",
+            fixes.step("Give it a selector:", create),
+        )
+
+
+def _unpublished(pods: list[Pod], reason: str, evidence: str, repair: str) -> Blame:
+    summary = f"DNS has no name for {_names(pods)}: {reason}"
+    return _blame(kinds.UNPUBLISHED.found("error", summary, [evidence], repair), pods)

@@ -1,7 +1,8 @@
-"""Do the NetworkPolicies let the pods reach each other, and DNS?"""
+"""Check that the NetworkPolicies let the pods reach each other, and DNS."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from netdiag.checks.kubernetes import kinds
 from netdiag.core import fixes
@@ -14,56 +15,91 @@ from netdiag.engine.resolution.ranges import named
 INGRESS, EGRESS = "Ingress", "Egress"
 TO_DNS = {"ports": [{"protocol": protocol, "port": DNS_PORT} for protocol in ("UDP", "TCP")]}
 
-# By a policy's name and a direction: the policy, and the pods that it isolates.
-Isolation = dict[tuple[str, str], tuple[Policy, list[Pod]]]
+
+class _Block(NamedTuple):
+    """A policy that blocks the traffic of some pods in one direction."""
+
+    policy: Policy
+    direction: str
+    pods: list[Pod]
 
 
 def check_policies(
     objects: Objects, have_dials_failed: bool, is_dns_silent: bool
 ) -> Iterator[Blame]:
-    pods = [pod for pod in objects.pods if not pod.uses_host_network]  # which no policy governs
+    # No policy governs a pod with hostNetwork.
+    pods = [pod for pod in objects.pods if not pod.uses_host_network]
     policies = known(objects.policies)
-    from_peers: Isolation = {}
-    from_dns: Isolation = {}
-
-    def note(
-        found: Isolation, pod: Pod, direction: str, allows: Callable[[PolicyRule], bool]
-    ) -> None:
-        own = [one for one in policies if direction in one.rules and one.pods.selects(pod.labels)]
-        if not any(allows(rule) for policy in own for rule in policy.rules[direction]):
-            for policy in own:
-                found.setdefault((policy.name, direction), (policy, []))[1].append(pod)
-
+    peer_blocks: list[_Block] = []
+    dns_blocks: list[_Block] = []
     for position, pod in enumerate(pods):
+        # Each pod is checked against its two neighbours in the list, and not against all pods.
         for peer in (pods[position - 1], pods[(position + 1) % len(pods)]):
             if peer is not pod:
-                note(from_peers, pod, INGRESS, partial(_admits, pod, peer))
-                note(from_peers, pod, EGRESS, partial(_admits, pod, peer))
-        note(from_dns, pod, EGRESS, _may_reach_dns)
-    if from_peers:
-        yield _between_pods(pods, from_peers, have_dials_failed)
-    if from_dns:
-        yield _without_dns(pods, from_dns, is_dns_silent)
+                admits_peer = partial(_admits, pod, peer)
+                peer_blocks += _blocks(policies, pod, INGRESS, admits_peer)
+                peer_blocks += _blocks(policies, pod, EGRESS, admits_peer)
+        dns_blocks += _blocks(policies, pod, EGRESS, _may_reach_dns)
+    if peer_blocks:
+        yield _between_pods(pods, _merged(peer_blocks), have_dials_failed)
+    if dns_blocks:
+        yield _without_dns(pods, _merged(dns_blocks), is_dns_silent)
+
+
+def _blocks(
+    policies: Sequence[Policy], pod: Pod, direction: str, allows: Callable[[PolicyRule], bool]
+) -> list[_Block]:
+    """A block for each policy that governs the pod, unless a rule of one allows the traffic."""
+    governing = [p for p in policies if direction in p.rules and p.pods.selects(pod.labels)]
+    if any(allows(rule) for policy in governing for rule in policy.rules[direction]):
+        return []
+    return [_Block(policy, direction, [pod]) for policy in governing]
+
+
+def _merged(blocks: list[_Block]) -> list[_Block]:
+    """Merge the blocks into one for each policy and direction."""
+    merged: dict[tuple[str, str], _Block] = {}
+    for block in blocks:
+        key = (block.policy.name, block.direction)
+        if key not in merged:
+            merged[key] = _Block(block.policy, block.direction, [])
+        merged[key].pods.extend(block.pods)
+    return list(merged.values())
 
 
 def _admits(pod: Pod, peer: Pod, rule: PolicyRule) -> bool:
-    admitted = (one.may_admit(pod.namespace, peer.namespace, peer.labels) for one in rule.peers)
-    return rule.has_all_ports and (not rule.peers or any(admitted))
+    """Whether a rule that governs `pod` allows all ports to or from `peer`."""
+    if not rule.has_all_ports:
+        return False
+    if not rule.peers:
+        return True
+    return any(
+        allowed.may_admit(pod.namespace, peer.namespace, peer.labels) for allowed in rule.peers
+    )
 
 
 def _may_reach_dns(rule: PolicyRule) -> bool:
-    """Where DNS runs is not known, but it is not among the pods of the job's namespace."""
-    leaves = any(peer.pods is None or peer.namespaces is not None for peer in rule.peers)
-    return rule.has_dns_port and (leaves or not rule.peers)
+    if not rule.has_dns_port:
+        return False
+    if not rule.peers:
+        return True
+    # netdiag does not know where DNS runs, but it is not among the pods of the job's namespace.
+    # So any block of addresses, and any namespace selector, may include it.
+    return any(peer.pods is None or peer.namespaces is not None for peer in rule.peers)
 
 
-def _names(isolation: Isolation) -> tuple[str, tuple[str, ...]]:
-    policies = listed(f"networkpolicy/{name}" for name, _ in isolation)
-    return policies, tuple({pod.name: None for _, pods in isolation.values() for pod in pods})
+def _policy_names(blocks: list[_Block]) -> str:
+    return listed(f"networkpolicy/{block.policy.name}" for block in blocks)
 
 
-def _allowing(pods: Sequence[Pod], policy: Policy, name: str, direction: str, rule: object) -> str:
-    """It selects only pods that the policy isolates already, since it would isolate any others."""
+def _pod_names(blocks: list[_Block]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(pod.name for block in blocks for pod in block.pods))
+
+
+def _allow_command(pods: Sequence[Pod], block: _Block, purpose: str, rule: object) -> str:
+    """The command that adds a policy with `rule`, to lift a block."""
+    policy = block.policy
+    # The new policy selects only pods that the old one isolates, since it would isolate any others.
     selector: dict[str, object] = {
         "matchLabels": {**kinds.shared_labels(pods), **policy.pods.labels}
     }
@@ -72,42 +108,54 @@ def _allowing(pods: Sequence[Pod], policy: Policy, name: str, direction: str, ru
             {"key": key, "operator": operator, "values": values}
             for key, operator, values in policy.pods.expressions
         ]
-    spec = {"podSelector": selector, "policyTypes": [direction], direction.lower(): [rule]}
-    metadata = {"name": f"allow-{pods[0].owner.partition('/')[2]}-{name}-{policy.name}"}
-    document = {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata}
-    return kinds.apply(pods[0].namespace, {**document, "spec": spec})
+    _, _, owner_name = pods[0].owner.partition("/")
+    document = {
+        "apiVersion": "networking.k8s.io/v1",
+        "kind": "NetworkPolicy",
+        "metadata": {"name": f"allow-{owner_name}-{purpose}-{policy.name}"},
+        "spec": {
+            "podSelector": selector,
+            "policyTypes": [block.direction],
+            block.direction.lower(): [rule],
+        },
+    }
+    return kinds.apply(pods[0].namespace, document)
 
 
-def _between_pods(pods: Sequence[Pod], isolation: Isolation, is_seen: bool) -> Blame:
-    policies, isolated = _names(isolation)
+def _between_pods(pods: Sequence[Pod], blocks: list[_Block], have_dials_failed: bool) -> Blame:
+    isolated = _pod_names(blocks)
     peers = [{"podSelector": {"matchLabels": kinds.shared_labels(pods)}}]
-    commands, evidence = [], []
-    for (name, direction), (policy, _) in isolation.items():
-        rule = {"from" if direction == INGRESS else "to": peers}
-        commands.append(_allowing(pods, policy, direction.lower(), direction, rule))
+    commands: list[str] = []
+    evidence: list[str] = []
+    for block in blocks:
+        field = block.direction.lower()
+        rule = {"from": peers} if block.direction == INGRESS else {"to": peers}
+        commands.append(_allow_command(pods, block, field, rule))
         evidence.append(
-            f"networkpolicy/{name}: spec.{direction.lower()} has no rule for all ports of the "
+            f"networkpolicy/{block.policy.name}: spec.{field} has no rule for all ports of the "
             "other pods"
         )
     finding = kinds.POLICY.found(
-        "error" if is_seen else "warning",
-        f"{policies} does not allow all traffic between {named(isolated)} and the other pods",
+        "error" if have_dials_failed else "warning",
+        f"{_policy_names(blocks)} does not allow all traffic between {named(isolated)} and the "
+        "other pods",
         evidence,
         fixes.step("Allow the pods to reach each other:", *commands),
     )
     return Blame(finding, isolated)
 
 
-def _without_dns(pods: Sequence[Pod], isolation: Isolation, is_seen: bool) -> Blame:
-    policies, isolated = _names(isolation)
-    commands = (_allowing(pods, policy, "dns", EGRESS, TO_DNS) for policy, _ in isolation.values())
+def _without_dns(pods: Sequence[Pod], blocks: list[_Block], is_dns_silent: bool) -> Blame:
+    isolated = _pod_names(blocks)
+    commands = [_allow_command(pods, block, "dns", TO_DNS) for block in blocks]
     finding = kinds.POLICY_WITHOUT_DNS.found(
-        "error" if is_seen else "warning",
-        f"{policies} does not let {named(isolated)} reach DNS, so no name would resolve there",
-        (
-            f"networkpolicy/{name}: spec.egress has no rule for port {DNS_PORT}"
-            for name, _ in isolation
-        ),
+        "error" if is_dns_silent else "warning",
+        f"{_policy_names(blocks)} does not let {named(isolated)} reach DNS, so no name would "
+        "resolve there",
+        [
+            f"networkpolicy/{block.policy.name}: spec.egress has no rule for port {DNS_PORT}"
+            for block in blocks
+        ],
         fixes.step("Allow the pods to reach DNS:", *commands),
     )
     return Blame(finding, isolated)

@@ -36,35 +36,56 @@ def check_names(facts: NameFacts) -> CheckResults:
 
 
 def _not_run(facts: NameFacts) -> Iterator[NotRun]:
-    gaps: dict[tuple[str, str, bool], list[ExplainedName]] = {}
-    untraced = 0
-    for explained in facts.explained_names:
-        name_verdict, name_trace = explained.name_verdict, explained.name_trace
-        if isinstance(name_verdict.lookup, Unknown):
-            gaps.setdefault(("the lookup of", name_verdict.lookup.reason, True), []).append(
-                explained
-            )
-        elif name_trace and (cut := name_trace.walk.unfinished):
-            gaps.setdefault(("the DNS trace of", cut.reason, False), []).append(explained)
-        untraced += name_trace is None and not literal_address(explained.name)
-        for placement in name_verdict.placements:
-            if placement.without_routes:
-                reason = placement.without_routes.reason
-                if placement.local is not None:
-                    reason += ", so locality goes by the addresses that this host holds"
-                yield NotRun("the routing table's verdict", reason, placement.local is None)
-    for (check, reason, needed), group in gaps.items():
-        yield NotRun(f"{check} {names_of(group)}", reason, needed)
-    if untraced:
-        yield NotRun(
-            f"the DNS trace of {counted(untraced, 'more name')}", "only -v traces them all"
-        )
+    yield from _missing_routes(facts)
+    yield from _unfinished_lookups(facts)
+    yield from _untraced_names(facts)
+    yield from _unread_files(facts)
 
+
+def _missing_routes(facts: NameFacts) -> Iterator[NotRun]:
+    for explained in facts.explained_names:
+        for placement in explained.name_verdict.placements:
+            if not placement.without_routes:
+                continue
+            reason = placement.without_routes.reason
+            if placement.local is not None:
+                reason += ", so locality goes by the addresses that this host holds"
+            yield NotRun("the routing table's verdict", reason, needed=placement.local is None)
+
+
+def _unfinished_lookups(facts: NameFacts) -> Iterator[NotRun]:
+    """Report the lookups and DNS traces that did not finish, once for each reason."""
+    names_by_gap: dict[NotRun, list[ExplainedName]] = {}
+    for explained in facts.explained_names:
+        lookup = explained.name_verdict.lookup
+        name_trace = explained.name_trace
+        if isinstance(lookup, Unknown):
+            gap = NotRun("the lookup of", lookup.reason, needed=True)
+        elif name_trace and name_trace.walk.unfinished:
+            gap = NotRun("the DNS trace of", name_trace.walk.unfinished.reason)
+        else:
+            continue
+        names_by_gap.setdefault(gap, []).append(explained)
+    for gap, group in names_by_gap.items():
+        yield gap._replace(check=f"{gap.check} {names_of(group)}")
+
+
+def _untraced_names(facts: NameFacts) -> Iterator[NotRun]:
+    untraced = [
+        e for e in facts.explained_names if e.name_trace is None and not literal_address(e.name)
+    ]
+    if untraced:
+        count = counted(len(untraced), "more name")
+        yield NotRun(f"the DNS trace of {count}", "only -v traces them all")
+
+
+def _unread_files(facts: NameFacts) -> Iterator[NotRun]:
     # A name that is not local may still be this host's own, by a hosts line that went unread.
-    undecided = any(
+    has_undecided_name = any(
         not (e.name_verdict.meant_for_this_host or literal_address(e.name))
         for e in facts.explained_names
     )
     for path, file in facts.config.unread_files.items():
         if isinstance(file, Unknown):
-            yield NotRun(f"reading {path}", file.reason, path == HOSTS_PATH and undecided)
+            is_needed = path == HOSTS_PATH and has_undecided_name
+            yield NotRun(f"reading {path}", file.reason, needed=is_needed)

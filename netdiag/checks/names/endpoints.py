@@ -24,6 +24,7 @@ from netdiag.engine.host.addresses import (
 )
 from netdiag.engine.resolution.explained_names import ExplainedName
 from netdiag.engine.resolution.own_names import first_label, is_localhost
+from netdiag.engine.resolution.trace import Trace
 
 Expectation = Literal["local", "remote"]
 
@@ -120,8 +121,8 @@ def check_endpoints(facts: NameFacts, unexplained: Unexplained) -> Iterator[Find
         yield _unroutable(unroutable)
     if mixed := unexplained.take(lambda e: e.name_verdict.verdict == "mixed"):
         yield _mixed(facts, mixed)
-    if looped := unexplained.take(_is_named_loopback):
-        yield _loopback(facts, looped)
+    if on_loopback := unexplained.take(_is_named_loopback):
+        yield _loopback(facts, on_loopback)
     if unusable := unexplained.take(_is_unusable):
         yield _unusable(facts, unusable)
     yield from _shared_addresses(facts, unexplained)
@@ -132,16 +133,22 @@ def check_endpoints(facts: NameFacts, unexplained: Unexplained) -> Iterator[Find
 def _is_misread_address(explained: ExplainedName) -> bool:
     name = explained.name
     address = literal_address(name)
-    if address is None or ":" in name or is_loopback(address) or name == "0":
+    if address is None or ":" in name:
         return False
-    return address != ".".join(part.lstrip("0") or "0" for part in name.split("."))
+    if is_loopback(address) or name == "0":
+        return False
+    return address != _without_leading_zeros(name)
+
+
+def _without_leading_zeros(address: str) -> str:
+    return ".".join(part.lstrip("0") or "0" for part in address.split("."))
 
 
 def _misread_address(group: list[ExplainedName]) -> Finding:
     first = group[0]
-    parts = first.name.split(".")
-    meant = ".".join(part.lstrip("0") or "0" for part in parts)
-    if len(parts) == 4 and literal_address(meant) == meant:
+    meant = _without_leading_zeros(first.name)
+    has_four_parts = len(first.name.split(".")) == 4
+    if has_four_parts and literal_address(meant) == meant:
         repair = fixes.alternative("If this was meant, write it so:", meant)
     else:
         repair = fixes.step("Write HOST:PORT, or all four numbers. Is a variable unset?")
@@ -154,7 +161,7 @@ def _misread_address(group: list[ExplainedName]) -> Finding:
 
 
 def _is_unroutable(explained: ExplainedName) -> bool:
-    """One usable address is enough: an IPv6 record on an IPv4 network fails over at once."""
+    # One usable address is enough: an IPv6 record on an IPv4 network fails over at once.
     placements = explained.name_verdict.placements
     return bool(placements) and all(placement.obstacle for placement in placements)
 
@@ -187,9 +194,11 @@ def _mixed(facts: NameFacts, group: list[ExplainedName]) -> Finding:
 
 
 def _is_named_loopback(explained: ExplainedName) -> bool:
-    name, addresses = explained.name, explained.name_verdict.addresses
-    is_meant_so = literal_address(name) or is_localhost(name)
-    return bool(addresses) and is_loopback(addresses[0]) and not is_meant_so
+    """Whether a name resolves to loopback although its spelling does not show that."""
+    if literal_address(explained.name) or is_localhost(explained.name):
+        return False
+    addresses = explained.name_verdict.addresses
+    return bool(addresses) and is_loopback(addresses[0])
 
 
 def _loopback(facts: NameFacts, group: list[ExplainedName]) -> Finding:
@@ -206,10 +215,12 @@ def _is_unusable(explained: ExplainedName) -> bool:
     if explained.drawback is None:
         return False
     address = explained.name_verdict.addresses[0]
-    is_plain_to_see = literal_address(explained.name) and (
-        is_unspecified(address) or is_link_local(address)
-    )
-    return not (is_loopback(address) or is_plain_to_see)
+    if is_loopback(address):
+        return False
+    if literal_address(explained.name):
+        # A user who writes out a wildcard or link-local address can see what it is.
+        return not (is_unspecified(address) or is_link_local(address))
+    return True
 
 
 def _unusable(facts: NameFacts, group: list[ExplainedName]) -> Finding:
@@ -224,34 +235,51 @@ def _unusable(facts: NameFacts, group: list[ExplainedName]) -> Finding:
 
 
 def _shared_addresses(facts: NameFacts, unexplained: Unexplained) -> Iterator[Finding]:
-    """Only numbered siblings count: `head` beside `node1` is just an alias."""
+    """Report names that differ only in their number, and that lead to the same host.
 
-    def family(explained: ExplainedName) -> tuple[str, ...]:
-        name_verdict = explained.name_verdict
-        where = ["here"] if name_verdict.verdict == "local" else sorted(name_verdict.addresses)
-        return (_without_numbers(explained.name), *where)
-
+    Names that differ in more, such as `head` and `node1`, are taken for aliases.
+    """
     hostname = facts.config.hostname
-    labels: dict[tuple[str, ...], dict[str, str]] = {}
-    labels[_without_numbers(hostname), "here"] = {first_label(hostname): hostname}
+    # Each group maps first labels to names, so a node's short and full names count as one.
+    siblings: dict[tuple[str, ...], dict[str, str]] = {
+        (_without_numbers(hostname), "here"): {first_label(hostname): hostname}
+    }
+    for explained in facts.explained_names:
+        if _is_node_name(explained, hostname):
+            names = siblings.setdefault(_sibling_key(explained), {})
+            names[first_label(explained.name)] = explained.name
 
-    def is_node(e: ExplainedName) -> bool:
-        # A hosts line or an alias that gives this host a second name is deliberate.
-        is_alias = e.name_trace and e.name_trace.walk.answer and e.name_trace.walk.answer.aliases
-        is_second_name = e.name_verdict.own and first_label(e.name) != first_label(hostname)
-        is_special = literal_address(e.name) or is_localhost(e.name)
-        return bool(e.name_verdict.addresses) and not (is_special or is_alias or is_second_name)
+    def shares_address(explained: ExplainedName) -> bool:
+        return _is_node_name(explained, hostname) and len(siblings[_sibling_key(explained)]) > 1
 
-    for explained in filter(is_node, facts.explained_names):
-        labels.setdefault(family(explained), {})[first_label(explained.name)] = explained.name
-    if group := unexplained.take(lambda e: is_node(e) and len(labels[family(e)]) > 1):
+    if group := unexplained.take(shares_address):
+        first = group[0]
         yield SHARED.found(
             "warning",
-            f"{listed(labels[family(group[0])].values())} lead to the same "
-            f"{listed(group[0].name_verdict.addresses)}, so one host would act as several nodes",
+            f"{listed(siblings[_sibling_key(first)].values())} lead to the same "
+            f"{listed(first.name_verdict.addresses)}, so one host would act as several nodes",
             [line for e in examples(group) for line in source_lines(facts.config, e)],
             fixes.step("Correct the stale line or record. If a pod was just replaced, wait 30 s."),
         )
+
+
+def _is_node_name(explained: ExplainedName, hostname: str) -> bool:
+    """Whether a name resolves, and is meant to stand for a node of its own."""
+    name = explained.name
+    if not explained.name_verdict.addresses or literal_address(name) or is_localhost(name):
+        return False
+    # A DNS alias, or a hosts line that gives this host a second name, is deliberate.
+    answer = explained.name_trace.walk.answer if explained.name_trace else None
+    is_alias = answer and answer.aliases
+    is_second_name = explained.name_verdict.own and first_label(name) != first_label(hostname)
+    return not (is_alias or is_second_name)
+
+
+def _sibling_key(explained: ExplainedName) -> tuple[str, ...]:
+    """A key that is equal for names that differ only in their number and lead to one host."""
+    name_verdict = explained.name_verdict
+    where = ["here"] if name_verdict.verdict == "local" else sorted(name_verdict.addresses)
+    return (_without_numbers(explained.name), *where)
 
 
 def _without_numbers(name: str) -> str:
@@ -259,10 +287,10 @@ def _without_numbers(name: str) -> str:
 
 
 def _needs_suffix(explained: ExplainedName) -> bool:
-    name_verdict = explained.name_verdict
-    return name_verdict.verdict in ("local", "unknown") and bool(
-        name_verdict.own and name_verdict.own.suffix
-    )
+    own = explained.name_verdict.own
+    if own is None or not own.suffix:
+        return False
+    return explained.name_verdict.verdict in ("local", "unknown")
 
 
 def _suffix_needed(facts: NameFacts, explained: ExplainedName) -> Finding:
@@ -281,14 +309,13 @@ def _suffix_needed(facts: NameFacts, explained: ExplainedName) -> Finding:
 
 
 def check_traces(facts: NameFacts) -> Iterator[Finding]:
-    evidence, differing = [], []
+    evidence: list[str] = []
+    differing: list[ExplainedName] = []
     for explained in facts.explained_names:
         trace = explained.name_trace.trace if explained.name_trace else None
         if trace is None or trace.unfinished or explained.name_verdict.verdict == "unknown":
             continue
-        ours, theirs = set(trace.addresses), set(explained.name_verdict.addresses)
-        # A module such as myhostname fills in for a name that nothing else knows, by design.
-        if ours & theirs or not (ours or (theirs and not trace.modules)):
+        if _trace_agrees(trace, explained.name_verdict.addresses):
             continue
         differing.append(explained)
         evidence += [
@@ -306,6 +333,13 @@ def check_traces(facts: NameFacts) -> Iterator[Finding]:
                 "Run this again. If nscd caches the old answer, as root:", "nscd -i hosts"
             ),
         )
+
+
+def _trace_agrees(trace: Trace, resolved_addresses: list[str]) -> bool:
+    if trace.addresses:
+        return bool(set(trace.addresses) & set(resolved_addresses))
+    # A module such as myhostname fills in for a name that nothing else knows, by design.
+    return not resolved_addresses or bool(trace.modules)
 
 
 def check_expectation(facts: NameFacts, expected: Expectation) -> Iterator[Finding]:

@@ -17,9 +17,12 @@ EXAMPLES = 2
 class NameFacts(NamedTuple):
     config: ResolverConfig
     explained_names: list[ExplainedName]
-    announcement: Announcement | None  # for fixes that need this host's address
-    about_the_host: bool = False  # the question is the host's health, not one endpoint
-    is_for_any_job: bool = False  # which may look up names that are not among these
+    # Some fixes need the address at which peers can reach this host.
+    announcement: Announcement | None
+    # This is true if the user asks about the host's health, and not about one endpoint.
+    about_the_host: bool = False
+    # If the host is checked for any job, names outside `explained_names` must resolve too.
+    is_for_any_job: bool = False
 
     def is_hostname(self, explained: ExplainedName) -> bool:
         return plain_name(explained.name) == plain_name(self.config.hostname)
@@ -29,14 +32,18 @@ class Unexplained:
     """The names that no finding accounts for yet, so that each is blamed on one cause."""
 
     def __init__(self, explained_names: Iterable[ExplainedName]) -> None:
-        self._left = list(explained_names)
+        self._remaining = list(explained_names)
 
     def take(self, applies: Callable[[ExplainedName], object]) -> list[ExplainedName]:
+        """Remove and return the names that match, so that no later check gets them."""
         taken: list[ExplainedName] = []
-        left: list[ExplainedName] = []
-        for explained in self._left:
-            (taken if applies(explained) else left).append(explained)
-        self._left = left
+        remaining: list[ExplainedName] = []
+        for explained in self._remaining:
+            if applies(explained):
+                taken.append(explained)
+            else:
+                remaining.append(explained)
+        self._remaining = remaining
         return taken
 
 
@@ -49,14 +56,16 @@ def names_of(group: list[ExplainedName]) -> str:
 
 
 def verb(group: list[ExplainedName], singular: str, plural: str) -> str:
+    """The group's names, followed by the form of a verb that agrees with their number."""
     return f"{names_of(group)} {singular if len(group) == 1 else plural}"
 
 
 def examples(group: list[ExplainedName]) -> list[ExplainedName]:
+    """The few names to give evidence for. Names that have a trace come first."""
     return sorted(group, key=lambda explained: explained.name_trace is None)[:EXAMPLES]
 
 
 def kubernetes_service(name: str) -> tuple[str, str] | None:
     """The service and namespace in a pod's name, `pod.service.namespace.svc.cluster.local`."""
-    found = re.fullmatch(r"[^.]+\.([^.]+)\.([^.]+)\.svc\..+", plain_name(name))
-    return (found[1], found[2]) if found else None
+    match = re.fullmatch(r"[^.]+\.([^.]+)\.([^.]+)\.svc\..+", plain_name(name))
+    return (match[1], match[2]) if match else None

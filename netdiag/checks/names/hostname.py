@@ -12,7 +12,7 @@ from netdiag.checks.evidence import (
 from netdiag.checks.names.facts import NameFacts, Unexplained
 from netdiag.checks.names.missing_names import failure_evidence
 from netdiag.core import causes, fixes
-from netdiag.core.findings import Finding, FindingKind
+from netdiag.core.findings import Finding, FindingKind, Severity
 from netdiag.core.text import listed
 from netdiag.engine.host.addresses import is_loopback
 from netdiag.engine.host.answers import ReverseLookup
@@ -22,7 +22,8 @@ from netdiag.engine.resolution.explained_names import ExplainedName
 from netdiag.engine.resolution.identity import Identity
 from netdiag.engine.resolution.own_names import first_label, is_localhost
 
-# Kubernetes cuts at 63 and then drops a final dash or dot; the kernel holds 64.
+# Kubernetes cuts a hostname at 63 characters, and then drops a final dash or dot.
+# The kernel holds 64.
 CUT_LENGTHS = (62, 63, 64)
 
 IF_IT_IS_USED = "The job fails only if its framework takes its address from the hostname."
@@ -92,137 +93,155 @@ FQDN_UNUSABLE = FindingKind(
 
 
 def check_hostname(facts: NameFacts, unexplained: Unexplained) -> Iterator[Finding]:
-    taken = unexplained.take(lambda e: facts.is_hostname(e) and is_troubled(e))
-    longer = _uncut_name(facts)
-    if longer:
-        yield _truncated(facts, longer, taken)
-    for explained in taken[:1]:
-        verdict = explained.name_verdict.verdict
-        if verdict == "unresolved" and not longer:
-            yield _unresolvable(facts, explained)
-        elif is_localhost(explained.name):
-            yield _named_localhost(facts, explained)
-        elif verdict == "local" and is_loopback(explained.name_verdict.addresses[0]):
-            yield _loopback(facts, explained)
-        elif verdict == "local":
-            yield _unusable(facts, explained)
-        elif verdict != "unresolved":
-            yield _not_local(facts, explained)
+    troubled = unexplained.take(lambda e: facts.is_hostname(e) and is_troubled(e))
+    uncut_name = _uncut_name(facts)
+    if uncut_name:
+        yield _truncated(facts, uncut_name, troubled)
+    if not troubled:
+        return
+    explained = troubled[0]
+    verdict = explained.name_verdict.verdict
+    if verdict == "unresolved" and not uncut_name:
+        yield _unresolvable(facts, explained)
+    elif is_localhost(explained.name):
+        yield _named_localhost(facts, explained)
+    elif verdict == "local" and is_loopback(explained.name_verdict.addresses[0]):
+        yield _loopback(facts, explained)
+    elif verdict == "local":
+        yield _unusable(facts, explained)
+    elif verdict != "unresolved":
+        yield _not_local(facts, explained)
 
 
 def is_troubled(explained: ExplainedName) -> bool:
-    name_verdict = explained.name_verdict
-    if name_verdict.verdict == "local":
+    """Whether `check_hostname` has a fault to report about a hostname that resolves this way."""
+    verdict = explained.name_verdict.verdict
+    if verdict == "local":
         return explained.drawback is not None or is_localhost(explained.name)
-    captured = (
-        explained.name_trace and explained.name_trace.wildcard and explained.name_trace.trace.walk
-    )
-    return name_verdict.verdict != "unknown" and not captured
+    if verdict == "unknown":
+        return False
+    # `check_wrong_answers` reports a name for which a DNS wildcard answers.
+    name_trace = explained.name_trace
+    is_captured = name_trace and name_trace.wildcard and name_trace.trace.walk
+    return not is_captured
 
 
 def _uncut_name(facts: NameFacts) -> str | None:
-    """The name of which the hostname is the stump, or the hostname where only its length tells."""
+    """The longer name from which the hostname was cut, or None if nothing suggests a cut.
+
+    If only the hostname's length suggests a cut, the result is the hostname itself.
+    """
     hostname = facts.config.hostname.lower()
     if len(hostname) not in CUT_LENGTHS:
         return None
+    for name in _own_names(facts):
+        if name == hostname or not name.startswith(hostname):
+            continue
+        # A label cannot go on past 63, so a dot after a plain hostname just begins its domain.
+        only_adds_domain = "." not in hostname and name[len(hostname)] == "."
+        if not only_adds_domain:
+            return name
+    if facts.about_the_host and len(hostname) > min(CUT_LENGTHS):
+        return hostname
+    return None
+
+
+def _own_names(facts: NameFacts) -> list[str]:
     names = [e.name_verdict.own.name for e in facts.explained_names if e.name_verdict.own]
-    names += [
-        name.lower()
-        for entry in facts.config.hosts.entries
-        if facts.announcement and entry.address == facts.announcement.address
-        for name in entry.names
-    ]
-    # A label cannot go on past 63, so a dot after a plain hostname is just its domain.
-    longer = (
-        name
-        for name in names
-        if name.startswith(hostname) and name != hostname
-        if "." in hostname or name[len(hostname)] != "."
-    )
-    at_limit = len(hostname) > CUT_LENGTHS[0] and facts.about_the_host
-    return next(longer, hostname if at_limit else None)
+    if facts.announcement:
+        for entry in facts.config.hosts.entries:
+            if entry.address == facts.announcement.address:
+                names += [name.lower() for name in entry.names]
+    return names
 
 
-def _truncated(facts: NameFacts, longer: str, troubled: list[ExplainedName]) -> Finding:
+def _truncated(facts: NameFacts, uncut_name: str, troubled: list[ExplainedName]) -> Finding:
     hostname = facts.config.hostname
     evidence = [f"the hostname {hostname} has {len(hostname)} characters"]
-    is_certain = longer != hostname.lower()
+    is_certain = uncut_name != hostname.lower()
     if is_certain:
-        evidence.append(f"it is the beginning of this host's name {longer}")
-    failed = [e for e in troubled if e.name_verdict.verdict == "unresolved"]
-    evidence += [lookup_line(explained.name_verdict) for explained in failed]
+        evidence.append(f"it is the beginning of this host's name {uncut_name}")
+    unresolved = [e for e in troubled if e.name_verdict.verdict == "unresolved"]
+    evidence += [lookup_line(explained.name_verdict) for explained in unresolved]
+
+    severity: Severity = "info"
     summary = f"the hostname {'was' if is_certain else 'may have been'} cut at its length limit"
-    if failed:
+    steps = [fixes.step("Shorten the job's name, so that its hostnames fit in 63 characters.")]
+    if unresolved:
+        severity = "error"
         summary += " and does not resolve, so torchrun fails and Gloo falls back on loopback"
+        steps.append(_map_to_real_address(facts, unresolved[0], "Until then, as root:"))
     elif is_certain:
+        severity = "warning"
         summary += ", so it never equals the name that the scheduler hands out"
-    return TRUNCATED.found(
-        "error" if failed else "warning" if is_certain else "info",
-        summary,
-        evidence,
-        fixes.fix(
-            fixes.step("Shorten the job's name, so that its hostnames fit in 63 characters."),
-            _map_to_real_address(facts, failed[0], "Until then, as root:") if failed else None,
-        ),
-    )
+    return TRUNCATED.found(severity, summary, evidence, fixes.fix(*steps))
 
 
 def _map_to_real_address(
     facts: NameFacts, explained: ExplainedName, advice: str, *, optional: bool = False
 ) -> str:
-    """Move this host's names off the lines that misplace them, to one line that is right."""
+    """A fix that moves this host's names off the wrong hosts lines, to one line that is right."""
     address = facts.announcement.address if facts.announcement else "127.0.1.1"
+    commands = _hosts_file_commands(explained, address)
+    order = facts.config.order
+    if not any(source.name == "files" for source in order.sources):
+        commands.append(fixes.append_line(NSSWITCH_PATH, f"hosts: files {order.spelled()}"))
+    if optional:
+        return fixes.alternative(advice, *commands)
+    return fixes.step(advice, *commands)
+
+
+def _hosts_file_commands(explained: ExplainedName, address: str) -> list[str]:
+    """Commands that map a name to `address`, and leave other hosts' names on their lines."""
+    wrong_entries = explained.name_trace.trace.entries if explained.name_trace else ()
+    if not wrong_entries:
+        return [fixes.append_line(HOSTS_PATH, f"{address} {explained.name}")]
+
     label = first_label(explained.name)
-    wrong = explained.name_trace.trace.entries if explained.name_trace else ()
-    own = [name for entry in wrong for name in entry.names if first_label(name) == label]
-    right = " ".join([address, *dict.fromkeys(own or [explained.name])])
+    own_names: list[str] = []
     edits: list[tuple[int, str | None]] = []
-    for entry in wrong:
-        others = [name for name in entry.names if first_label(name) != label]
-        edits.append((entry.line.number, " ".join([entry.address, *others]) if others else None))
-    if edits and edits[-1][1] is None:
-        commands = [fixes.replace_lines(HOSTS_PATH, [*edits[:-1], (edits[-1][0], right)])]
-    else:
-        commands = [fixes.replace_lines(HOSTS_PATH, edits)] if edits else []
-        commands.append(fixes.append_line(HOSTS_PATH, right))
-    if "files" not in (source.name for source in facts.config.order.sources):
-        commands.append(
-            fixes.append_line(NSSWITCH_PATH, f"hosts: files {facts.config.order.spelled()}")
-        )
-    return (fixes.alternative if optional else fixes.step)(advice, *commands)
+    for entry in wrong_entries:
+        own_names += [name for name in entry.names if first_label(name) == label]
+        other_names = [name for name in entry.names if first_label(name) != label]
+        new_text = " ".join([entry.address, *other_names]) if other_names else None
+        edits.append((entry.line.number, new_text))
+    right_line = " ".join([address, *dict.fromkeys(own_names or [explained.name])])
+
+    last_number, last_text = edits[-1]
+    if last_text is None:
+        # No name is left on the last wrong line, so the right line can take its place.
+        edits[-1] = (last_number, right_line)
+        return [fixes.replace_lines(HOSTS_PATH, edits)]
+    return [fixes.replace_lines(HOSTS_PATH, edits), fixes.append_line(HOSTS_PATH, right_line)]
 
 
-def _without_root(facts: NameFacts) -> str | None:
+def _gloo_interface_export(facts: NameFacts) -> str | None:
     if not (facts.announcement and facts.announcement.interface):
         return None
     return fixes.export("GLOO_SOCKET_IFNAME", facts.announcement.interface)
 
 
 def _unresolvable(facts: NameFacts, explained: ExplainedName) -> Finding:
-    setting = _without_root(facts)
+    steps = [_map_to_real_address(facts, explained, "As root:")]
+    if export := _gloo_interface_export(facts):
+        steps.append(fixes.alternative("Without root, tell Gloo where to listen:", export))
     return UNRESOLVED.found(
         "error",
         f"the hostname {explained.name} does not resolve, so torchrun fails and Gloo falls back "
         "on loopback",
         failure_evidence(facts, [explained], is_hostname=True),
-        fixes.fix(
-            _map_to_real_address(facts, explained, "As root:"),
-            setting and fixes.alternative("Without root, tell Gloo where to listen:", setting),
-        ),
+        fixes.fix(*steps),
     )
 
 
 def _loopback(facts: NameFacts, explained: ExplainedName) -> Finding:
     evidence = source_lines(facts.config, explained)
-    if (
-        explained.name_trace
-        and explained.name_trace.trace.entries
-        and explained.name_trace.walk.answer
-    ):
-        evidence.append(reply_line(facts.config, explained.name_trace.walk.answer))
+    name_trace = explained.name_trace
+    if name_trace and name_trace.trace.entries and name_trace.walk.answer:
+        evidence.append(reply_line(facts.config, name_trace.walk.answer))
     if facts.announcement:
-        address, interface, _ = facts.announcement
-        evidence.append(f"peers could use {on_interface(address, interface)}")
+        usable = on_interface(facts.announcement.address, facts.announcement.interface)
+        evidence.append(f"peers could use {usable}")
     return LOOPBACK.found(
         "warning",
         f"{explained.name} resolves to {explained.name_verdict.addresses[0]}, so in a job on "
@@ -243,24 +262,24 @@ def _unusable(facts: NameFacts, explained: ExplainedName) -> Finding:
 
 
 def _named_localhost(facts: NameFacts, explained: ExplainedName) -> Finding:
-    setting = _without_root(facts)
+    steps = []
+    if export := _gloo_interface_export(facts):
+        steps.append(fixes.step("Tell Gloo where to listen:", export))
+    steps.append(
+        fixes.alternative("As root, give the host a name that its peers resolve:", "hostname NAME")
+    )
     return LOOPBACK.found(
         "warning",
         f"the hostname is {explained.name}, which on every other node means that node",
         source_lines(facts.config, explained),
-        fixes.fix(
-            setting and fixes.step("Tell Gloo where to listen:", setting),
-            fixes.alternative(
-                "As root, give the host a name that its peers resolve:", "hostname NAME"
-            ),
-        ),
+        fixes.fix(*steps),
     )
 
 
 def _listen_elsewhere(facts: NameFacts, explained: ExplainedName) -> str:
-    if setting := _without_root(facts):
+    if export := _gloo_interface_export(facts):
         return fixes.fix(
-            fixes.step("Tell Gloo where to listen:", setting),
+            fixes.step("Tell Gloo where to listen:", export),
             _map_to_real_address(facts, explained, "Or, as root, for all programs:", optional=True),
         )
     if facts.announcement:
@@ -274,8 +293,10 @@ def _not_local(facts: NameFacts, explained: ExplainedName) -> Finding:
     order = [
         source.name for source in facts.config.order.sources if source.name in ("files", "dns")
     ]
-    if from_hosts or order[:1] == ["files"]:
-        advice = "As root:" if from_hosts else "Correct the DNS record. Until then, as root:"
+    if from_hosts:
+        repair = _map_to_real_address(facts, explained, "As root:")
+    elif order and order[0] == "files":
+        advice = "Correct the DNS record. Until then, as root:"
         repair = _map_to_real_address(facts, explained, advice)
     else:
         repair = fixes.step("Correct the DNS record, or put `files` first in /etc/nsswitch.conf.")
@@ -292,10 +313,8 @@ def _not_local(facts: NameFacts, explained: ExplainedName) -> Finding:
 def has_unusable_fqdn(identity: Identity) -> bool:
     if identity.fqdn is identity.hostname or is_troubled(identity.hostname):
         return False
-    return is_localhost(identity.fqdn.name) or identity.fqdn.name_verdict.verdict in (
-        "unresolved",
-        "remote",
-    )
+    verdict = identity.fqdn.name_verdict.verdict
+    return is_localhost(identity.fqdn.name) or verdict in ("unresolved", "remote")
 
 
 def unusable_fqdn(facts: NameFacts, identity: Identity) -> Finding:

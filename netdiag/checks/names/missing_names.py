@@ -51,14 +51,17 @@ UNRESOLVED = FindingKind(
 
 
 def check_missing_names(facts: NameFacts, unexplained: Unexplained) -> Iterator[Finding]:
+    def is_unresolved(explained: ExplainedName) -> bool:
+        return explained.name_verdict.verdict == "unresolved"
+
     def is_own(explained: ExplainedName) -> bool:
         return explained.name_verdict.own is not None and not is_localhost(explained.name)
 
-    if own := unexplained.take(lambda e: e.name_verdict.verdict == "unresolved" and is_own(e)):
+    if own := unexplained.take(lambda e: is_unresolved(e) and is_own(e)):
         yield _own_name_missing(facts, own)
     elif unpublished := unexplained.take(lambda e: _is_known_only_here(facts, e)):
         yield _own_name_unpublished(facts, unpublished)
-    if others := unexplained.take(lambda e: e.name_verdict.verdict == "unresolved"):
+    if others := unexplained.take(is_unresolved):
         yield _unresolved(facts, others)
 
 
@@ -68,11 +71,13 @@ def failure_evidence(
     config = facts.config
     for explained in examples(group):
         own = explained.name_verdict.own
-        if not is_hostname or (own and (own.entry or own.suffix)):  # else it goes without saying
+        # A finding about the hostname need not say that the name is the hostname.
+        has_line_or_suffix = own and (own.entry or own.suffix)
+        if has_line_or_suffix or not is_hostname:
             yield from own_name_lines(config, explained.name_verdict)
         if missed := near_miss(config, explained.name):
-            yield missed[0].line.cited()
-            yield f"that line does not answer, because {missed[2]}"
+            yield missed.entry.line.cited()
+            yield f"that line does not answer, because {missed.reason}"
         yield from walk_lines(config, explained) or [lookup_line(explained.name_verdict)]
 
 
@@ -90,10 +95,13 @@ def wait_for_dns_step(advice: str, name: str) -> str:
 
 
 def _publish_step(name: str) -> str | None:
-    if not (found := kubernetes_service(name)):
+    """The fix that has Kubernetes publish a pod's name, or None if the name is no pod's."""
+    service_and_namespace = kubernetes_service(name)
+    if service_and_namespace is None:
         return None
+    service, namespace = service_and_namespace
     return fixes.fix(
-        why_unpublished(*found),
+        why_unpublished(service, namespace),
         fixes.step(
             "For later Volcano jobs, give the svc plugin --publish-not-ready-addresses. JobSet, "
             "LeaderWorkerSet and KubeRay already publish early."
@@ -107,7 +115,7 @@ def _own_name_missing(facts: NameFacts, group: list[ExplainedName]) -> Finding:
     steps = [wait_step("Before the launch line, wait until the record is published:", group)]
     if missed := near_miss(facts.config, first.name):
         advice = "The hosts file's name resolves here at once, but peers still need the record:"
-        steps.append(fixes.alternative(advice, missed[1]))
+        steps.append(fixes.alternative(advice, missed.spelling))
     elif facts.announcement:
         line = fixes.append_line(HOSTS_PATH, f"{facts.announcement.address} {first.name}")
         steps.append(
@@ -123,14 +131,20 @@ def _own_name_missing(facts: NameFacts, group: list[ExplainedName]) -> Finding:
 
 
 def _is_known_only_here(facts: NameFacts, explained: ExplainedName) -> bool:
-    """For a pod, or a name with a final dot. Elsewhere, all nodes may share a hosts file."""
-    name_trace, name = explained.name_trace, plain_name(explained.name)
-    is_pod = name_trace and name_trace.trace.entries and kubernetes_service(explained.name)
-    asks_dns = explained.name.endswith(".") and is_answered_locally(facts.config, name)
-    if not (name_trace and (is_pod or asks_dns)):
+    """Whether a name resolves to this host here, while DNS tells the peers that it is missing.
+
+    Only a pod's name and a name with a final dot count. For any other name, all nodes may share
+    a hosts file.
+    """
+    name_trace = explained.name_trace
+    if name_trace is None or name_trace.walk.answer or explained.name_verdict.verdict != "local":
         return False
-    denied = any(r.name.lower() == name and r.status == "NXDOMAIN" for r in name_trace.walk.replies)
-    return explained.name_verdict.verdict == "local" and denied and not name_trace.walk.answer
+    name = plain_name(explained.name)
+    is_pod_name = name_trace.trace.entries and kubernetes_service(explained.name)
+    is_meant_for_dns = explained.name.endswith(".") and is_answered_locally(facts.config, name)
+    if not (is_pod_name or is_meant_for_dns):
+        return False
+    return any(r.name.lower() == name and r.status == "NXDOMAIN" for r in name_trace.walk.replies)
 
 
 def _own_name_unpublished(facts: NameFacts, group: list[ExplainedName]) -> Finding:
@@ -149,19 +163,21 @@ def _own_name_unpublished(facts: NameFacts, group: list[ExplainedName]) -> Findi
 
 
 def _unresolved(facts: NameFacts, group: list[ExplainedName]) -> Finding:
+    repair = _fix_for_lasting_mistake(facts.config, group[0].name)
+    if repair is None:
+        repair = wait_step("Check the spelling. If the peer is still starting, wait for it:", group)
     return UNRESOLVED.found(
         "error",
         f"{verb(group, 'does', 'do')} not resolve, so this host cannot connect there",
         failure_evidence(facts, group),
-        _lasting_mistake(facts.config, group[0].name)
-        or wait_step("Check the spelling. If the peer is still starting, wait for it:", group),
+        repair,
     )
 
 
-def _lasting_mistake(config: ResolverConfig, name: str) -> str | None:
-    """The fix, where waiting would not help."""
+def _fix_for_lasting_mistake(config: ResolverConfig, name: str) -> str | None:
+    """The fix for a name that no wait would make resolve, or None if waiting may help."""
     if missed := near_miss(config, name):
-        return fixes.alternative("Use the name as the hosts file has it:", missed[1])
+        return fixes.alternative("Use the name as the hosts file has it:", missed.spelling)
     if is_localhost(name):
         return fixes.step("As root:", fixes.append_line(HOSTS_PATH, f"127.0.0.1 {name}"))
     if "%" in name:
@@ -170,19 +186,33 @@ def _lasting_mistake(config: ResolverConfig, name: str) -> str | None:
         )
     if name.replace(".", "").isdigit():
         return fixes.step("This is no IPv4 address: that has four numbers, each from 0 to 255.")
+    return _suggest_own_domain(config, name)
 
-    own = [entry.names[0].lower() for entry in config.hosts.naming(config.hostname)]
-    domain = next((full.partition(".")[2] for full in own if "." in full), "")
-    written = name.lower().partition(".")[2]
-    if not domain or name.endswith(".") or (written and not domain.startswith(f"{written}.")):
+
+def _suggest_own_domain(config: ResolverConfig, name: str) -> str | None:
+    """Suggest the name in this host's own domain, if the search list does not lead there."""
+    domain = _own_domain(config)
+    if not domain or name.endswith("."):
         return None
-    sibling = f"{name.partition('.')[0]}.{domain}"
+    written_domain = name.lower().partition(".")[2]
+    if written_domain and not domain.startswith(f"{written_domain}."):
+        return None
+    full_name = f"{name.partition('.')[0]}.{domain}"
     tried = {
         form.name.lower() for form in expansions(name, config.resolv_conf, musl=config.is_musl)
     }
-    if sibling.lower() in tried:
+    if full_name.lower() in tried:
         return None
     advice = (
         f"The search list does not lead to this host's own domain, {domain}. If the name is in it:"
     )
-    return fixes.alternative(advice, sibling)
+    return fixes.alternative(advice, full_name)
+
+
+def _own_domain(config: ResolverConfig) -> str | None:
+    """The domain of this host's full name in the hosts file."""
+    for entry in config.hosts.naming(config.hostname):
+        _, dot, domain = entry.names[0].lower().partition(".")
+        if dot:
+            return domain
+    return None

@@ -1,6 +1,7 @@
 """Name servers that are dead, slow, refusing, or at odds with each other."""
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from netdiag.checks.evidence import lookup_line, own_name_lines, reply_line
 from netdiag.checks.names.facts import NameFacts, Unexplained, examples, has_failed, names_of, verb
@@ -11,6 +12,7 @@ from netdiag.engine.host import resolv_conf
 from netdiag.engine.host.addresses import is_private
 from netdiag.engine.host.answers import SILENT, DnsReply
 from netdiag.engine.host.hosts_file import plain_name
+from netdiag.engine.host.lines import FileLine
 from netdiag.engine.resolution.config import RESOLVED_STUBS, ResolverConfig
 from netdiag.engine.resolution.explained_names import ExplainedName
 
@@ -62,25 +64,32 @@ DISAGREEING = FindingKind(
 )
 
 
+class _Dispute(NamedTuple):
+    """Two definite replies about one name, which have no address in common."""
+
+    with_addresses: DnsReply
+    conflicting: DnsReply  # This reply has other addresses, or none.
+
+
 def check_name_servers(facts: NameFacts, unexplained: Unexplained) -> Iterator[Finding]:
-    config = facts.config
     if disputed := [e for e in facts.explained_names if _dispute(e)]:
         victims = unexplained.take(lambda e: has_failed(e) and _dispute(e))
-        yield _disagreement(config, disputed, victims)
+        yield _disagreement(facts.config, disputed, victims)
 
-    heard = [reply for explained in facts.explained_names for reply in _replies(explained)]
-    for kind, is_bad in ((DEAD, _is_unheard), (REFUSING, _is_refusal)):
-        victims = _take_victims(unexplained, is_bad)
+    replies = [reply for explained in facts.explained_names for reply in _replies(explained)]
+    working_servers = {reply.server for reply in replies if reply.is_definite}
+    for kind, is_failure in ((DEAD, _is_unheard), (REFUSING, _is_refusal)):
+        victims = _take_victims(unexplained, is_failure)
         # Forwarders in closed networks fail on outside suffixes, which harms nobody by itself.
-        working = {reply.server for reply in heard if reply.is_definite}
-        awaited = [reply for reply in _awaited(facts) if is_bad(reply)]
-        bad = [reply for reply in heard if is_bad(reply) and reply.server not in working]
-        bad += [reply for reply in awaited if reply.status == SILENT]
-        bad += [r for e in victims for r in _decisive_replies(e) if is_bad(r)]
-        if bad and (victims or _is_configured(config)):
-            yield _failing_servers(facts, kind, bad, victims, sorted(working))
+        # So a working server's failure counts only if it stalls a lookup or makes a name fail.
+        failures = [r for r in replies if is_failure(r) and r.server not in working_servers]
+        failures += [r for r in _awaited(facts) if is_failure(r) and r.status == SILENT]
+        for victim in victims:
+            failures += filter(is_failure, _decisive_replies(victim))
+        if failures and (victims or _has_configured_server(facts.config)):
+            yield _failing_servers(facts, kind, failures, victims, working_servers)
 
-    if slow := [reply for reply in heard if reply.is_definite and _is_slow(reply)]:
+    if slow := [reply for reply in replies if reply.is_definite and _is_slow(reply)]:
         yield _slow_servers(facts, slow)
 
 
@@ -97,13 +106,14 @@ def _awaited(facts: NameFacts) -> list[DnsReply]:
         if e.name_trace and e.name_trace.trace.walk
     ]
     replies = [reply for walk in walks for reply in walk.replies]
-    if facts.config.is_musl:  # it asks all servers at once, so one good one is enough
+    if facts.config.is_musl:
+        # musl asks all servers at once, so one quick and definite reply is enough.
         settled = {reply.name for reply in replies if reply.is_definite and not _is_slow(reply)}
         return [reply for reply in replies if reply.name not in settled]
     return replies
 
 
-def _is_configured(config: ResolverConfig) -> bool:
+def _has_configured_server(config: ResolverConfig) -> bool:
     return config.resolv_conf.servers[0].line is not None
 
 
@@ -122,22 +132,32 @@ def _is_slow(reply: DnsReply) -> bool:
 
 
 def _decisive_replies(explained: ExplainedName) -> list[DnsReply]:
-    """The replies about the form of a name that should have resolved, if none settled it."""
+    """The replies that made a name fail.
+
+    They are the replies about the form of the name that should have resolved. If any of them is
+    definite, no server is at fault, and the list is empty.
+    """
     walk = explained.name_trace.trace.walk if explained.name_trace else None
     if not (has_failed(explained) and walk and walk.replies):
         return []
     own = explained.name_verdict.own
-    asked = [plain_name(reply.name) for reply in walk.replies]
-    form = own.name if own and own.suffix and own.name in asked else asked[0]
-    replies = [reply for reply in walk.replies if plain_name(reply.name) == form]
-    return [] if any(reply.is_definite for reply in replies) else replies
+    asked_forms = [plain_name(reply.name) for reply in walk.replies]
+    intended_form = asked_forms[0]
+    if own and own.suffix and own.name in asked_forms:
+        intended_form = own.name
+    replies = [reply for reply in walk.replies if plain_name(reply.name) == intended_form]
+    if any(reply.is_definite for reply in replies):
+        return []
+    return replies
 
 
 def _take_victims(
-    unexplained: Unexplained, is_bad: Callable[[DnsReply], bool]
+    unexplained: Unexplained, is_failure: Callable[[DnsReply], bool]
 ) -> list[ExplainedName]:
-    victims = unexplained.take(lambda e: any(map(is_bad, _decisive_replies(e))))
-    if victims:  # the untraced rest of a list fares as its traced names did
+    """Take the names that do not resolve because of such a failure."""
+    victims = unexplained.take(lambda e: any(map(is_failure, _decisive_replies(e))))
+    if victims:
+        # Only some names of a long list are traced. The rest are taken to fail for the same reason.
         victims += unexplained.take(lambda e: has_failed(e) and e.name_trace is None)
     return victims
 
@@ -145,49 +165,61 @@ def _take_victims(
 def _failing_servers(
     facts: NameFacts,
     kind: FindingKind,
-    bad: list[DnsReply],
+    failures: list[DnsReply],
     victims: list[ExplainedName],
-    working: list[str],
+    working_servers: set[str],
 ) -> Finding:
     config = facts.config
-    first_reply = {reply.server: reply for reply in reversed(bad)}
-    servers = [server for server in config.resolv_conf.servers if server.address in first_reply]
-    subject = "the name server" + "s" * (len(servers) > 1)
-    subject += " " + listed(config.server_label(server.address) for server in servers)
-    does = "do" if len(servers) > 1 else "does"
-    trouble = (
-        f"{does} not answer" if kind is DEAD else f"{does} not serve the query ({bad[0].status})"
-    )
+    first_failure: dict[str, DnsReply] = {}
+    for reply in failures:
+        first_failure.setdefault(reply.server, reply)
+    servers = [server for server in config.resolv_conf.servers if server.address in first_failure]
 
-    severity: Severity = "info"
-    effect = "; nothing that was asked for here depends on that"
+    labels = listed(config.server_label(server.address) for server in servers)
+    if len(servers) > 1:
+        summary = f"the name servers {labels} do not "
+    else:
+        summary = f"the name server {labels} does not "
+    summary += "answer" if kind is DEAD else f"serve the query ({failures[0].status})"
+
+    severity: Severity
     if victims:
-        severity, effect = "error", f", so {verb(victims, 'does', 'do')} not resolve"
-    elif any(reply.status == SILENT and reply in bad for reply in _awaited(facts)):
+        severity = "error"
+        summary += f", so {verb(victims, 'does', 'do')} not resolve"
+    elif any(reply.status == SILENT and reply in failures for reply in _awaited(facts)):
         severity = "warning"
-        effect = f", so each query there stalls for {config.resolv_conf.timeout} s"
-    elif kind is DEAD and facts.is_for_any_job and not working:
-        severity, effect = "warning", ", so only peers in the hosts file can be found by name"
+        summary += f", so each query there stalls for {config.resolv_conf.timeout} s"
+    elif kind is DEAD and facts.is_for_any_job and not working_servers:
+        severity = "warning"
+        summary += ", so only peers in the hosts file can be found by name"
+    else:
+        severity = "info"
+        summary += "; nothing that was asked for here depends on that"
 
     evidence = []
     for server in servers:
         default = f"{resolv_conf.PATH} gives no name server, so the resolver asks {server.address}"
         evidence.append(server.line.cited() if server.line else default)
-        evidence.append(reply_line(config, first_reply[server.address]))
+        evidence.append(reply_line(config, first_failure[server.address]))
     for explained in examples(victims):
         evidence += [
             lookup_line(explained.name_verdict),
             *own_name_lines(config, explained.name_verdict),
         ]
 
-    lines = [server.line for server in servers if server.line and server.address not in working]
-    spare = any(misread.reason == resolv_conf.SURPLUS_SERVER for misread in config.misread)
-    if lines and (working or spare):
-        edit = fixes.replace_lines(resolv_conf.PATH, [(line.number, None) for line in lines])
-        repair = fixes.step("As root, stop using it; resolv.conf has others:", edit)
+    lines_to_drop = [s.line for s in servers if s.line and s.address not in working_servers]
+    has_spare = any(misread.reason == resolv_conf.SURPLUS_SERVER for misread in config.misread)
+    if lines_to_drop and (working_servers or has_spare):
+        repair = fixes.step(
+            "As root, stop using it; resolv.conf has others:", _comment_out(lines_to_drop)
+        )
     else:
         repair = _where_to_look(config)
-    return kind.found(severity, f"{subject} {trouble}{effect}", evidence, repair)
+    return kind.found(severity, summary, evidence, repair)
+
+
+def _comment_out(lines: list[FileLine]) -> str:
+    return fixes.replace_lines(resolv_conf.PATH, [(line.number, None) for line in lines])
 
 
 def _where_to_look(config: ResolverConfig) -> str:
@@ -212,7 +244,7 @@ def _where_to_look(config: ResolverConfig) -> str:
 def _slow_servers(facts: NameFacts, slow: list[DnsReply]) -> Finding:
     config = facts.config
     slowest = max(slow, key=lambda reply: reply.seconds)
-    awaited = sum(reply.seconds for reply in _awaited(facts) if reply in slow)
+    seconds_waited = sum(reply.seconds for reply in _awaited(facts) if reply in slow)
     server = config.server_label(slowest.server)
     if slowest.statuses[-1] == SILENT:
         summary = f"the name server {server} drops AAAA queries, so lookups wait for a timeout"
@@ -227,46 +259,53 @@ def _slow_servers(facts: NameFacts, slow: list[DnsReply]) -> Finding:
             "Then look at the server's load."
         )
     evidence = [reply_line(config, reply) for reply in slow[:3]]
-    return SLOW.found("warning" if awaited else "info", summary, evidence, repair)
+    return SLOW.found("warning" if seconds_waited else "info", summary, evidence, repair)
 
 
-def _dispute(explained: ExplainedName) -> tuple[DnsReply, DnsReply] | None:
-    """A reply with addresses, and a definite one about that name with none of them."""
+def _dispute(explained: ExplainedName) -> _Dispute | None:
     replies = [reply for reply in _replies(explained) if reply.is_definite]
-    for one in replies:
+    for reply in replies:
         for other in replies:
-            if not one.addresses or one.name != other.name:
+            if not reply.addresses or reply.name != other.name:
                 continue
             # Public names are balanced over many addresses, so there only a denial counts.
-            comparable = not other.addresses or any(map(is_private, one.addresses))
-            if comparable and not set(one.addresses) & set(other.addresses):
-                return one, other
+            is_comparable = not other.addresses or any(map(is_private, reply.addresses))
+            if is_comparable and set(reply.addresses).isdisjoint(other.addresses):
+                return _Dispute(with_addresses=reply, conflicting=other)
     return None
 
 
 def _disagreement(
     config: ResolverConfig, disputed: list[ExplainedName], victims: list[ExplainedName]
 ) -> Finding:
-    pairs = [pair for e in examples(victims or disputed) if (pair := _dispute(e))]
-    knowing, other = pairs[0]
-    summary = f"the name servers {knowing.server} and {other.server} disagree about "
-    summary += names_of(disputed)
+    disputes = [dispute for e in examples(victims or disputed) if (dispute := _dispute(e))]
+    conflicting = disputes[0].conflicting
+    summary = (
+        f"the name servers {disputes[0].with_addresses.server} and {conflicting.server} "
+        f"disagree about {names_of(disputed)}"
+    )
+    severity: Severity
     if victims:
+        severity = "error"
         summary += ", and the resolver stops at the one that denies it"
     else:
+        job_asks_dns = any(e.name_trace and e.name_trace.trace.walk for e in disputed)
+        severity = "warning" if job_asks_dns else "info"
         summary += ", so the answer depends on which one a node hears from"
-    lines = [s.line for s in config.resolv_conf.servers if s.address == other.server and s.line]
-    edit = fixes.replace_lines(resolv_conf.PATH, [(line.number, None) for line in lines])
-    if other.addresses:
+
+    evidence = []
+    for dispute in disputes:
+        evidence.append(reply_line(config, dispute.with_addresses))
+        evidence.append(reply_line(config, dispute.conflicting))
+
+    if conflicting.addresses:
         repair = fixes.step(
             "Compare the answers with the host's real address, and correct the stale server."
         )
     else:
-        repair = fixes.step(f"As root, drop {other.server}, which lacks the name:", edit)
-    asked_by_job = any(e.name_trace and e.name_trace.trace.walk for e in disputed)
-    return DISAGREEING.found(
-        "error" if victims else "warning" if asked_by_job else "info",
-        summary,
-        [reply_line(config, reply) for pair in pairs for reply in pair],
-        repair,
-    )
+        servers = config.resolv_conf.servers
+        lines = [s.line for s in servers if s.address == conflicting.server and s.line]
+        repair = fixes.step(
+            f"As root, drop {conflicting.server}, which lacks the name:", _comment_out(lines)
+        )
+    return DISAGREEING.found(severity, summary, evidence, repair)

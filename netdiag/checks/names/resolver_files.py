@@ -49,8 +49,8 @@ def check_resolver_files(facts: NameFacts, unexplained: Unexplained) -> Iterator
     by_file: dict[str, list[Misread]] = {}
     for misread in config.misread:
         by_file.setdefault(misread.line.path, []).append(misread)
-    for path, lines in by_file.items():
-        yield _misread_lines(facts, path, lines, unexplained)
+    for path, misreads in by_file.items():
+        yield _misread_lines(facts, path, misreads, unexplained)
     if victims := unexplained.take(lambda e: _known_to_skipped_source(config, e)):
         yield _skipped_source(config, victims)
 
@@ -58,13 +58,15 @@ def check_resolver_files(facts: NameFacts, unexplained: Unexplained) -> Iterator
 def _unreadable_files(config: ResolverConfig) -> Iterator[Finding]:
     for path, file in config.unread_files.items():
         if isinstance(file, Unknown):
-            continue  # reported as not run
+            continue  # `check_names` reports this file as not run.
         if file.missing and path == nsswitch.PATH:
-            continue  # usual in small images, and the default is sound
-        if file.missing:
-            content = "127.0.0.1 localhost" if path == hosts_file.PATH else "nameserver ADDRESS"
-            give = fixes.step if path == hosts_file.PATH else fixes.alternative
-            repair = give("As root, create it:", fixes.append_line(path, content))
+            continue  # Small images often lack nsswitch.conf, and the default order is sound.
+        if file.missing and path == hosts_file.PATH:
+            create = fixes.append_line(path, "127.0.0.1 localhost")
+            repair = fixes.step("As root, create it:", create)
+        elif file.missing:
+            create = fixes.append_line(path, "nameserver ADDRESS")
+            repair = fixes.alternative("As root, create it:", create)
         else:
             repair = fixes.step("As root, make it a file that all can read:", f"chmod 644 {path}")
         yield FILE_UNREADABLE.found(
@@ -76,82 +78,103 @@ def _unreadable_files(config: ResolverConfig) -> Iterator[Finding]:
 
 
 def _misread_lines(
-    facts: NameFacts, path: str, lines: list[Misread], unexplained: Unexplained
+    facts: NameFacts, path: str, misreads: list[Misread], unexplained: Unexplained
 ) -> Finding:
-    harmful = [misread for misread in lines if misread.harmful]
-    severity: Severity = "warning" if harmful else "info"
+    config = facts.config
+    harmful = [misread for misread in misreads if misread.harmful]
     if path == hosts_file.PATH:
+        lost_names = _names_lost_from_hosts(facts, harmful)
+        victims = unexplained.take(lambda e: has_failed(e) and e.name in lost_names)
         # A broken line about some printer is not this job's trouble.
-        lost = {
-            hosts_file.plain_name(word.strip(","))
-            for m in harmful
-            for word in tidied(m.line.text).split()
-        }
-        whole_file = any(misread.converter for misread in harmful)
-
-        def is_lost(explained: ExplainedName) -> bool:
-            name = explained.name
-            named = hosts_file.plain_name(name) in lost or (
-                whole_file and facts.config.hosts.naming(name)
-            )
-            return bool(named and not facts.config.hosts.answering(name))
-
-        victims = unexplained.take(lambda e: has_failed(e) and is_lost(e))
-        if not (whole_file or any(map(is_lost, facts.explained_names))):
-            severity = "info"
+        matters = _spoils_whole_file(harmful) or bool(lost_names)
     else:
-        victims = unexplained.take(lambda e: has_failed(e) and _may_be_why(path, harmful, e))
+        victims = unexplained.take(lambda e: has_failed(e) and _may_explain(path, harmful, e))
+        matters = bool(harmful)
+    severity: Severity = "warning" if matters else "info"
 
-    first = (harmful or lines)[0]
+    to_repair = harmful or misreads
+    first = to_repair[0]
     summary = f"{first.line.place} {first.reason}"
-    if len(lines) > 1:
-        summary += f", and the resolver misreads {counted(len(lines) - 1, 'more line')} there"
-    evidence = [f"{misread.line.cited()} ({misread.reason})" for misread in [*harmful, *lines]]
-    if path == resolv_conf.PATH and harmful and not facts.config.resolv_conf.servers[0].line:
+    if len(misreads) > 1:
+        summary += f", and the resolver misreads {counted(len(misreads) - 1, 'more line')} there"
+    # The harmful lines come first, and `found` drops their repeats.
+    evidence = [f"{misread.line.cited()} ({misread.reason})" for misread in [*harmful, *misreads]]
+    if path == resolv_conf.PATH and harmful and not config.resolv_conf.servers[0].line:
         evidence.append(f"with no name server left, the resolver asks {resolv_conf.DEFAULT_SERVER}")
     if victims:
         severity = "error"
         summary += f"; {verb(victims, 'does', 'do')} not resolve"
         evidence += [lookup_line(explained.name_verdict) for explained in examples(victims)]
-    return LINE_MISREAD.found(severity, summary, evidence, _repair(path, harmful or lines))
+    return LINE_MISREAD.found(severity, summary, evidence, _repair(path, to_repair))
 
 
-def _may_be_why(path: str, harmful: list[Misread], explained: ExplainedName) -> bool:
-    """A lost name server explains nothing where another one answered."""
+def _spoils_whole_file(misreads: list[Misread]) -> bool:
+    return any(misread.converter for misread in misreads)
+
+
+def _names_lost_from_hosts(facts: NameFacts, harmful: list[Misread]) -> set[str]:
+    """The checked names that the hosts file lists, but does not answer for due to these lines."""
+    hosts = facts.config.hosts
+    misread_words = {
+        hosts_file.plain_name(word.strip(","))
+        for misread in harmful
+        for word in tidied(misread.line.text).split()
+    }
+    is_file_spoiled = _spoils_whole_file(harmful)
+    lost_names = set()
+    for explained in facts.explained_names:
+        name = explained.name
+        is_on_misread_line = hosts_file.plain_name(name) in misread_words
+        is_in_spoiled_file = is_file_spoiled and hosts.naming(name)
+        if (is_on_misread_line or is_in_spoiled_file) and not hosts.answering(name):
+            lost_names.add(name)
+    return lost_names
+
+
+def _may_explain(path: str, harmful: list[Misread], explained: ExplainedName) -> bool:
+    """Whether the misread lines may be the reason why a name does not resolve."""
     replies = explained.name_trace.walk.replies if explained.name_trace else ()
     if path == resolv_conf.PATH and any(reply.is_definite for reply in replies):
+        # A lost `nameserver` line explains nothing, because another server has answered.
         return any(not tidied(m.line.text).lower().startswith("name") for m in harmful)
     return bool(harmful)
 
 
-def _repair(path: str, lines: list[Misread]) -> str:
-    first = lines[0]
-    if not first.line.number:
+def _repair(path: str, misreads: list[Misread]) -> str:
+    if not misreads[0].line.number:
+        # Line 0 means that the setting comes from a variable, whose name is in `path`.
         return fixes.step(f"Put the setting in {resolv_conf.PATH} instead.", f"unset {path}")
-    converter = first.converter
-    if not converter and any(misread.line.text.endswith("\r") for misread in lines):
-        converter = "tr -d '\\r'" if all("CRLF" in misread.reason for misread in lines) else None
-    if converter:
+    if converter := _converter_for(misreads):
         return fixes.step("As root, convert the file:", fixes.filter_file(path, converter))
-    clear = [(m.line.number, m.repaired) for m in lines if m.repaired][:20]
-    unclear = listed((str(m.line.number) for m in lines if not m.repaired), 8)
-    return fixes.fix(
-        fixes.step("As root:", fixes.replace_lines(path, clear)) if clear else None,
-        fixes.step(f"As root, correct or delete these lines of {path}: {unclear}.")
-        if unclear
-        else None,
-    )
+    steps = []
+    replacements = [(m.line.number, m.repaired) for m in misreads if m.repaired]
+    if replacements:
+        steps.append(fixes.step("As root:", fixes.replace_lines(path, replacements[:20])))
+    unclear_lines = listed((str(m.line.number) for m in misreads if not m.repaired), 8)
+    if unclear_lines:
+        advice = f"As root, correct or delete these lines of {path}: {unclear_lines}."
+        steps.append(fixes.step(advice))
+    return fixes.fix(*steps)
+
+
+def _converter_for(misreads: list[Misread]) -> str | None:
+    """A shell filter that repairs all of these lines at once, if there is one."""
+    if misreads[0].converter:
+        return misreads[0].converter
+    has_carriage_return = any(misread.line.text.endswith("\r") for misread in misreads)
+    if has_carriage_return and all("CRLF" in misread.reason for misread in misreads):
+        return "tr -d '\\r'"
+    return None
 
 
 def _known_to_skipped_source(config: ResolverConfig, explained: ExplainedName) -> bool:
     name_trace = explained.name_trace
     if explained.name_verdict.verdict != "unresolved" or name_trace is None:
         return False
-    if name_trace.trace.addresses:  # the trace got there by passing over a module
-        ahead = [
-            source for source in config.order.sources if source.name in name_trace.trace.modules
-        ]
-        return any(set(source.returns_on) - {"success"} for source in ahead)
+    if name_trace.trace.addresses:
+        # The trace found the name by passing over modules. The real lookup may end at one of them.
+        modules = [s for s in config.order.sources if s.name in name_trace.trace.modules]
+        return any(set(module.returns_on) - {"success"} for module in modules)
     return bool(name_trace.walk.answer or config.hosts.answering(explained.name))
 
 
@@ -167,11 +190,11 @@ def _skipped_source(config: ResolverConfig, victims: list[ExplainedName]) -> Fin
             *own_name_lines(config, explained.name_verdict),
         ]
     others = [source.name for source in config.order.sources if source.name not in ("files", "dns")]
-    wanted = " ".join(["hosts: files dns", *others])
+    right_line = " ".join(["hosts: files dns", *others])
     if line:
-        edit = fixes.replace_lines(nsswitch.PATH, [(line.number, wanted)])
+        edit = fixes.replace_lines(nsswitch.PATH, [(line.number, right_line)])
     else:
-        edit = fixes.append_line(nsswitch.PATH, wanted)
+        edit = fixes.append_line(nsswitch.PATH, right_line)
     return SOURCE_SKIPPED.found(
         "error",
         f"{verb(victims, 'does', 'do')} not resolve, because {nsswitch.PATH} ends the lookup "

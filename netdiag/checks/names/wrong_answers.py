@@ -54,35 +54,42 @@ SHADOWED = FindingKind(
 
 
 def check_wrong_answers(facts: NameFacts, unexplained: Unexplained) -> Iterator[Finding]:
-    if captured := unexplained.take(lambda e: _is_captured(facts, e)):
-        # The untraced rest of a list has the wildcard's address too.
-        shared = {
-            tuple(e.name_verdict.addresses)
-            for e in captured
-            if e.name_trace and e.name_trace.wildcard
-        }
-        captured += unexplained.take(
-            lambda e: not e.name_trace and tuple(e.name_verdict.addresses) in shared
-        )
+    if captured := _take_captured(unexplained):
         yield _captured(facts, captured)
     if stale := unexplained.take(lambda e: e.name_verdict.own and e.name_verdict.foreign_addresses):
         yield _stale_here(facts, stale)
     elif stale := unexplained.take(lambda e: _is_stale_for_peers(facts, e)):
         yield _stale_for_peers(facts, stale)
-    if shadowed := unexplained.take(_shadowed_answer):
+    if shadowed := unexplained.take(_is_shadowed):
         yield _shadowed(facts, shadowed)
+
+
+def _take_captured(unexplained: Unexplained) -> list[ExplainedName]:
+    captured = unexplained.take(_is_captured)
+    if not captured:
+        return []
+    # Only some names of a long list are traced. The rest are known by the wildcard's addresses.
+    wildcard_addresses = {
+        tuple(e.name_verdict.addresses) for e in captured if e.name_trace and e.name_trace.wildcard
+    }
+    untraced = unexplained.take(
+        lambda e: not e.name_trace and tuple(e.name_verdict.addresses) in wildcard_addresses
+    )
+    return captured + untraced
 
 
 def _dns_answer(explained: ExplainedName) -> DnsReply | None:
     return explained.name_trace.walk.answer if explained.name_trace else None
 
 
-def _is_captured(facts: NameFacts, explained: ExplainedName) -> bool:
-    name_trace, name_verdict = explained.name_trace, explained.name_verdict
-    answer = _dns_answer(explained)
-    if not (name_trace and answer and name_verdict.foreign_addresses) or name_trace.trace.entries:
+def _is_captured(explained: ExplainedName) -> bool:
+    """Whether a wildcard, or a namesake under a search suffix, leads a name to another host."""
+    name_trace = explained.name_trace
+    name_verdict = explained.name_verdict
+    if name_trace is None or name_trace.trace.entries or not name_verdict.foreign_addresses:
         return False
-    if not set(answer.addresses) & set(name_verdict.addresses):
+    answer = name_trace.walk.answer
+    if answer is None or set(answer.addresses).isdisjoint(name_verdict.addresses):
         return False
     own = name_verdict.own
     under_another_suffix = own and own.suffix and plain_name(answer.name) != own.name
@@ -91,6 +98,7 @@ def _is_captured(facts: NameFacts, explained: ExplainedName) -> bool:
 
 def _captured(facts: NameFacts, group: list[ExplainedName]) -> Finding:
     config = facts.config
+    # This host's own names come first, because the first name decides the severity and the fix.
     group = sorted(group, key=lambda explained: explained.name_verdict.own is None)
     evidence: list[str] = []
     for explained in examples(group):
@@ -98,55 +106,84 @@ def _captured(facts: NameFacts, group: list[ExplainedName]) -> Finding:
         if name_trace := explained.name_trace:
             replies = (name_trace.walk.answer, name_trace.wildcard, name_trace.without_suffix)
             evidence += [reply_line(config, reply) for reply in replies if reply]
+
     first = group[0]
-    own, name_trace = first.name_verdict.own, first.name_trace
-    suffix = name_trace.walk.suffix if name_trace else None
-    is_wildcard = bool(name_trace and name_trace.wildcard)
+    suffix = first.name_trace.walk.suffix if first.name_trace else None
+    is_wildcard = bool(first.name_trace and first.name_trace.wildcard)
     culprit = "a wildcard record" if is_wildcard else "a namesake"
     if suffix:
         culprit += f" under the search suffix {suffix}"
         evidence.append(f"the suffix comes from {search_origin(config)}")
+    summary = (
+        f"{culprit} answers for {names_of(group)}, so the job would dial "
+        f"{listed(first.name_verdict.foreign_addresses)}"
+    )
 
-    earlier = [s for s in config.resolv_conf.search_list[:1] if s != suffix]
-    intended: str | None
-    if own:
-        intended = own.name
-    elif is_wildcard and suffix and earlier:
-        intended = f"{first.name}.{earlier[0]}"
+    severity: Severity
+    if first.name_verdict.own:
+        severity = "error"
+        summary += " in place of this host"
+    elif suffix:
+        severity = "warning"
     else:
-        intended = first.name if not is_wildcard else None
-    if intended and intended != plain_name(facts.config.hostname):
+        # Many sites serve whole domains by a wildcard, and a user who spells the name out means it.
+        severity = "info"
+
+    intended = _intended_name(facts, first, suffix, is_wildcard)
+    if intended and intended != plain_name(config.hostname):
         advice = "Give the job the full name with a final dot, so that no suffix can answer:"
         repair = fixes.alternative(advice, f"{intended.removesuffix('.')}.")
     else:
         repair = fixes.step(
             "Give the name a record or a hosts line of its own, or use the address."
         )
-    # Many sites serve whole domains by a wildcard, and a user who spells the name out means it.
-    severity: Severity = "error" if own else "warning" if suffix else "info"
-    return CAPTURED.found(
-        severity,
-        f"{culprit} answers for {names_of(group)}, so the job would dial "
-        f"{listed(first.name_verdict.foreign_addresses)}"
-        + (" in place of this host" if own else ""),
-        evidence,
-        repair,
-    )
+    return CAPTURED.found(severity, summary, evidence, repair)
+
+
+def _intended_name(
+    facts: NameFacts, explained: ExplainedName, capturing_suffix: str | None, is_wildcard: bool
+) -> str | None:
+    """The full name that the user most likely meant by a captured name, if that can be told."""
+    if explained.name_verdict.own:
+        return explained.name_verdict.own.name
+    if not is_wildcard:
+        return explained.name
+    search_list = facts.config.resolv_conf.search_list
+    if capturing_suffix and search_list and search_list[0] != capturing_suffix:
+        return f"{explained.name}.{search_list[0]}"
+    return None
 
 
 def _stale_here(facts: NameFacts, group: list[ExplainedName]) -> Finding:
-    config, first = facts.config, group[0]
     evidence: list[str] = []
     for explained in examples(group):
-        evidence += own_name_lines(config, explained.name_verdict)
-        evidence += source_lines(config, explained)
+        evidence += own_name_lines(facts.config, explained.name_verdict)
+        evidence += source_lines(facts.config, explained)
         evidence += map(placement_words, explained.name_verdict.placements)
+    severity: Severity
+    if any(explained.name_verdict.verdict == "remote" for explained in group):
+        severity = "error"
+        effect = "so a job here will not see that it means this host"
+    else:
+        severity = "warning"
+        effect = "so some connections will go where nobody listens"
+    stale_addresses = listed(group[0].name_verdict.foreign_addresses)
+    return STALE.found(
+        severity,
+        f"{verb(group, 'resolves', 'resolve')} to {stale_addresses}, "
+        f"which this host does not hold, {effect}",
+        evidence,
+        _fix_for_stale_name(facts, group),
+    )
+
+
+def _fix_for_stale_name(facts: NameFacts, group: list[ExplainedName]) -> str:
+    first = group[0]
     if first.name_trace and first.name_trace.trace.entries:
-        repair = _drop_lines(
-            first, "As root, drop the stale line:", only=first.name_verdict.foreign_addresses
-        )
-    elif first.name_verdict.own and is_kubernetes_service(first.name_verdict.own.name):
-        repair = fixes.fix(
+        stale_addresses = first.name_verdict.foreign_addresses
+        return _drop_lines(first, "As root, drop the stale line:", only_addresses=stale_addresses)
+    if first.name_verdict.own and is_kubernetes_service(first.name_verdict.own.name):
+        return fixes.fix(
             fixes.step(
                 "This is a service's name. If the address is its cluster IP, no wait helps: make "
                 "the service headless (clusterIP: None). Or tell torchrun, on this node alone:",
@@ -154,55 +191,44 @@ def _stale_here(facts: NameFacts, group: list[ExplainedName]) -> Finding:
             ),
             fixes.alternative("If it is headless already, wait for DNS:", wait_command(first.name)),
         )
-    else:
-        missed = near_miss(config, first.name)
-        repair = fixes.fix(
-            wait_step("Before the launch line, wait until DNS has caught up:", group),
-            missed
-            and fixes.alternative(
-                "The hosts file's name is right here, but not for peers:", missed[1]
-            ),
-        )
-    if any(explained.name_verdict.verdict == "remote" for explained in group):
-        severity: Severity = "error"
-        effect = "so a job here will not see that it means this host"
-    else:
-        severity, effect = "warning", "so some connections will go where nobody listens"
-    return STALE.found(
-        severity,
-        f"{verb(group, 'resolves', 'resolve')} to {listed(first.name_verdict.foreign_addresses)}, "
-        f"which this host does not hold, {effect}",
-        evidence,
-        repair,
-    )
+    steps = [wait_step("Before the launch line, wait until DNS has caught up:", group)]
+    if missed := near_miss(facts.config, first.name):
+        advice = "The hosts file's name is right here, but not for peers:"
+        steps.append(fixes.alternative(advice, missed.spelling))
+    return fixes.fix(*steps)
 
 
-def _shadowed_answer(explained: ExplainedName) -> DnsReply | None:
-    """DNS's answer, where a hosts line replaces it with another of the same family."""
-    name_trace, answer = explained.name_trace, _dns_answer(explained)
-    if not (name_trace and answer and name_trace.trace.entries) or name_trace.wildcard:
-        return None
-    ours = name_trace.trace.addresses
-    if set(ours) & set(answer.addresses):
-        return None
-    if not {is_ipv6(address) for address in ours} & {
-        is_ipv6(address) for address in answer.addresses
-    }:
-        return None
-    both_here = explained.name_verdict.verdict == "local" and all(
-        p.local for p in name_trace.dns_placements
-    )
-    return None if both_here else answer
+def _is_shadowed(explained: ExplainedName) -> bool:
+    """Whether a hosts line replaces the answer of DNS with another of the same IP version."""
+    name_trace = explained.name_trace
+    if name_trace is None or not name_trace.trace.entries or name_trace.wildcard:
+        return False
+    answer = name_trace.walk.answer
+    if answer is None:
+        return False
+    hosts_addresses = name_trace.trace.addresses
+    if set(hosts_addresses) & set(answer.addresses):
+        return False
+    if _ip_versions(hosts_addresses).isdisjoint(_ip_versions(answer.addresses)):
+        return False
+    dns_leads_here = all(placement.local for placement in name_trace.dns_placements)
+    both_lead_here = explained.name_verdict.verdict == "local" and dns_leads_here
+    return not both_lead_here
 
 
-def _is_innocent(facts: NameFacts, explained: ExplainedName) -> bool:
-    """Set-ups in which the two answers differ on purpose."""
-    answer, name_trace = _dns_answer(explained), explained.name_trace
+def _ip_versions(addresses: tuple[str, ...]) -> set[int]:
+    return {6 if is_ipv6(address) else 4 for address in addresses}
+
+
+def _differs_on_purpose(facts: NameFacts, explained: ExplainedName) -> bool:
+    """Whether the set-up is one in which the hosts file and DNS are meant to differ."""
+    answer = _dns_answer(explained)
+    name_trace = explained.name_trace
     if not (answer and name_trace):
         return True
-    behind_nat = all(map(is_private, name_trace.trace.addresses)) and not any(
-        map(is_private, answer.addresses)
-    )
+    is_private_in_hosts = all(map(is_private, name_trace.trace.addresses))
+    is_public_in_dns = not any(map(is_private, answer.addresses))
+    behind_nat = is_private_in_hosts and is_public_in_dns
     suffix = name_trace.walk.suffix or ""
     is_namesake = bool(suffix) and suffix not in facts.config.resolv_conf.search_list[:1]
     is_service_of_this_pod = facts.is_hostname(explained) and ".svc." in suffix
@@ -215,8 +241,8 @@ def _is_stale_for_peers(facts: NameFacts, explained: ExplainedName) -> bool:
         name_verdict.verdict == "local"
         and first_label(explained.name) == first_label(facts.config.hostname)
         and not any(map(is_loopback, name_verdict.addresses))
-        and _shadowed_answer(explained) is not None
-        and not _is_innocent(facts, explained)
+        and _is_shadowed(explained)
+        and not _differs_on_purpose(facts, explained)
     )
 
 
@@ -238,34 +264,39 @@ def _stale_for_peers(facts: NameFacts, group: list[ExplainedName]) -> Finding:
     )
 
 
-def _drop_lines(explained: ExplainedName, advice: str, only: list[str] | None = None) -> str:
-    """Take the name off its hosts lines, and keep the other hosts' names there."""
+def _drop_lines(
+    explained: ExplainedName, advice: str, only_addresses: list[str] | None = None
+) -> str:
+    """A fix that takes a name off its hosts lines, and keeps the other hosts' names there."""
+    entries = explained.name_trace.trace.entries if explained.name_trace else ()
+    label = first_label(explained.name)
     edits: list[tuple[int, str | None]] = []
-    for entry in explained.name_trace.trace.entries if explained.name_trace else ():
-        if only is None or entry.address in only:
-            others = [n for n in entry.names if first_label(n) != first_label(explained.name)]
-            edits.append(
-                (entry.line.number, " ".join([entry.address, *others]) if others else None)
-            )
+    for entry in entries:
+        if only_addresses is not None and entry.address not in only_addresses:
+            continue
+        other_names = [name for name in entry.names if first_label(name) != label]
+        new_text = " ".join([entry.address, *other_names]) if other_names else None
+        edits.append((entry.line.number, new_text))
     return fixes.step(advice, fixes.replace_lines(HOSTS_PATH, edits))
 
 
 def _shadowed(facts: NameFacts, group: list[ExplainedName]) -> Finding:
-    suspect = [explained for explained in group if not _is_innocent(facts, explained)]
-    group = suspect or group
+    severity: Severity
+    if suspect := [explained for explained in group if not _differs_on_purpose(facts, explained)]:
+        group = suspect
+        severity = "warning"
+        repair = _drop_lines(group[0], "If DNS is right, as root:")
+    else:
+        severity = "info"
+        repair = fixes.step("Nothing, if that is intended, as with a public address behind NAT.")
     first = group[0]
     answer = _dns_answer(first)
+    dns_addresses = answer.addresses if answer else ()
     summary = (
-        f"{HOSTS_PATH} places {first.name} at {listed(first.name_verdict.addresses)} and DNS at "
+        f"{HOSTS_PATH} places {first.name} at {listed(first.name_verdict.addresses)} "
+        f"and DNS at {listed(dns_addresses)}"
     )
-    summary += listed(answer.addresses if answer else ())
     if len(group) > 1:
         summary += f" (and likewise {names_of(group[1:])})"
-    return SHADOWED.found(
-        "warning" if suspect else "info",
-        f"{summary}, so nodes without that line go elsewhere",
-        _both_answers(facts, group),
-        _drop_lines(first, "If DNS is right, as root:")
-        if suspect
-        else fixes.step("Nothing, if that is intended, as with a public address behind NAT."),
-    )
+    summary += ", so nodes without that line go elsewhere"
+    return SHADOWED.found(severity, summary, _both_answers(facts, group), repair)

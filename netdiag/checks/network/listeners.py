@@ -1,4 +1,4 @@
-"""A server here cannot have its port."""
+"""Explain why a server on this host cannot listen on its port."""
 
 import errno
 
@@ -38,8 +38,8 @@ def holder_words(holder: TcpSocket) -> str:
 def holder_line(holder: TcpSocket) -> str:
     if holder.state == "TIME_WAIT":
         return f"{with_port(holder.address, holder.port)} is in TIME_WAIT"
-    does = "listens on" if holder.listening else "has a connection from"
-    return f"{holder_words(holder)} {does} {with_port(holder.address, holder.port)}"
+    verb = "listens on" if holder.listening else "has a connection from"
+    return f"{holder_words(holder)} {verb} {with_port(holder.address, holder.port)}"
 
 
 def cannot_listen(
@@ -56,19 +56,22 @@ def cannot_listen(
         return CANNOT_LISTEN.found(
             "error", summary, [failure], fixes.step(advice, "netdiag whoami")
         )
-    holders = [s for s in known(sockets) if s.port == port]
-    holders = [holder for holder in holders if holder.listening] or holders
-    holders.sort(key=lambda holder: holder.address != address)
-    unseen = [f"its holder is unknown: {sockets.reason}"] if isinstance(sockets, Unknown) else []
-    pid = holders[0].pid if holders else None
-    return PORT_IN_USE.found(
-        "error",
-        f"port {port} is held by {holder_words(holders[0]) if holders else 'another process'}",
-        [failure, *map(holder_line, holders), *unseen],
-        fixes.fix(
-            fixes.step(f"Choose another port with {port_flag}."),
-            fixes.alternative("Or, if that process is a leftover, end it:", f"kill {pid}")
-            if pid
-            else None,
-        ),
-    )
+
+    holders = _holders_of(address, port, known(sockets))
+    evidence = [failure, *map(holder_line, holders)]
+    if isinstance(sockets, Unknown):
+        evidence.append(f"its holder is unknown: {sockets.reason}")
+    steps = [fixes.step(f"Choose another port with {port_flag}.")]
+    if holders and holders[0].pid:
+        kill = f"kill {holders[0].pid}"
+        steps.append(fixes.alternative("Or, if that process is a leftover, end it:", kill))
+    holder = holder_words(holders[0]) if holders else "another process"
+    summary = f"port {port} is held by {holder}"
+    return PORT_IN_USE.found("error", summary, evidence, fixes.fix(*steps))
+
+
+def _holders_of(address: str, port: int, sockets: tuple[TcpSocket, ...]) -> list[TcpSocket]:
+    """The listeners on a port, or else all its sockets. Those on `address` come first."""
+    on_port = [socket for socket in sockets if socket.port == port]
+    listeners = [socket for socket in on_port if socket.listening]
+    return sorted(listeners or on_port, key=lambda holder: holder.address != address)

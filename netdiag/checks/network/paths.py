@@ -52,60 +52,89 @@ def syn_words(answer: SynAnswer) -> str:
 
 def mtu_fix(interface: str | None, passes: int) -> str:
     change = fixes.command("ip", "link", "set", interface or "INTERFACE", "mtu", passes)
-    give = fixes.step if interface else fixes.alternative
-    return give("As root on each node, or in the CNI's settings:", change)
+    advice = "As root on each node, or in the CNI's settings:"
+    if interface:
+        return fixes.step(advice, change)
+    # The command holds a placeholder, so pasting the fix must not run it.
+    return fixes.alternative(advice, change)
 
 
 def check_paths(probes: list[Probe]) -> Iterator[Finding]:
-    holes = [
-        (p, mtu) for p in probes if isinstance(mtu := p.extras.mtu, PathMtu) and mtu.is_black_hole
-    ]
-    if holes:
-        probe, narrowest = min(holes, key=lambda hole: hole[1].passes)
-        yield BLACK_HOLE.found(
-            "error",
-            f"packets to {named(p.endpoint.host for p, _ in holes)} vanish above "
-            f"{narrowest.passes} "
-            "bytes, so connections open and then hang",
-            [
-                f"{p.address}: {mtu.passes} bytes are answered, and {mtu.sent} get neither an "
-                "answer nor an ICMP error"
-                for p, mtu in holes
-            ],
-            mtu_fix(probe.interface, narrowest.passes),
-        )
+    yield from _check_black_holes(probes)
+    yield from _check_duplicate_addresses(probes)
+    yield from _check_gateway_answers(probes)
 
-    shared = {
-        p.address: c
-        for p in probes
-        if p.address and isinstance(c := p.extras.claimants, Claimants) and c.is_duplicate
-    }
-    if shared:
-        is_certain = any(claimants.is_ours for claimants in shared.values())
-        yield DUPLICATE.found(
-            "error" if is_certain else "warning",
-            f"two machines answer for {listed(shared)}, so connections reach now one, now the other"
-            + ("" if is_certain else " (unless they are two interfaces of one machine)"),
-            [
-                f"{address} on {c.interface}: {listed(['this host'] * c.is_ours + [*c.others], 6)}"
-                for address, c in shared.items()
-            ],
-            fixes.alternative(
-                "Give one of them another address. To find each, on the nodes:", "netdiag whoami -v"
-            ),
-        )
 
-    forged = [
-        (p, syn)
-        for p in probes
-        if p.gateway and isinstance(syn := p.extras.syn, SynAnswer) and not syn.routers
-    ]
-    if forged:
-        gateway = forged[0][0].gateway
-        yield MIDDLEBOX.found(
-            "info",
-            f"the answer for {places(p for p, _ in forged)} comes from the gateway {gateway}, or "
-            "from this host's own firewall",
-            [f"{probe.name}: {syn_words(syn)}" for probe, syn in forged],
-            fixes.step(f"Unless {gateway} is that host, look at its firewall and proxy rules."),
-        )
+def _check_black_holes(probes: list[Probe]) -> Iterator[Finding]:
+    black_holes: list[tuple[Probe, PathMtu]] = []
+    for probe in probes:
+        mtu = probe.extras.mtu
+        if isinstance(mtu, PathMtu) and mtu.is_black_hole:
+            black_holes.append((probe, mtu))
+    if not black_holes:
+        return
+    smallest_mtu = min(mtu.passes for _, mtu in black_holes)
+    interface = next(probe.interface for probe, mtu in black_holes if mtu.passes == smallest_mtu)
+    hosts = named(probe.endpoint.host for probe, _ in black_holes)
+    yield BLACK_HOLE.found(
+        "error",
+        f"packets to {hosts} vanish above {smallest_mtu} bytes, so connections open and then hang",
+        [
+            f"{probe.address}: {mtu.passes} bytes are answered, and {mtu.sent} get neither an "
+            "answer nor an ICMP error"
+            for probe, mtu in black_holes
+        ],
+        mtu_fix(interface, smallest_mtu),
+    )
+
+
+def _check_duplicate_addresses(probes: list[Probe]) -> Iterator[Finding]:
+    duplicates: dict[str, Claimants] = {}
+    for probe in probes:
+        claimants = probe.extras.claimants
+        if probe.address and isinstance(claimants, Claimants) and claimants.is_duplicate:
+            duplicates[probe.address] = claimants
+    if not duplicates:
+        return
+    summary = (
+        f"two machines answer for {listed(duplicates)}, so connections reach now one, now the other"
+    )
+    is_certain = any(claimants.is_ours for claimants in duplicates.values())
+    if not is_certain:
+        summary += " (unless they are two interfaces of one machine)"
+    yield DUPLICATE.found(
+        "error" if is_certain else "warning",
+        summary,
+        [_claimants_line(address, claimants) for address, claimants in duplicates.items()],
+        fixes.alternative(
+            "Give one of them another address. To find each, on the nodes:", "netdiag whoami -v"
+        ),
+    )
+
+
+def _claimants_line(address: str, claimants: Claimants) -> str:
+    machines = list(claimants.others)
+    if claimants.is_ours:
+        machines.insert(0, "this host")
+    return f"{address} on {claimants.interface}: {listed(machines, 6)}"
+
+
+def _check_gateway_answers(probes: list[Probe]) -> Iterator[Finding]:
+    forged: list[Probe] = []
+    evidence: list[str] = []
+    for probe in probes:
+        answer = probe.extras.syn
+        # An answer from a host behind a gateway would have crossed at least that router.
+        if probe.gateway and isinstance(answer, SynAnswer) and answer.routers == 0:
+            forged.append(probe)
+            evidence.append(f"{probe.name}: {syn_words(answer)}")
+    if not forged:
+        return
+    gateway = forged[0].gateway
+    yield MIDDLEBOX.found(
+        "info",
+        f"the answer for {places(forged)} comes from the gateway {gateway}, or "
+        "from this host's own firewall",
+        evidence,
+        fixes.step(f"Unless {gateway} is that host, look at its firewall and proxy rules."),
+    )

@@ -1,4 +1,4 @@
-"""Is the address that the routing table gives any good?"""
+"""Check that routes exist, and that peers can use the source addresses that they give."""
 
 from collections.abc import Iterator
 
@@ -57,13 +57,14 @@ ONE_HOST_ADVICE = fixes.step(
 
 
 def _commands_for(address: str, *, only_public: bool = False) -> list[str]:
-    """How to give the address to each framework that would take it from a route."""
-    return [
-        template.format(address=fixes.command(address))
-        for one in all_frameworks().values()
-        for target, template in one.sockets.route_advice.items()
-        if not (only_public and target == PRIVATE_TARGET)
-    ]
+    """The commands that give the address to each framework that would take it from a route."""
+    commands = []
+    for framework in all_frameworks().values():
+        for target, template in framework.sockets.route_advice.items():
+            if only_public and target == PRIVATE_TARGET:
+                continue
+            commands.append(template.format(address=fixes.command(address)))
+    return commands
 
 
 def _tell_the_framework(announcement: Announcement | None) -> str:
@@ -79,7 +80,7 @@ def _tell_the_framework(announcement: Announcement | None) -> str:
 def check_default_routes(
     route: SourceRoute, announcement: Announcement | None, severity_without_route: Severity
 ) -> Iterator[Finding]:
-    """`route` is the one that frameworks take their own address from."""
+    """Check the route from which frameworks take their own address."""
     if route.error:
         yield NO_ROUTE.found(
             severity_without_route,
@@ -99,12 +100,12 @@ def check_routes_to(name: str, routes: list[SourceRoute], is_local: bool) -> Ite
         yield NO_ROUTE.found("error", summary, map(route_line, routes), repair)
     elif not is_local:
         # Between two link-local addresses, a link-local source is just right.
-        odd = (r for r in routes if r.drawback and not is_link_local(r.source or ""))
-        if route := next(odd, None):
+        unusable = [r for r in routes if r.drawback and not is_link_local(r.source or "")]
+        if unusable:
             advice = (
                 "Unless the peer is a container here, move that subnet off the cluster's range."
             )
-            yield _unusable_source(route, fixes.step(advice))
+            yield _unusable_source(unusable[0], fixes.step(advice))
 
 
 def _unusable_source(route: SourceRoute, repair: str) -> Finding:
@@ -131,13 +132,14 @@ def check_public_route(route: SourceRoute, public: SourceRoute) -> Iterator[Find
 
 def no_usable_address(routes: list[SourceRoute], interfaces: tuple[Interface, ...]) -> Finding:
     down = [i.name for i in interfaces if i.state in ("down", "no-carrier") and i.addresses]
+    if down:
+        bring_up = fixes.command("ip", "link", "set", down[0], "up")
+        repair = fixes.step("As root, and with the cable in:", bring_up)
+    else:
+        repair = fixes.step("Give the host an address, or start the container with a network.")
     return NO_ADDRESS.found(
         "warning",
         "this host has no address that others could reach, so only a one-machine job can run",
         [*(f"{name} is down or has no carrier" for name in down), *map(route_line, routes)],
-        fixes.step(
-            "As root, and with the cable in:", fixes.command("ip", "link", "set", down[0], "up")
-        )
-        if down
-        else fixes.step("Give the host an address, or start the container with a network."),
+        repair,
     )
