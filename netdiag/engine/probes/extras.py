@@ -1,7 +1,7 @@
-"""The further tests that the user can ask for, side by side, once the ports' states are known."""
+"""Run the further tests that the user asked for, in parallel, once the ports' states are known."""
 
 import socket
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,9 +18,9 @@ from netdiag.engine.probes.raw_answers import SynAnswer
 from netdiag.engine.resolution.locality import place
 from netdiag.engine.resolution.routes import route_towards
 
-THREADS = 48  # each holds up to a dozen sockets
+THREADS = 48  # Each thread holds up to a dozen sockets.
 TOO_LATE = Unknown("the deadline came first")
-# The least time in which a test's silence means something.
+# With less time than this, a test that gets no answer proves nothing.
 SECONDS_FOR_A_TEST = 0.5
 
 
@@ -31,51 +31,60 @@ class Wanted(NamedTuple):
     arp: bool = False
 
 
+class _TestKey(NamedTuple):
+    """The identity of a test. Each test runs once, however many names lead to its address."""
+
+    field: str  # The result goes into this field of `Extras`.
+    address: str
+    port: int | None = None  # This is None if one run serves all ports of the address.
+
+
 def add_extras(
     system: System, probes: list[Probe], wanted: Wanted, deadline: Deadline
 ) -> list[Probe]:
-    tests = _Tests(system, deadline, why_no_raw_probes() if wanted.syn or wanted.arp else None)
-    work: dict[Hashable, Callable[[], Any]] = {}
+    why_no_raw = why_no_raw_probes() if wanted.syn or wanted.arp else None
+    tests = _Tests(system, deadline, why_no_raw)
+    plans = [_plan_tests(probe, wanted, tests) for probe in probes]
+    distinct_tests: dict[_TestKey, Callable[[], Any]] = {}
+    for plan in plans:
+        for key, test in plan.items():
+            distinct_tests.setdefault(key, test)
+    submitted = DaemonPool(THREADS).submit_all(distinct_tests.values())
+    jobs = dict(zip(distinct_tests, submitted, strict=True))
+    tested = []
+    for probe, plan in zip(probes, plans, strict=True):
+        results = {key.field: jobs[key].result() for key in plan}
+        tested.append(probe._replace(extras=Extras(**results)))
+    return tested
 
-    def plan(probe: Probe) -> dict[str, Hashable]:
-        """Each test runs once for an address or a port, however many names lead there."""
-        if probe.address is None or probe.outcome.state == "unknown":
-            return {}
-        address, port = unmapped(probe.address), probe.port
-        chosen: list[tuple[str, bool, Hashable, Callable[[], Any]]] = [
-            (
-                "identification",
-                wanted.identify and probe.outcome.state == "open",
-                port,
-                partial(tests.identify, address, port, probe.outcome.seconds or 0.0),
-            ),
-            ("hops", wanted.path, port, partial(tests.hops, address, port)),
-            (
-                "mtu",
-                wanted.path and probe.outcome.state != "unreachable",
-                None,
-                partial(tests.mtu, address, port),
-            ),
-            ("syn", wanted.syn, port, partial(tests.syn, address, port)),
-            ("claimants", wanted.arp or wanted.syn, None, partial(tests.claimants, address)),
-        ]
-        keys: dict[str, Hashable] = {}
-        for field, applies, scope, test in chosen:
-            if applies:
-                work.setdefault(keys.setdefault(field, (field, address, scope)), test)
-        return keys
 
-    plans = [plan(probe) for probe in probes]
-    jobs = dict(zip(work, DaemonPool(THREADS).submit_all(work.values()), strict=True))
-    return [
-        probe._replace(extras=Extras(**{field: jobs[key].result() for field, key in keys.items()}))
-        for probe, keys in zip(probes, plans, strict=True)
-    ]
+def _plan_tests(probe: Probe, wanted: Wanted, tests: "_Tests") -> dict[_TestKey, Callable[[], Any]]:
+    state = probe.outcome.state
+    if probe.address is None or state == "unknown":
+        return {}
+    address = unmapped(probe.address)
+    port = probe.port
+    plan: dict[_TestKey, Callable[[], Any]] = {}
+    if wanted.identify and state == "open":
+        round_trip = probe.outcome.seconds or 0.0
+        key = _TestKey("identification", address, port)
+        plan[key] = partial(tests.identify, address, port, round_trip)
+    if wanted.path:
+        plan[_TestKey("hops", address, port)] = partial(tests.hops, address, port)
+    if wanted.path and state != "unreachable":
+        plan[_TestKey("mtu", address)] = partial(tests.mtu, address, port)
+    if wanted.syn:
+        plan[_TestKey("syn", address, port)] = partial(tests.syn, address, port)
+    if wanted.arp or wanted.syn:
+        plan[_TestKey("claimants", address)] = partial(tests.claimants, address)
+    return plan
 
 
 class _Tests:
-    def __init__(self, system: System, deadline: Deadline, no_raw: Unknown | None) -> None:
-        self.system, self.deadline, self.no_raw = system, deadline, no_raw
+    def __init__(self, system: System, deadline: Deadline, why_no_raw: Unknown | None) -> None:
+        self.system = system
+        self.deadline = deadline
+        self.why_no_raw = why_no_raw
 
     def is_late(self) -> bool:
         return self.deadline.left() < SECONDS_FOR_A_TEST
@@ -92,19 +101,19 @@ class _Tests:
         return measure_mtu(address, port, self.deadline)
 
     def syn(self, address: str, port: int) -> SynAnswer | Unknown | None:
-        if self.no_raw or self.is_late():
-            return self.no_raw or TOO_LATE
+        if self.why_no_raw:
+            return self.why_no_raw
+        if self.is_late():
+            return TOO_LATE
         from netdiag.engine.probes.raw import send_syn
 
         source = route_towards(self.system, address).source
+        if not source:
+            return None
+        # A wildcard address means this host, but the packet's checksum needs a real address.
+        destination = source if is_unspecified(address) else address
         try:
-            return (
-                send_syn(
-                    source if is_unspecified(address) else address, port, source, self.deadline
-                )
-                if source
-                else None
-            )
+            return send_syn(destination, port, source, self.deadline)
         except OSError as error:
             return Unknown(f"it cannot be sent ({error.strerror})")
 
@@ -112,22 +121,24 @@ class _Tests:
         route = route_towards(self.system, address)
         if route.gateway or not route.interface or is_loopback(address) or is_unspecified(address):
             return Unknown("the address is not on one of this host's links")
-        if self.no_raw or self.is_late():
-            return self.no_raw or TOO_LATE
+        if self.why_no_raw:
+            return self.why_no_raw
+        if self.is_late():
+            return TOO_LATE
         from netdiag.engine.probes.raw import who_has
 
         is_ours = bool(place(self.system, address).local)
+        source = None if is_ours else route.source
         try:
-            found = who_has(
-                address, route.interface, None if is_ours else route.source, self.deadline
-            )
+            macs = who_has(address, route.interface, source, self.deadline)
         except OSError as error:
             return Unknown(f"it cannot be sent ({error.strerror})")
-        if found is None:
+        if macs is None:
             return Unknown(f"{route.interface} is not an Ethernet link")
         # Linux answers for all its addresses on each of its interfaces.
-        own = {interface.mac for interface in known(self.system.interfaces())}
-        return Claimants(route.interface, tuple(mac for mac in found if mac not in own), is_ours)
+        own_macs = {interface.mac for interface in known(self.system.interfaces())}
+        other_macs = tuple(mac for mac in macs if mac not in own_macs)
+        return Claimants(route.interface, other_macs, is_ours)
 
 
 def why_no_raw_probes() -> Unknown | None:

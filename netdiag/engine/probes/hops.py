@@ -9,17 +9,20 @@ from netdiag.engine.probes.connect import Target, connect_to_each
 
 MAX_HOPS = 30
 HOPS_AT_ONCE = 6
-SECONDS_FOR_A_BATCH = 1.2  # one retransmission, which also outlasts a router's ICMP rate limit
+# This allows for one retransmission, which also outlasts a router's ICMP rate limit.
+SECONDS_FOR_A_BATCH = 1.2
+# The trace gives up after a batch that ends in this many silent hops.
+SILENT_HOPS_TO_GIVE_UP = HOPS_AT_ONCE // 2
 
 
 class Hop(NamedTuple):
-    address: str | None  # None where nothing answered
+    address: str | None  # This is None if nothing answered.
     seconds: float | None = None
 
 
 class Hops(NamedTuple):
     hops: tuple[Hop, ...]
-    arrived: bool  # the last hop gave the port's own answer
+    arrived: bool  # This is true if the last answer came from the target itself.
 
 
 def trace_hops(address: str, port: int, deadline: Deadline) -> Hops:
@@ -32,14 +35,17 @@ def trace_hops(address: str, port: int, deadline: Deadline) -> Hops:
                 hops.append(Hop(None))
             elif attempt.icmp and attempt.icmp.name == TIME_EXCEEDED:
                 hops.append(Hop(attempt.icmp.sender, attempt.seconds))
-            elif attempt.source is None:  # it never left this host
+            elif attempt.source is None:
+                # The packet never left this host.
                 return Hops((), arrived=False)
             else:
                 sender = attempt.icmp.sender if attempt.icmp else without_zone(address)
-                if sender not in (*(hop.address for hop in hops), attempt.source):
+                is_listed = any(hop.address == sender for hop in hops)
+                if not is_listed and sender != attempt.source:
                     hops.append(Hop(sender, attempt.seconds))
-                return Hops(_without_trailing_silence(hops), sender == without_zone(address))
-        if not any(hop.address for hop in hops[-HOPS_AT_ONCE // 2 :]):
+                arrived = sender == without_zone(address)
+                return Hops(_without_trailing_silence(hops), arrived)
+        if not any(hop.address for hop in hops[-SILENT_HOPS_TO_GIVE_UP:]):
             break
     return Hops(_without_trailing_silence(hops), arrived=False)
 

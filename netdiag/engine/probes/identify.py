@@ -33,13 +33,14 @@ ALIASES = {
     "sshd": "ssh",
 }
 
-SECONDS_TO_ANSWER = 0.7  # beyond the round trips; sshd forks before it greets
+# A service gets this long on top of the round trips, because sshd forks before it greets.
+SECONDS_TO_ANSWER = 0.7
 PROXY_HEADERS = rb"\n(via|proxy-[\w-]+|x-squid-error):|\nserver: *(istio-)?(envoy|squid|tinyproxy)"
 
 
 class Identification(NamedTuple):
     service: str | None
-    detail: str  # what it said, or how it behaved
+    detail: str  # This tells what the service answered, or how it behaved.
     complete: bool = True
 
 
@@ -71,15 +72,19 @@ def converse(
 ) -> Answer:
     """Send one question and read a bounded answer. Raises OSError if no connection is made."""
     address = unmapped(address)
-    with socket.socket(family_of(address)) as link:
-        link.settimeout(deadline.left() or 0.001)
-        link.connect(socket_address(address, port))
+    with socket.socket(family_of(address)) as sock:
+        sock.settimeout(deadline.left() or 0.001)
+        sock.connect(socket_address(address, port))
         data = b""
         try:
-            link.sendall(question)
-            while len(data) < limit and not is_whole(data) and (left := deadline.left()):
-                link.settimeout(left)
-                if not (piece := link.recv(min(limit - len(data), 65536))):
+            sock.sendall(question)
+            while len(data) < limit and not is_whole(data):
+                seconds_left = deadline.left()
+                if not seconds_left:
+                    break
+                sock.settimeout(seconds_left)
+                piece = sock.recv(min(limit - len(data), 65536))
+                if not piece:
                     return Answer(data, closed=True)
                 data += piece
         except TimeoutError:
@@ -91,21 +96,13 @@ def converse(
 
 def identify(address: str, port: int, round_trip: float, deadline: Deadline) -> Identification:
     def ask(question: bytes, is_whole: Callable[[bytes], object]) -> Answer:
+        answer_deadline = deadline.capped(SECONDS_TO_ANSWER + 3 * round_trip)
         try:
-            answer = converse(
-                address,
-                port,
-                question,
-                is_whole,
-                deadline.capped(SECONDS_TO_ANSWER + 3 * round_trip),
-            )
+            answer = converse(address, port, question, is_whole, answer_deadline)
         except OSError as error:
-            reason = (
-                "the deadline came first"
-                if deadline.passed()
-                else f"it stopped accepting ({error})"
-            )
-            raise _Unfinished(reason) from None
+            if deadline.passed():
+                raise _Unfinished("the deadline came first") from None
+            raise _Unfinished(f"it stopped accepting ({error})") from None
         if deadline.passed() and not is_whole(answer.data):
             raise _Unfinished("the deadline came first")
         return answer
@@ -117,9 +114,7 @@ def identify(address: str, port: int, round_trip: float, deadline: Deadline) -> 
 
 
 def _interrogate(ask: Callable[[bytes, Callable[[bytes], object]], Answer]) -> Identification:
-    greeting = ask(
-        b"", lambda data: data.startswith(rabit.MAGIC) or http2.is_server(data) or b"\n" in data
-    )
+    greeting = ask(b"", _is_whole_greeting)
     if greeting.data:
         return _by_greeting(greeting.data)
 
@@ -127,16 +122,17 @@ def _interrogate(ask: Callable[[bytes, Callable[[bytes], object]], Answer]) -> I
     pong = ask(tcpstore.ping(nonce), lambda data: len(data) >= len(nonce))
     if pong.data == nonce:
         return Identification("tcpstore", "it echoed the store's ping")
-    if pong.data.startswith((rabit.MAGIC, b"SSH-")) or http2.is_server(pong.data):  # it was slow
+    if pong.data.startswith((rabit.MAGIC, b"SSH-")) or http2.is_server(pong.data):
+        # This is the greeting of a server that was too slow for the first question.
         return _by_greeting(pong.data)
 
     page = ask(b"GET /version HTTP/1.0\r\n\r\n", lambda data: data.endswith(b"}"))
     if page.data.startswith(b"HTTP/"):
         return _by_page(page.data)
-    if said := pong.data or page.data:
-        return Identification(None, f"it answered {_quoted(said)}")
+    if unrecognised := pong.data or page.data:
+        return Identification(None, f"it answered {_quoted(unrecognised)}")
 
-    # torch 2.4 knows no ping.
+    # The store of torch 2.4 knows no ping, but it answers a check for a key.
     checked = ask(tcpstore.check(f"netdiag-{nonce.hex()}"), tcpstore.result_of_check)
     if tcpstore.result_of_check(checked.data) == tcpstore.KEY_ABSENT:
         return Identification("tcpstore", "it answered the store's check for a key")
@@ -149,6 +145,10 @@ def _interrogate(ask: Callable[[bytes, Callable[[bytes], object]], Answer]) -> I
     return Identification(None, "it accepts and stays silent, like a stalled server or a sidecar")
 
 
+def _is_whole_greeting(data: bytes) -> bool:
+    return data.startswith(rabit.MAGIC) or http2.is_server(data) or b"\n" in data
+
+
 def _by_greeting(data: bytes) -> Identification:
     if data.startswith(rabit.MAGIC):
         return Identification("rabit", "it greeted with XGBoost's magic number")
@@ -158,29 +158,34 @@ def _by_greeting(data: bytes) -> Identification:
         return Identification("ssh", "it has locked this address out for a while")
     if data.startswith(b"HTTP/"):
         return _by_page(data)
-    return Identification(
-        "ssh" if data.startswith(b"SSH-") else None, f"it greeted with {_quoted(data)}"
-    )
+    service = "ssh" if data.startswith(b"SSH-") else None
+    return Identification(service, f"it greeted with {_quoted(data)}")
 
 
 def _by_page(data: bytes) -> Identification:
     head, _, body = data.partition(b"\r\n\r\n")
     if version := re.search(rb'"etcdserver": ?"([^"]{1,20})"', body):
         return Identification("etcd", f"version {version[1].decode(errors='replace')}")
-    server = re.search(rb"\nserver: *([^\r\n]*)", head, re.I)
-    detail = f"it answered {_quoted(head)}" + (f" as {_quoted(server[1])}" if server else "")
-    # A proxy that passes on its backend's answer is as good as that server.
-    speaks_for_itself = re.match(rb"\S+ (400|403|426|5\d\d)", head) and re.search(
-        PROXY_HEADERS, head, re.I
-    )
-    return Identification(
-        "proxy" if speaks_for_itself or re.match(rb"\S+ 407", head) else "http", detail
-    )
+    detail = f"it answered {_quoted(head)}"
+    if server := re.search(rb"\nserver: *([^\r\n]*)", head, re.I):
+        detail += f" as {_quoted(server[1])}"
+    return Identification("proxy" if _is_proxy_error(head) else "http", detail)
+
+
+def _is_proxy_error(head: bytes) -> bool:
+    """Whether an HTTP response is a proxy's own error.
+
+    A proxy that passes on its backend's answer is as good as that server, so it does not count.
+    """
+    # Status 407 asks for a proxy's credentials.
+    if re.match(rb"\S+ 407", head):
+        return True
+    is_error = re.match(rb"\S+ (400|403|426|5\d\d)", head)
+    return bool(is_error and re.search(PROXY_HEADERS, head, re.I))
 
 
 def _quoted(data: bytes) -> str:
-    return (
-        f"'{shortened(data.splitlines()[0].decode(errors='backslashreplace'), 80)}'"
-        if data
-        else "''"
-    )
+    if not data:
+        return "''"
+    first_line = data.splitlines()[0].decode(errors="backslashreplace")
+    return f"'{shortened(first_line, 80)}'"

@@ -6,6 +6,7 @@ data would complete the handshake.
 """
 
 import errno
+import math
 import select
 import socket
 import struct
@@ -19,18 +20,27 @@ from netdiag.engine.host.addresses import family_of, is_ipv6, socket_address, un
 from netdiag.engine.host.answers import Unknown
 from netdiag.engine.host.icmp import TOO_BIG, hear_icmp, read_icmp
 
-IP_MTU_DISCOVER, IP_MTU, IPV6_MTU_DISCOVER, IPV6_MTU, NEVER_FRAGMENT = 10, 14, 23, 24, 2
-SMALL, LARGEST = 128, 65535
+# These are Linux's numbers for the socket options, which the socket module does not name.
+IP_MTU_DISCOVER = 10
+IP_MTU = 14
+IPV6_MTU_DISCOVER = 23
+IPV6_MTU = 24
+NEVER_FRAGMENT = 2  # Linux calls this value IP_PMTUDISC_DO.
+
+# Packet sizes are in bytes, and include the IP header.
+SMALL = 128
+LARGEST = 65535
 SIZES_PER_SCAN = 12
 # Linux sends one ICMP error a second to each peer, after a burst of six.
 SECONDS_PER_ANSWER = 1.05
+# A black hole is reported once a large packet has vanished, and a small one passed, this often.
 CONFIRMATIONS = 2
 
 
 class PathMtu(NamedTuple):
-    sent: int  # what this host would send, after any "fragmentation needed"
-    passes: int
-    reported_by: str | None = None  # the router that asked for smaller packets
+    sent: int  # This host would send packets of this size, after any "fragmentation needed".
+    passes: int  # Packets of this size were answered.
+    reported_by: str | None = None  # This router asked for smaller packets.
 
     @property
     def is_black_hole(self) -> bool:
@@ -46,31 +56,37 @@ def measure_mtu(address: str, port: int, deadline: Deadline) -> PathMtu | Unknow
         return Unknown("only Linux lets a user forbid fragmentation and hear the answers")
     for by_ping in (False, True):
         try:
-            if found := _Prober(unmapped(address), port, by_ping, deadline).measure():
-                return found
+            if path_mtu := _Prober(unmapped(address), port, by_ping, deadline).measure():
+                return path_mtu
         except _OutOfTime:
             return Unknown("the deadline came first")
         except OSError as error:
-            if not (by_ping and error.errno in (errno.EACCES, errno.EPROTONOSUPPORT)):
-                return Unknown(f"the test packets cannot be sent ({error.strerror})")
-            return Unknown("UDP gets no answer from the host, and this user may not send pings")
+            if by_ping and error.errno in (errno.EACCES, errno.EPROTONOSUPPORT):
+                return Unknown("UDP gets no answer from the host, and this user may not send pings")
+            return Unknown(f"the test packets cannot be sent ({error.strerror})")
     return Unknown("neither UDP nor pings get an answer from the host")
 
 
 class _Prober:
     def __init__(self, address: str, port: int, by_ping: bool, deadline: Deadline) -> None:
-        self.address, self.port, self.by_ping, self.deadline = address, port, by_ping, deadline
+        self.address = address
+        self.port = port
+        self.by_ping = by_ping
+        self.deadline = deadline
         self.is_v6 = is_ipv6(address)
-        self.gap = 0.3  # how long an answer may take; it shrinks once one has come
+        # An answer may take this many seconds. The time shrinks once a round trip is measured.
+        self.answer_timeout = 0.3
         self.reported_by: str | None = None
 
     def measure(self) -> PathMtu | None:
+        """Measure the path, or return None if the host does not even answer a small packet."""
         began = time.monotonic()
-        if not self.first_answered([SMALL]) and not self.first_answered(
-            [SMALL], after=SECONDS_PER_ANSWER
-        ):
+        answered = self.first_answered([SMALL])
+        if not answered:
+            answered = self.first_answered([SMALL], after=SECONDS_PER_ANSWER)
+        if not answered:
             return None
-        self.gap = min(self.gap, 0.02 + 4 * (time.monotonic() - began))
+        self.answer_timeout = min(self.answer_timeout, 0.02 + 4 * (time.monotonic() - began))
         # The large packet goes first, so that a rate limit cannot favour the small one.
         losses = 0
         while losses < CONFIRMATIONS:
@@ -78,23 +94,28 @@ class _Prober:
             answered = self.first_answered([size, SMALL])
             if answered == size:
                 return PathMtu(size, size, self.reported_by)
-            if self.kernel_mtu() == size:
-                losses += answered == SMALL
-                self.pause(0 if answered else SECONDS_PER_ANSWER)
+            if self.kernel_mtu() != size:
+                continue  # A router has asked for smaller packets, so the new size is tried.
+            if answered == SMALL:
+                losses += 1
+            self.pause(0 if answered else SECONDS_PER_ANSWER)
         return PathMtu(size, self.largest_below(size), self.reported_by)
 
     def largest_below(self, size: int) -> int:
-        passes, fails = SMALL, size
+        """Find the largest size that passes, by ever finer scans down from one that fails."""
+        passes = SMALL
+        fails = size
         try:
             while fails - passes > 1:
-                step = -(-(fails - passes) // SIZES_PER_SCAN)
+                step = math.ceil((fails - passes) / SIZES_PER_SCAN)
                 sizes = [*range(fails - step, passes, -step), passes]
                 if answered := self.first_answered(sizes):
-                    passes, fails = answered, min(s for s in [fails, *sizes] if s > answered)
+                    passes = answered
+                    fails = min(larger for larger in [fails, *sizes] if larger > answered)
                 else:
                     self.pause(SECONDS_PER_ANSWER)
         except _OutOfTime:
-            pass  # the black hole is certain already, and only its size is rough
+            pass  # The black hole is certain already, and only its size is rough.
         return passes
 
     def pause(self, seconds: float) -> None:
@@ -103,62 +124,72 @@ class _Prober:
         time.sleep(seconds)
 
     def first_answered(self, sizes: list[int], after: float = 0.0) -> int | None:
-        """Send the sizes in turn until the host answers one, so that only one answer is spent."""
+        """Send a packet of each size in turn, and return the first size that the host answers.
+
+        The host limits the rate of its answers, so nothing is sent after the first one. The result
+        is None if no answer comes, or if a router asks for smaller packets.
+        """
         self.pause(after)
         with ExitStack() as stack:
-            poller, sent = select.poll(), {}
+            poller = select.poll()
+            sent: dict[int, tuple[socket.socket, int]] = {}
             for size in sizes:
-                link = stack.enter_context(self.open())
-                if not self.send(link, size):
+                sock = stack.enter_context(self.open())
+                if not self.send(sock, size):
                     continue
-                sent[link.fileno()] = link, size
-                poller.register(link, select.POLLIN)
-                if self.gap >= self.deadline.left():
+                sent[sock.fileno()] = sock, size
+                poller.register(sock, select.POLLIN)
+                if self.answer_timeout >= self.deadline.left():
                     raise _OutOfTime
-                for descriptor, events in poller.poll(self.gap * 1000):
+                for descriptor, events in poller.poll(self.answer_timeout * 1000):
                     poller.unregister(descriptor)
-                    link, answered = sent[descriptor]
-                    icmp = read_icmp(link)
+                    sock, answered_size = sent[descriptor]
+                    icmp = read_icmp(sock)
                     if icmp and icmp.name == TOO_BIG:
                         self.reported_by = icmp.sender
                         return None
-                    if events & select.POLLIN or (
-                        icmp and icmp.sender == without_zone(self.address)
-                    ):
-                        return answered
+                    is_error_from_host = icmp and icmp.sender == without_zone(self.address)
+                    if events & select.POLLIN or is_error_from_host:
+                        return answered_size
         return None
 
     def open(self) -> socket.socket:
         ping = socket.IPPROTO_ICMPV6 if self.is_v6 else socket.IPPROTO_ICMP
-        link = socket.socket(
-            family_of(self.address), socket.SOCK_DGRAM, ping if self.by_ping else 0
-        )
+        protocol = ping if self.by_ping else 0
+        sock = socket.socket(family_of(self.address), socket.SOCK_DGRAM, protocol)
         try:
-            hear_icmp(link)
-            option = (
-                (socket.IPPROTO_IPV6, IPV6_MTU_DISCOVER)
-                if self.is_v6
-                else (socket.IPPROTO_IP, IP_MTU_DISCOVER)
-            )
-            link.setsockopt(*option, NEVER_FRAGMENT)
-            link.connect(socket_address(self.address, self.port))
+            hear_icmp(sock)
+            if self.is_v6:
+                sock.setsockopt(socket.IPPROTO_IPV6, IPV6_MTU_DISCOVER, NEVER_FRAGMENT)
+            else:
+                sock.setsockopt(socket.IPPROTO_IP, IP_MTU_DISCOVER, NEVER_FRAGMENT)
+            sock.connect(socket_address(self.address, self.port))
         except OSError:
-            link.close()
+            sock.close()
             raise
-        return link
+        return sock
 
-    def send(self, link: socket.socket, size: int) -> bool:
-        payload = size - (40 if self.is_v6 else 20) - 8
-        echo_request = struct.pack("!B7x", 128 if self.is_v6 else 8) if self.by_ping else b""
+    def send(self, sock: socket.socket, size: int) -> bool:
+        """Send a packet of this size. Return False if it is too large to leave this host."""
+        ip_header_size = 40 if self.is_v6 else 20
+        # The UDP header has 8 bytes, and so has the header of an echo request.
+        data = bytes(size - ip_header_size - 8)
+        if self.by_ping:
+            echo_request_type = 128 if self.is_v6 else 8
+            data = struct.pack("!B7x", echo_request_type) + data
         try:
-            link.send(echo_request + bytes(payload))
+            sock.send(data)
         except OSError as error:
-            if error.errno not in (errno.EMSGSIZE, errno.ENOBUFS):  # a veth with a smaller peer
-                raise
-            return False
+            # ENOBUFS comes from a veth whose other end has a smaller MTU.
+            if error.errno in (errno.EMSGSIZE, errno.ENOBUFS):
+                return False
+            raise
         return True
 
     def kernel_mtu(self) -> int:
-        with self.open() as link:
-            option = (socket.IPPROTO_IPV6, IPV6_MTU) if self.is_v6 else (socket.IPPROTO_IP, IP_MTU)
-            return min(link.getsockopt(*option), LARGEST)
+        with self.open() as sock:
+            if self.is_v6:
+                mtu = sock.getsockopt(socket.IPPROTO_IPV6, IPV6_MTU)
+            else:
+                mtu = sock.getsockopt(socket.IPPROTO_IP, IP_MTU)
+        return min(mtu, LARGEST)

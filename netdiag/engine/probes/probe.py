@@ -13,19 +13,21 @@ from netdiag.engine.resolution.endpoints import Endpoint
 
 
 class Claimants(NamedTuple):
-    """Who answered ARP or NDP for an address."""
+    """The machines that hold an address, as ARP or NDP shows them."""
 
     interface: str
-    others: tuple[str, ...]  # hardware addresses
-    is_ours: bool
+    others: tuple[str, ...]  # These hardware addresses answered, and are not this host's.
+    is_ours: bool  # This is true if this host holds the address itself.
 
     @property
     def is_duplicate(self) -> bool:
-        return len(self.others) + self.is_ours > 1
+        if self.is_ours:
+            return bool(self.others)
+        return len(self.others) > 1
 
 
 class Extras(NamedTuple):
-    """None where it was not asked for, or does not apply."""
+    """The results of further tests. A test that was not wanted, or does not apply, leaves None."""
 
     identification: Identification | None = None
     hops: Hops | Unknown | None = None
@@ -41,7 +43,7 @@ class Probe(NamedTuple):
     outcome: PortState
     interface: str | None = None
     gateway: str | None = None
-    # What listens on that port, where the address is this host's.
+    # If the address is this host's, these sockets listen on the port. Otherwise this is None.
     listeners: tuple[TcpSocket, ...] | Unknown | None = None
     extras: Extras = Extras()
 

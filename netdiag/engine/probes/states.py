@@ -20,7 +20,8 @@ OUR_OWN_TROUBLE = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM, errn
 
 class PortState(NamedTuple):
     state: State
-    detail: str = ""  # the same for all ports with one cause, so that they share a finding
+    # All ports that fail for one cause have the same detail, so that they share a finding.
+    detail: str = ""
     source: str | None = None
     seconds: float | None = None
     icmp: IcmpError | None = None
@@ -29,9 +30,14 @@ class PortState(NamedTuple):
 def states_of(
     system: System, targets: Collection[Target], attempts: dict[Target, ConnectAttempt]
 ) -> dict[Target, PortState]:
-    """Ask right after connecting, while the neighbour table still shows who did not answer."""
+    """The state of each target's port.
+
+    Call this right after connecting, while the neighbour table still shows who did not answer.
+    """
     any_silent = any(attempt.error is None for attempt in attempts.values())
-    unanswered = set(known(system.unanswered_neighbours()) if any_silent else ())
+    unanswered: set[str] = set()
+    if any_silent:
+        unanswered = set(known(system.unanswered_neighbours()))
     return {
         target: _state_of(system, target, attempts.get(target), unanswered) for target in targets
     }
@@ -49,38 +55,41 @@ def _state_of(
     address = unmapped(target.address)
     route = system.route(address)
     gateway = route.gateway if isinstance(route, Route) else None
-    lookup = "NDP" if is_ipv6(gateway or address) else "ARP"
-    no_neighbour = (
-        f"the gateway {gateway} does not answer {lookup}"
-        if gateway
-        else f"nothing on the link answers {lookup}"
-    )
+    protocol = "NDP" if is_ipv6(gateway or address) else "ARP"
+    if gateway:
+        no_neighbour = f"the gateway {gateway} does not answer {protocol}"
+    else:
+        no_neighbour = f"nothing on the link answers {protocol}"
     if attempt.error is None:
-        if (gateway or without_zone(address)) in unanswered:
+        next_hop = gateway or without_zone(address)
+        if next_hop in unanswered:
             return PortState("unreachable", no_neighbour, attempt.source, attempt.seconds)
         return PortState("dropped", "no answer", attempt.source, attempt.seconds)
 
-    state, detail = _by_icmp(system, address, attempt, no_neighbour) or _by_errno(
-        system, address, attempt
-    )
+    if attempt.icmp:
+        state, detail = _by_icmp(system, address, attempt.source, attempt.icmp, no_neighbour)
+    else:
+        state, detail = _by_errno(system, address, attempt)
     return PortState(state, detail, attempt.source, attempt.seconds, attempt.icmp)
 
 
 def _by_icmp(
-    system: System, address: str, attempt: ConnectAttempt, no_neighbour: str
-) -> tuple[State, str] | None:
-    if not (icmp := attempt.icmp):
-        return None
+    system: System, address: str, source: str | None, icmp: IcmpError, no_neighbour: str
+) -> tuple[State, str]:
     message = f"ICMP {icmp.name} (type {icmp.type}, code {icmp.code})"
-    is_ours = icmp.sender == without_zone(attempt.source or "") or place(system, icmp.sender).local
-    if is_ours and icmp.name == HOST_UNREACHABLE:  # how the kernel reports a failed ARP
+    is_from_here = icmp.sender == without_zone(source or "") or place(system, icmp.sender).local
+    if is_from_here and icmp.name == HOST_UNREACHABLE:
+        # The kernel reports a failed ARP or NDP lookup in this way.
         return "unreachable", no_neighbour
-    if is_ours:
+    if is_from_here:
         return "rejected", f"this host's own firewall answered {message}"
-    if icmp.sender == without_zone(address):  # a host that answers is reachable, whatever it says
+    if icmp.sender == without_zone(address):
+        # A host that answers is reachable, whatever its answer says.
         return "rejected", f"the host's own firewall answered {message}"
-    is_routing = icmp.name in (HOST_UNREACHABLE, NET_UNREACHABLE, TIME_EXCEEDED)
-    return "unreachable" if is_routing else "rejected", f"{icmp.sender} answered {message}"
+    detail = f"{icmp.sender} answered {message}"
+    if icmp.name in (HOST_UNREACHABLE, NET_UNREACHABLE, TIME_EXCEEDED):
+        return "unreachable", detail
+    return "rejected", detail
 
 
 def _by_errno(system: System, address: str, attempt: ConnectAttempt) -> tuple[State, str]:
