@@ -13,14 +13,19 @@ from netdiag.core.evidence import Assumption
 from netdiag.core.text import counted, listed
 from netdiag.engine.host.addresses import is_ipv6, is_loopback_literal, with_port
 from netdiag.engine.resolution.ranges import named
-from netdiag.facts.views import MeetingPoint, Stall
+from netdiag.facts.views import JobView, MeetingPoint, NodeView, Stall
 
 SECONDS_TO_START_A_SERVER = 3.0
 IS_BETWEEN_RANKS = Assumption("this connection is between two ranks", "only its port suggests that")
 
 
 def _targets(job: HungJob, *states: str) -> list[tuple[Part, MeetingPoint]]:
-    return [(part, one) for part in job.parts for one in part.job.targets if one.state in states]
+    return [
+        (part, target)
+        for part in job.parts
+        for target in part.job.targets
+        if target.state in states
+    ]
 
 
 def _has_tried(target: MeetingPoint) -> bool:
@@ -28,74 +33,97 @@ def _has_tried(target: MeetingPoint) -> bool:
 
 
 def check_server(job: HungJob) -> Iterator[Explanation]:
-    """A launcher starts its server before it connects, so an idle one on the master never will."""
+    """Find a master that has not recognised itself, and so has not started the server.
+
+    A launcher starts its server before it connects, so one that tries to connect never will.
+    """
     for part, target in _targets(job, "closed", "unresolved"):
-        member, here = target.member, part.node.hostname
-        listens = any(one.port == target.port for one in part.job.listeners)
-        is_due = _has_tried(target) and member.age > SECONDS_TO_START_A_SERVER
-        goes_by_name = target.is_meant_for_this_host and not target.is_server_named
-        if goes_by_name and is_due and not listens:
-            is_unresolved = target.state == "unresolved"
-            yield Explanation(
-                kinds.NO_SERVER.found(
-                    "error",
-                    f"nobody has started the job's store: {member.name} on {here} did not "
-                    f"recognise that {target.host} is its own host, and "
-                    f"{waiting(member)} for it",
-                    [
-                        f"nothing on {here} listens on port {target.port}",
-                        f"{target.host} does not resolve"
-                        if is_unresolved
-                        else f"{target.host} now resolves to {target.address}",
-                    ],
-                    target.fix or fixes.step("Make this node the master, and start the job again."),
-                ),
-                (target.host,),
-                (target.port,),
-                (here,),
-                exact_cause=causes.UNRESOLVED if is_unresolved else None,
-            )
+        is_listening = any(listener.port == target.port for listener in part.job.listeners)
+        is_due = _has_tried(target) and target.member.age > SECONDS_TO_START_A_SERVER
+        is_master_by_name = target.is_meant_for_this_host and not target.is_server_named
+        if is_master_by_name and is_due and not is_listening:
+            yield _server_not_started(part.node.hostname, target)
             return
 
 
+def _server_not_started(hostname: str, target: MeetingPoint) -> Explanation:
+    if target.state == "unresolved":
+        lookup = f"{target.host} does not resolve"
+        cause = causes.UNRESOLVED
+    else:
+        lookup = f"{target.host} now resolves to {target.address}"
+        cause = None
+    finding = kinds.NO_SERVER.found(
+        "error",
+        f"nobody has started the job's store: {target.member.name} on {hostname} did not "
+        f"recognise that {target.host} is its own host, and {waiting(target.member)} for it",
+        [f"nothing on {hostname} listens on port {target.port}", lookup],
+        target.fix or fixes.step("Make this node the master, and start the job again."),
+    )
+    return Explanation(
+        finding,
+        hosts=(target.host,),
+        ports=(target.port,),
+        nodes_to_check=(hostname,),
+        exact_cause=cause,
+    )
+
+
 def check_names(job: HungJob) -> Iterator[Explanation]:
-    if found := _targets(job, "unresolved"):
-        part, target = found[0]
-        nodes = tuple(one.node.hostname for one, _ in found)
-        yield Explanation(
-            UNRESOLVED.found(
-                "error",
-                f"{job.who(part, target.member)} cannot connect to its master, because the name "
-                f"{target.host} does not resolve",
-                [f"on {named(nodes)}, the lookup of {target.host} gives: {target.detail}"],
-                fixes.step("To see each query:", fixes.command("netdiag", "resolve", target.host)),
-            ),
-            (target.host,),
-            (target.port,),
-            nodes,
-        )
+    unresolved = _targets(job, "unresolved")
+    if not unresolved:
+        return
+    hostnames = tuple(part.node.hostname for part, _ in unresolved)
+    part, target = unresolved[0]
+    finding = UNRESOLVED.found(
+        "error",
+        f"{job.who(part, target.member)} cannot connect to its master, because the name "
+        f"{target.host} does not resolve",
+        [f"on {named(hostnames)}, the lookup of {target.host} gives: {target.detail}"],
+        fixes.step("To see each query:", fixes.command("netdiag", "resolve", target.host)),
+    )
+    yield Explanation(finding, hosts=(target.host,), ports=(target.port,), nodes_to_check=hostnames)
 
 
 def check_stalls(job: HungJob) -> Iterator[Explanation]:
     stalls = [(part, stall) for part in job.parts for stall in part.job.stalls]
     needed = [(part, stall) for part, stall in stalls if not stall.is_outside_service]
-    for is_connecting, explain in ((True, _unanswered), (False, _unacknowledged)):
-        if alike := [pair for pair in needed if pair[1].is_connecting == is_connecting]:
-            # The address that most connections are stuck on is the likeliest cause.
-            witnesses = Counter(stall.address for _, stall in alike)
-            alike.sort(key=lambda p: (p[1].is_doubtful, -witnesses[p[1].address], -p[1].seconds))
-            explanation, stall = explain(job, alike), alike[0][1]
-            yield explanation.assuming([IS_BETWEEN_RANKS]) if stall.is_doubtful else explanation
+    connecting = [(part, stall) for part, stall in needed if stall.is_connecting]
+    sending = [(part, stall) for part, stall in needed if not stall.is_connecting]
+    if connecting:
+        yield _unanswered(job, _likeliest_first(connecting))
+    if sending:
+        yield _unacknowledged(job, _likeliest_first(sending))
+
+
+def _likeliest_first(stalls: list[tuple[Part, Stall]]) -> list[tuple[Part, Stall]]:
+    # The address that most connections are stuck on is the likeliest cause.
+    count_by_address = Counter(stall.address for _, stall in stalls)
+
+    def order(pair: tuple[Part, Stall]) -> tuple[bool, int, float]:
+        _, stall = pair
+        return stall.is_doubtful, -count_by_address[stall.address], -stall.seconds
+
+    return sorted(stalls, key=order)
+
+
+def _as_guess_if_doubtful(explanation: Explanation, stall: Stall) -> Explanation:
+    return explanation.assuming([IS_BETWEEN_RANKS]) if stall.is_doubtful else explanation
 
 
 def _peer(job: HungJob, stall: Stall) -> str:
     return job.place(job.name_at(stall.address, stall.peer_name), stall.address, stall.port)
 
 
-def _about(job: HungJob, part: Part, stall: Stall) -> tuple[tuple[str, ...], ...]:
-    """The hosts of the cause, and the nodes whose own findings matter."""
+def _peer_name_and_address(job: HungJob, stall: Stall) -> tuple[str, ...]:
+    """The peer's name and its address, without either one that is not known."""
     name = job.name_at(stall.address, stall.peer_name)
-    return tuple(filter(None, (name, stall.address))), (name, part.node.hostname)
+    return tuple(host for host in (name, stall.address) if host)
+
+
+def _listening_addresses(node: NodeView, port: int) -> list[str]:
+    listeners = (listener for job in node.jobs for listener in job.listeners)
+    return [listener.address for listener in listeners if listener.port == port]
 
 
 def _unanswered(job: HungJob, stalls: list[tuple[Part, Stall]]) -> Explanation:
@@ -108,11 +136,12 @@ def _unanswered(job: HungJob, stalls: list[tuple[Part, Stall]]) -> Explanation:
         f"{job.who(p, s.member)} has sent {counted(s.retransmits + 1, 'SYN')} to {_peer(job, s)}"
         for p, s in stalls
     ]
-    advice, peer = OPEN_THE_FIREWALL, job.node_at(stall.address)
+    advice = OPEN_THE_FIREWALL
+    peer = job.node_at(stall.address)
     if stall.drawback:
         evidence.append(f"here, {stall.address} is {stall.drawback}")
         advice = "A peer has announced an address that only it can use. Run `netdiag whoami` there."
-    elif peer and any(one.port == stall.port for j in peer.jobs for one in j.listeners):
+    elif peer and _listening_addresses(peer, stall.port):
         evidence.append(f"{peer.hostname} listens on that port, so the packets are lost on the way")
     elif stall.is_peer_alive:
         evidence.append("another connection to that host was made, so only some ports may be open")
@@ -123,9 +152,13 @@ def _unanswered(job: HungJob, stalls: list[tuple[Part, Stall]]) -> Explanation:
     probe = fixes.command("netdiag", "probe", "--path", with_port(stall.address, stall.port))
     tracing = fixes.step(f"To see where the packets stop, run on {part.node.hostname}:", probe)
     repair = fixes.fix(fixes.step(advice), tracing)
-    hosts, nodes = _about(job, part, stall)
-    finding = kinds.UNANSWERED.found("error", summary, evidence, repair)
-    return Explanation(finding, hosts, (stall.port,), nodes)
+    explanation = Explanation(
+        kinds.UNANSWERED.found("error", summary, evidence, repair),
+        hosts=_peer_name_and_address(job, stall),
+        ports=(stall.port,),
+        nodes_to_check=(job.name_at(stall.address, stall.peer_name), part.node.hostname),
+    )
+    return _as_guess_if_doubtful(explanation, stall)
 
 
 def _unacknowledged(job: HungJob, stalls: list[tuple[Part, Stall]]) -> Explanation:
@@ -150,68 +183,105 @@ def _unacknowledged(job: HungJob, stalls: list[tuple[Part, Stall]]) -> Explanati
             fixes.command("netdiag", "probe", "--path", with_port(stall.address, 9)),
         ),
     )
-    return Explanation(finding, _about(job, part, stall)[0], (stall.port,))
+    hosts = _peer_name_and_address(job, stall)
+    return _as_guess_if_doubtful(Explanation(finding, hosts, ports=(stall.port,)), stall)
 
 
 def check_blocked_targets(job: HungJob) -> Iterator[Explanation]:
-    """Between two attempts a job has no socket, so its endpoint was probed instead."""
-    if not (found := _targets(job, "dropped", "rejected", "unreachable")):
+    """Report an endpoint that netdiag's own probe could not reach.
+
+    The probe is needed because a job has no socket between two of its attempts.
+    """
+    blocked = _targets(job, "dropped", "rejected", "unreachable")
+    if not blocked:
         return
-    part, target = found[0]
+    part, target = blocked[0]
+    if target.state == "unreachable":
+        outcome = "cannot reach that host"
+        advice = "Check that the host is up, and that its name has the right address."
+    else:
+        outcome = "gets no answer" if target.state == "dropped" else "is rejected by a firewall"
+        advice = OPEN_THE_FIREWALL
     where = job.place(target.host, target.address, target.port)
-    outcome = {"dropped": "gets no answer", "rejected": "is rejected by a firewall"}
-    advice = "Check that the host is up, and that its name has the right address."
     finding = kinds.UNANSWERED.found(
         "error",
         f"{job.who(part, target.member)} {waiting(target.member)} to connect to "
-        f"{where}, and {outcome.get(target.state, 'cannot reach that host')}",
-        [f"from {p.node.hostname}, the port is {t.state}: {t.detail}" for p, t in found],
+        f"{where}, and {outcome}",
+        [f"from {p.node.hostname}, the port is {t.state}: {t.detail}" for p, t in blocked],
         fixes.step(
-            f"{advice if target.state == 'unreachable' else OPEN_THE_FIREWALL} To test it, "
-            f"run on {part.node.hostname}:",
+            f"{advice} To test it, run on {part.node.hostname}:",
             fixes.command("netdiag", "probe", with_port(target.host, target.port)),
         ),
     )
     hosts = tuple(dict.fromkeys((target.host, target.address)))
-    yield Explanation(finding, hosts, (target.port,), (part.node.hostname,))
+    yield Explanation(finding, hosts, ports=(target.port,), nodes_to_check=(part.node.hostname,))
 
 
 def check_announced(job: HungJob) -> Iterator[Explanation]:
-    """One such node may get by, since it can still connect to the others. Two cannot."""
-    offers = [(part, one) for part in job.parts for one in part.job.listeners if one.drawback]
-    nodes = tuple(dict.fromkeys(part.node.hostname for part, _ in offers))
-    for part, listener in offers:
-        idle = [m for m in part.job.members if m.role == "worker" and m.activity == "idle"]
-        is_endpoint = part.job.endpoint.endswith(f":{listener.port}") and part.job.gathering
-        # A worker that holds the store connects only once all have come, though some may have left.
-        all_have_come = not part.job.gathering or part.job.gathering.member.is_connecting
-        is_stuck = all_have_come and any(member.is_connecting for member in idle)
-        if is_endpoint or is_stuck or (len(nodes) > 1 and idle):
-            finding = UNUSABLE.found(
-                "error" if is_endpoint or len(nodes) > 1 else "warning",
-                f"the job on {named(nodes)} waits for its peers at {listener.address}, "
-                f"{listener.drawback}, so they cannot connect to it",
-                [f"on {p.node.hostname}, it listens on {with_port(*one[:2])}" for p, one in offers],
-                fixes.step("To see the setting that changes it, run this there:", "netdiag whoami"),
-            )
-            kind = causes.LOOPBACK if is_loopback_literal(listener.address) else causes.UNREACHABLE
-            yield Explanation(
-                finding, (*nodes, listener.address), (listener.port,), nodes, exact_cause=kind
-            )
-            return
+    """Report a job that listens at an address that its peers cannot use.
+
+    One such node may get by, since it can still connect to the others. Two cannot.
+    """
+    unusable = [
+        (part, listener)
+        for part in job.parts
+        for listener in part.job.listeners
+        if listener.drawback
+    ]
+    hostnames = tuple(dict.fromkeys(part.node.hostname for part, _ in unusable))
+    is_on_several_nodes = len(hostnames) > 1
+    for part, listener in unusable:
+        is_endpoint = part.job.gathering and part.job.endpoint.endswith(f":{listener.port}")
+        if not (is_endpoint or _waits_for_peers(part.job, is_on_several_nodes)):
+            continue
+        evidence = [
+            f"on {p.node.hostname}, it listens on {with_port(other.address, other.port)}"
+            for p, other in unusable
+        ]
+        finding = UNUSABLE.found(
+            "error" if is_endpoint or is_on_several_nodes else "warning",
+            f"the job on {named(hostnames)} waits for its peers at {listener.address}, "
+            f"{listener.drawback}, so they cannot connect to it",
+            evidence,
+            fixes.step("To see the setting that changes it, run this there:", "netdiag whoami"),
+        )
+        cause = causes.LOOPBACK if is_loopback_literal(listener.address) else causes.UNREACHABLE
+        yield Explanation(
+            finding,
+            hosts=(*hostnames, listener.address),
+            ports=(listener.port,),
+            nodes_to_check=hostnames,
+            exact_cause=cause,
+        )
+        return
+
+
+def _waits_for_peers(job: JobView, is_on_several_nodes: bool) -> bool:
+    """Whether an unusable address keeps a worker waiting. On several nodes, any idle one counts."""
+    idle_workers = [m for m in job.members if m.role == "worker" and m.activity == "idle"]
+    if is_on_several_nodes:
+        return bool(idle_workers)
+    # A worker that holds the store connects only once all have come, though some may have left.
+    all_have_come = not job.gathering or job.gathering.member.is_connecting
+    return all_have_come and any(worker.is_connecting for worker in idle_workers)
 
 
 def check_server_address(job: HungJob) -> Iterator[Explanation]:
-    """The server is up, but not at the address that the endpoint's name leads to."""
+    """Report a server that is up, but not at the address that the endpoint's name leads to."""
     for part, target in _targets(job, "closed"):
         is_here = target.is_meant_for_this_host
         master = part.node if is_here else job.node_at(target.address)
-        # A server that is alone on its host has no need to connect to itself.
-        if not master or part.job.peers or (is_here and len(part.job.members) == 1):
+        if not master or part.job.peers:
             continue
-        bound = [x.address for j in master.jobs for x in j.listeners if x.port == target.port]
-        accepting = {"::", target.address, "::" if is_ipv6(target.address) else "0.0.0.0"}
-        if not bound or accepting & set(bound):
+        # A server that is alone on its host has no need to connect to itself.
+        if is_here and len(part.job.members) == 1:
+            continue
+        bound = _listening_addresses(master, target.port)
+        # A server on "::" accepts both IP versions, and one on "0.0.0.0" accepts only IPv4.
+        accepting = {target.address, "::"}
+        if not is_ipv6(target.address):
+            accepting.add("0.0.0.0")
+        if not bound or accepting.intersection(bound):
             continue
         places = listed([with_port(address, target.port) for address in bound])
         finding = kinds.NO_SERVER.found(
@@ -226,20 +296,23 @@ def check_server_address(job: HungJob) -> Iterator[Explanation]:
             ),
         )
         hosts = tuple(dict.fromkeys((target.host, target.address)))
-        yield Explanation(finding, hosts, (target.port,), (master.hostname,))
+        yield Explanation(finding, hosts, ports=(target.port,), nodes_to_check=(master.hostname,))
         return
 
 
 def check_closed_targets(job: HungJob) -> Iterator[Explanation]:
-    """The master may just be late, and a worker may not even have tried yet."""
+    """Report an endpoint that refuses connections.
+
+    That is no error, since the master may just be late, and a worker may not have tried yet.
+    """
     for part, target in _targets(job, "closed"):
-        member, peer = target.member, job.node_at(target.address)
+        member = target.member
+        peer = job.node_at(target.address)
         if target.is_meant_for_this_host and not _has_tried(target):
             continue
         evidence = [f"{target.address} is up, and refuses connections to port {target.port}"]
-        evidence += (
-            [f"no part of the job runs on {peer.hostname}"] if peer and not peer.jobs else []
-        )
+        if peer and not peer.jobs:
+            evidence.append(f"no part of the job runs on {peer.hostname}")
         finding = kinds.NO_SERVER.found(
             lateness(part.job, member.seconds_waiting) if _has_tried(target) else "info",
             f"{job.who(part, member)} {waiting(member)} for {target.host} to open port "
@@ -249,14 +322,14 @@ def check_closed_targets(job: HungJob) -> Iterator[Explanation]:
                 f"If the job has started on {target.host} too, run there:", "netdiag why"
             ),
         )
-        yield Explanation(finding, (target.host,), (target.port,))
+        yield Explanation(finding, hosts=(target.host,), ports=(target.port,))
         return
 
 
 def check_outside_services(job: HungJob) -> Iterator[Explanation]:
-    stalls = ((p, s) for p in job.parts for s in p.job.stalls if s.is_outside_service)
-    if found := next(stalls, None):
-        part, stall = found
+    stalls = [(p, s) for p in job.parts for s in p.job.stalls if s.is_outside_service]
+    if stalls:
+        part, stall = stalls[0]
         finding = kinds.UNANSWERED.found(
             "info",
             f"{job.who(part, stall.member)} gets no answer from {_peer(job, stall)}, but does not "

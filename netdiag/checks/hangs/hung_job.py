@@ -17,7 +17,8 @@ class Explanation(NamedTuple):
     finding: Finding
     hosts: tuple[str, ...] = ()
     ports: tuple[int, ...] = ()
-    nodes_to_check: tuple[str, ...] = ()  # whose own findings may show the reason
+    # The host checks of these nodes may show the reason.
+    nodes_to_check: tuple[str, ...] = ()
     is_a_guess: bool = False
     # The check sets this where it knows better than the finding's kind does.
     exact_cause: CauseKind | None = None
@@ -27,6 +28,7 @@ class Explanation(NamedTuple):
         return self.exact_cause or KINDS[self.finding.id].cause
 
     def assuming(self, assumptions: Sequence[Assumption]) -> "Explanation":
+        """This explanation, marked as a guess if its finding rests on one of the assumptions."""
         if doubt_of(self.finding, assumptions) is None:
             return self
         return self._replace(finding=weighed(self.finding, assumptions), is_a_guess=True)
@@ -41,12 +43,16 @@ class Part(NamedTuple):
 
 class HungJob(NamedTuple):
     parts: Sequence[Part]
-    nodes: Sequence[NodeView]  # also those on which the job does not run
+    # These include the nodes on which the job does not run.
+    nodes: Sequence[NodeView]
 
     def who(self, part: Part, member: JobProcess) -> str:
-        return member.label + f" on {part.node.hostname}" * (len(self.nodes) > 1)
+        if len(self.nodes) > 1:
+            return f"{member.label} on {part.node.hostname}"
+        return member.label
 
     def node_at(self, address: str) -> NodeView | None:
+        """The node that the address identifies, which a loopback or shared address does not."""
         if not address or drawback_of(address, None):
             return None
         holders = [node for node in self.nodes if address in node.addresses]
@@ -62,12 +68,15 @@ class HungJob(NamedTuple):
 
 
 def lateness(job: JobView, seconds: float) -> Severity:
-    limit = min(SECONDS_UNTIL_OVERDUE, (job.patience or 2 * SECONDS_UNTIL_OVERDUE) / 2)
+    """The severity of a wait that has lasted for so many seconds."""
+    limit = SECONDS_UNTIL_OVERDUE
+    if job.patience:
+        limit = min(limit, job.patience / 2)
     return "warning" if seconds >= limit else "info"
 
 
 def waiting(member: JobProcess) -> str:
-    """To go before "for", as in "has waited 40 s for n2"."""
+    """The words that go before "for" in a sentence like "rank 0 has waited 40 s for n2"."""
     seconds = member.seconds_waiting
     return f"has waited {span(seconds)}" if seconds >= 1 else "is waiting"
 

@@ -1,4 +1,4 @@
-"""Why is the job hung? From the views of one node or of all, with no I/O."""
+"""Decide why a job is hung, from the views of one node or of all. This does no I/O."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from netdiag.engine.resolution.ranges import named
 from netdiag.facts.views import NodeView
 
 NOT_THE_NETWORK = "so the network is probably not the cause"
+# If two explanations are equally grave, the one from the earlier check is reported.
 CAUSES_FIRST = (
     members.check_halted,
     connections.check_server,
@@ -36,7 +37,8 @@ class HangVerdict(NamedTuple):
     hosts: tuple[str, ...] = ()
     ports: tuple[int, ...] = ()
     views: Sequence[NodeView] = ()
-    is_a_guess: bool = False  # so it is no reason to end the job
+    # The watcher never ends a job because of a guess.
+    is_a_guess: bool = False
 
 
 def judge(views: Sequence[NodeView], gaps: Sequence[NotRun] = ()) -> HangVerdict:
@@ -44,76 +46,111 @@ def judge(views: Sequence[NodeView], gaps: Sequence[NotRun] = ()) -> HangVerdict
     not_run = (*gaps, *_not_run(views))
     jobs = _jobs_in(views)
     if not jobs:
-        where = (
-            "here"
-            if len(views) == 1
-            else f"on {named(view.hostname for view in views) or 'any host'}"
-        )
-        reason = (
-            "there is no job to look at. If it has ended, give its logs to `netdiag explain`. If "
-            "it runs, run netdiag in its container, or give its process id"
-        )
-        gap = NotRun("the search for a cause", reason, needed=True)
-        answer = f"No distributed job, and no process with a stuck connection, was found {where}."
-        if not_run:
-            answer = (
-                f"netdiag could not look everywhere for a job: {not_run[0].check} did not run "
-                f"({not_run[0].reason})."
+        return _without_a_job(views, not_run)
+    explained = _explained_gravest_first(jobs)
+    findings: list[Finding] = []
+    for job, explanation in explained:
+        findings += _with_reasons(job, explanation)
+    results = CheckResults(tuple(findings), not_run)
+    if explained:
+        _, gravest = explained[0]
+        if gravest.cause != causes.NONE:
+            return HangVerdict(
+                answer=_as_sentence(gravest.finding.summary),
+                results=results,
+                cause=gravest.cause,
+                hosts=gravest.hosts,
+                ports=gravest.ports,
+                views=views,
+                is_a_guess=gravest.is_a_guess,
             )
-        return HangVerdict(answer, CheckResults((), (*not_run, gap)), views=views)
-    explained = [(job, found) for job in jobs if (found := _best_explanation(job))]
-    explained.sort(key=lambda pair: _gravity(pair[1]))
-    findings = tuple(finding for pair in explained for finding in _with_reasons(*pair))
-    results = CheckResults(findings, not_run)
-    if not explained or (first := explained[0][1]).cause == causes.NONE:
-        return HangVerdict(_without_a_cause(jobs[0], results), results, views=views)
-    answer = first.finding.summary + "."
-    answer = (
-        answer.capitalize()[0] + answer[1:] if answer.startswith(("the ", "nobody ")) else answer
+    return HangVerdict(_without_a_cause(jobs[0], results), results, views=views)
+
+
+def _without_a_job(views: Sequence[NodeView], not_run: tuple[NotRun, ...]) -> HangVerdict:
+    if not_run:
+        answer = (
+            f"netdiag could not look everywhere for a job: {not_run[0].check} did not run "
+            f"({not_run[0].reason})."
+        )
+    else:
+        hostnames = named(view.hostname for view in views) or "any host"
+        where = "here" if len(views) == 1 else f"on {hostnames}"
+        answer = f"No distributed job, and no process with a stuck connection, was found {where}."
+    reason = (
+        "there is no job to look at. If it has ended, give its logs to `netdiag explain`. If "
+        "it runs, run netdiag in its container, or give its process id"
     )
-    return HangVerdict(
-        answer, results, first.cause, first.hosts, first.ports, views, first.is_a_guess
-    )
+    gap = NotRun("the search for a cause", reason, needed=True)
+    return HangVerdict(answer, CheckResults((), (*not_run, gap)), views=views)
+
+
+def _as_sentence(summary: str) -> str:
+    # Other summaries may begin with the name of a host or a program, which must keep its case.
+    if summary.startswith(("the ", "nobody ")):
+        summary = summary[0].upper() + summary[1:]
+    return summary + "."
 
 
 def _jobs_in(views: Sequence[NodeView]) -> list[HungJob]:
-    """Nodes may spell their endpoint differently, so only its port and the job's id count."""
+    """Match the jobs of the nodes. If no node has more than one, they are all the same job."""
     groups: dict[object, list[Part]] = {}
     is_one_job = all(len(view.jobs) < 2 for view in views)
     for view in views:
         for job in view.jobs:
-            key = job.job_id, job.endpoint.rpartition(":")[2], job.title or job.members[0].pid
+            # Nodes may spell the endpoint's host differently, so only its port counts.
+            _, _, port = job.endpoint.rpartition(":")
+            key = (job.job_id, port, job.title or job.members[0].pid)
             groups.setdefault(None if is_one_job else key, []).append(Part(view, job))
     return [HungJob(parts, views) for parts in groups.values()]
 
 
 def _gravity(explanation: Explanation) -> tuple[int, bool]:
+    """A sort key that puts the gravest first, and among equals those that name a cause."""
     return SEVERITIES.index(explanation.finding.severity), explanation.cause == causes.NONE
 
 
+def _explained_gravest_first(jobs: list[HungJob]) -> list[tuple[HungJob, Explanation]]:
+    """The jobs that have an explanation, each with its best one."""
+    explained = []
+    for job in jobs:
+        if explanation := _best_explanation(job):
+            explained.append((job, explanation))
+    return sorted(explained, key=lambda pair: _gravity(pair[1]))
+
+
 def _best_explanation(job: HungJob) -> Explanation | None:
-    assumptions = [one for part in job.parts for one in part.job.assumptions]
-    found = (one.assuming(assumptions) for check in CAUSES_FIRST for one in check(job))
-    return min(found, key=_gravity, default=None)
+    assumptions = [assumption for part in job.parts for assumption in part.job.assumptions]
+    explanations = (
+        explanation.assuming(assumptions) for check in CAUSES_FIRST for explanation in check(job)
+    )
+    return min(explanations, key=_gravity, default=None)
 
 
 def _with_reasons(job: HungJob, explanation: Explanation) -> Iterator[Finding]:
-    """The checks of the hosts concerned often know the reason, and have the better fix."""
+    """Yield the explanation's finding, and then the host findings of the nodes that it concerns.
+
+    The checks of those hosts often know the reason, and have the better fix.
+    """
     reasons: dict[str, Finding] = {}
-    for node, view in job.parts:
-        for finding in view.host_findings if node.hostname in explanation.nodes_to_check else ():
-            summary = f"on {node.hostname}, " * (len(job.nodes) > 1) + finding.summary
-            reasons.setdefault(finding.id, finding._replace(summary=summary, severity="warning"))
-    own = explanation.finding
-    if same := reasons.pop(own.id, None):
-        own = own._replace(evidence=(*own.evidence, *same.evidence), fix=same.fix)
-    yield own
+    for part in job.parts:
+        if part.node.hostname not in explanation.nodes_to_check:
+            continue
+        prefix = f"on {part.node.hostname}, " if len(job.nodes) > 1 else ""
+        for finding in part.job.host_findings:
+            reason = finding._replace(summary=prefix + finding.summary, severity="warning")
+            reasons.setdefault(finding.id, reason)
+    main = explanation.finding
+    if duplicate := reasons.pop(main.id, None):
+        main = main._replace(evidence=(*main.evidence, *duplicate.evidence), fix=duplicate.fix)
+    yield main
     yield from reasons.values()
 
 
 def _without_a_cause(job: HungJob, results: CheckResults) -> str:
-    if gap := next((gap for gap in results.not_run if gap.needed), None):
-        return f"netdiag found no cause, but {gap.check} did not run."
+    for gap in results.not_run:
+        if gap.needed:
+            return f"netdiag found no cause, but {gap.check} did not run."
     views = [part.job for part in job.parts]
     subject = (
         f"The {views[0].title} job" if views[0].title else f"The process {views[0].members[0].pid}"
@@ -123,38 +160,42 @@ def _without_a_cause(job: HungJob, results: CheckResults) -> str:
     if any(view.is_progressing for view in views):
         return f"{subject} is not hung: it is reading or writing data."
     is_busy = any(member.activity == "busy" for view in views for member in view.members)
-    if full := [job.name_at(address, address) for view in views for address in view.full_peers]:
+    full_peers = [job.name_at(address, address) for view in views for address in view.full_peers]
+    if full_peers:
         return (
-            f"{subject} is connected, but {listed(full)} has stopped reading, so look at that node."
+            f"{subject} is connected, but {listed(full_peers)} has stopped reading, so look at "
+            "that node."
         )
-    if not is_busy and (halted := members.halted_members(job)):
+    halted = members.halted_members(job)
+    if halted and not is_busy:
         part, member = halted[0]
         claim = f"{job.who(part, member)} {members.HALTED[member.activity]}"
         return f"{subject} is idle, and {claim}. If that lasts, look there first."
+    state = "is computing" if is_busy else "is idle"
     if any(view.stalls for view in views):
-        state = "is computing" if is_busy else "is idle"
         return f"{subject} {state}, and does not seem to wait for its stuck connection."
-    if not is_busy and any(one.nodes > 1 and not (one.peers or one.has_met) for one in views):
+    has_unconnected_node = any(
+        view.nodes > 1 and not (view.peers or view.has_met) for view in views
+    )
+    if has_unconnected_node and not is_busy:
         # A node that was refused a connection, and has given up, leaves no trace in the kernel.
         return (
             f"{subject} is idle, and its workers are not all connected. No connection is stuck, "
             "so give its logs to `netdiag explain`."
         )
     if not all(view.peers for view in views):
-        state = "is computing" if is_busy else "is idle"
         return f"{subject} {state} and has no stuck connection, {NOT_THE_NETWORK}."
     peers = counted(max(view.peers for view in views), "other node")
-    state = (
-        "is computing"
-        if is_busy
-        else f"has been idle for {span(min(v.seconds_silent for v in views))}"
-    )
+    if not is_busy:
+        state = f"has been idle for {span(min(view.seconds_silent for view in views))}"
     return f"{subject} is connected to {peers} and {state}, {NOT_THE_NETWORK}."
 
 
 def _not_run(views: Sequence[NodeView]) -> Iterator[NotRun]:
     for view in views:
-        where = f" on {view.hostname}" * (len(views) > 1)
+        where = f" on {view.hostname}" if len(views) > 1 else ""
         yield from (gap._replace(check=gap.check + where) for gap in view.not_run)
-        for target in (one for job in view.jobs for one in job.targets if one.state == "unknown"):
-            yield NotRun(f"the test of {target.host}{where}", target.detail, needed=True)
+        for job in view.jobs:
+            for target in job.targets:
+                if target.state == "unknown":
+                    yield NotRun(f"the test of {target.host}{where}", target.detail, needed=True)

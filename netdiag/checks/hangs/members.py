@@ -18,7 +18,7 @@ from netdiag.core import causes, fixes
 from netdiag.core.findings import Severity
 from netdiag.core.text import counted, listed
 from netdiag.engine.resolution.ranges import named
-from netdiag.facts.views import JobProcess, JobView
+from netdiag.facts.views import Gathering, JobProcess, JobView
 
 HALTED = {
     "stopped": "is stopped by a signal or a debugger",
@@ -26,14 +26,27 @@ HALTED = {
     "uninterruptible": "waits inside the kernel, most likely on a disk or a file server",
 }
 SHORTEST_SILENCE = 3.0
+# Each key is a part of the name of a kernel function in which a thread sleeps.
+WAIT_WORDS = {"futex": "blocked", "nanosleep": "sleeping", "poll": "polling", "select": "polling"}
 
 
 def halted_members(job: HungJob) -> list[tuple[Part, JobProcess]]:
-    """Those that hold the job up come first, and among them the workers."""
+    """The processes that cannot run. Those that hold the job up come first, workers foremost."""
+
+    def order(pair: tuple[Part, JobProcess]) -> tuple[bool, bool]:
+        part, member = pair
+        return not _holds_up(part.job, member), member.role != "worker"
+
     halted = [(p, m) for p in job.parts for m in p.job.members if m.activity in HALTED]
-    return sorted(
-        halted, key=lambda one: (not _holds_up(one[0].job, one[1]), one[1].role != "worker")
-    )
+    return sorted(halted, key=order)
+
+
+def _workers(job: HungJob) -> list[tuple[Part, JobProcess]]:
+    return [(p, m) for p in job.parts for m in p.job.members if m.role == "worker"]
+
+
+def _hostnames(members: list[tuple[Part, JobProcess]]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(part.node.hostname for part, _ in members))
 
 
 def _holds_up(job: JobView, member: JobProcess) -> bool:
@@ -46,24 +59,13 @@ def _holds_up(job: JobView, member: JobProcess) -> bool:
 
 
 def check_halted(job: HungJob) -> Iterator[Explanation]:
-    if not (halted := halted_members(job)):
+    halted = halted_members(job)
+    if not halted:
         return
+    evidence = [_halted_evidence(part, member) for part, member in halted]
     part, member = halted[0]
-    evidence = [
-        f"on {p.node.hostname}, process {m.pid} is {m.activity}"
-        + f" in {m.waits_in}" * bool(m.waits_in and m.activity == "uninterruptible")
-        + f", with {counted(m.unread_bytes, 'byte')} unread" * bool(m.unread_bytes)
-        for p, m in halted
-    ]
-    where = f"On {part.node.hostname},"
-    repairs = {
-        "stopped": fixes.step(f"{where} let it continue:", f"kill -CONT {member.pid}"),
-        "frozen": fixes.step("Resume it, for example with `docker unpause` or `scontrol resume`."),
-        "uninterruptible": fixes.step(
-            f"{where} see which files it has open:", f"ls -l /proc/{member.pid}/fd"
-        ),
-    }
-    claim, repair = f"{job.who(part, member)} {HALTED[member.activity]}", repairs[member.activity]
+    claim = f"{job.who(part, member)} {HALTED[member.activity]}"
+    repair = _halted_fix(part, member)
     if not _holds_up(part.job, member):
         summary = f"{claim}, but nothing shows that the job is stuck on it"
         yield Explanation(
@@ -76,15 +78,33 @@ def check_halted(job: HungJob) -> Iterator[Explanation]:
         evidence,
         repair,
     )
-    hosts = (p.node.hostname for p, m in halted if _holds_up(p.job, m))
-    yield Explanation(finding, tuple(dict.fromkeys(hosts)))
+    holding_up = [(p, m) for p, m in halted if _holds_up(p.job, m)]
+    yield Explanation(finding, hosts=_hostnames(holding_up))
+
+
+def _halted_evidence(part: Part, member: JobProcess) -> str:
+    line = f"on {part.node.hostname}, process {member.pid} is {member.activity}"
+    if member.waits_in and member.activity == "uninterruptible":
+        line += f" in {member.waits_in}"
+    if member.unread_bytes:
+        line += f", with {counted(member.unread_bytes, 'byte')} unread"
+    return line
+
+
+def _halted_fix(part: Part, member: JobProcess) -> str:
+    where = f"On {part.node.hostname},"
+    if member.activity == "stopped":
+        return fixes.step(f"{where} let it continue:", f"kill -CONT {member.pid}")
+    if member.activity == "frozen":
+        return fixes.step("Resume it, for example with `docker unpause` or `scontrol resume`.")
+    return fixes.step(f"{where} see which files it has open:", f"ls -l /proc/{member.pid}/fd")
 
 
 def _lateness(job: HungJob, part: Part, member: JobProcess) -> Severity:
-    """A rank that is still at work is late for a good reason."""
-    if any(one.job.is_progressing for one in job.parts):
+    """The severity of the member's wait. A rank that still works is late for a good reason."""
+    if any(other.job.is_progressing for other in job.parts):
         return "info"
-    if any(one.role == "worker" and one.activity == "busy" for one in part.job.members):
+    if any(other.role == "worker" and other.activity == "busy" for other in part.job.members):
         return "info"
     return lateness(part.job, member.seconds_waiting)
 
@@ -93,29 +113,31 @@ def check_gathering(job: HungJob) -> Iterator[Explanation]:
     gatherings = [(part, part.job.gathering) for part in job.parts if part.job.gathering]
     if not gatherings:
         return
-    servers = tuple(part.node.hostname for part, found in gatherings if found.is_server)
+    servers = tuple(part.node.hostname for part, gathering in gatherings if gathering.is_server)
     if len(set(servers)) > 1:
+        first_part, _ = gatherings[0]
         finding = TWO_LEADERS.found(
             "error",
             f"{named(servers)} have each started a server, and each waits there for the others",
-            [f"each takes {gatherings[0][0].job.endpoint} for itself"],
+            [f"each takes {first_part.job.endpoint} for itself"],
             fixes.step("Give every node the same endpoint, and one that names a single host."),
         )
-        yield Explanation(finding, servers)
+        yield Explanation(finding, hosts=servers)
         return
-    part, found = max(gatherings, key=lambda pair: (pair[1].is_server, pair[1].arrived or 0))
-    missing = found.missing or tuple(node.hostname for node in job.nodes if not node.jobs)
+    part, gathering = max(gatherings, key=_how_well_informed)
+    missing = gathering.missing or tuple(node.hostname for node in job.nodes if not node.jobs)
     evidence = [f"the nodes meet at {part.job.endpoint}"]
-    if found.arrived is None:
-        whom, count = "the other nodes", ""
+    if gathering.arrived is None:
+        whom = "the other nodes"
+        count = ""
         evidence.append("only the master can count who has joined, so run `netdiag why` there")
     else:
-        whom = named(missing, 8) or counted(found.expected - found.arrived, "more node")
-        count = f": {found.arrived} of {found.expected} nodes have joined"
-        evidence.append(f"these have joined: {named(found.names, 8)}")
+        whom = named(missing, 8) or counted(gathering.expected - gathering.arrived, "more node")
+        count = f": {gathering.arrived} of {gathering.expected} nodes have joined"
+        evidence.append(f"these have joined: {named(gathering.names, 8)}")
     finding = kinds.WAITING.found(
-        _lateness(job, part, found.member),
-        f"the job {waiting(found.member)} for {whom}{count}",
+        _lateness(job, part, gathering.member),
+        f"the job {waiting(gathering.member)} for {whom}{count}",
         evidence,
         fixes.alternative(
             "This node cannot see why the others are missing. If they have been started, run "
@@ -123,11 +145,17 @@ def check_gathering(job: HungJob) -> Iterator[Explanation]:
             "netdiag why --hosts HOSTS",
         ),
     )
-    yield Explanation(finding, missing)
+    yield Explanation(finding, hosts=missing)
+
+
+def _how_well_informed(pair: tuple[Part, Gathering]) -> tuple[bool, int]:
+    """A sort key that is highest for the server, and next for the node that counts most nodes."""
+    _, gathering = pair
+    return gathering.is_server, gathering.arrived or 0
 
 
 def check_connecting(job: HungJob) -> Iterator[Explanation]:
-    workers = [(p, m) for p in job.parts for m in p.job.members if m.role == "worker"]
+    workers = _workers(job)
     connecting = [(p, m) for p, m in workers if m.is_connecting and m.activity == "idle"]
     if not connecting:
         return
@@ -144,38 +172,46 @@ def check_connecting(job: HungJob) -> Iterator[Explanation]:
             "netdiag why --hosts HOSTS",
         ),
     )
-    yield Explanation(finding, tuple({p.node.hostname: 0 for p, _ in late}))
+    yield Explanation(finding, hosts=_hostnames(late))
 
 
-def _way_of_waiting(member: JobProcess) -> str:
+def _state_of(member: JobProcess) -> str:
+    """A word for what the process does, or else its kernel function. It is empty if unknown."""
     if member.activity == "busy":
         return "computing"
-    ways = {"futex": "blocked", "nanosleep": "sleeping", "poll": "polling", "select": "polling"}
-    return next((way for word, way in ways.items() if word in member.waits_in), member.waits_in)
+    for function_name, word in WAIT_WORDS.items():
+        if function_name in member.waits_in:
+            return word
+    return member.waits_in
 
 
 def check_outsiders(job: HungJob) -> Iterator[Explanation]:
-    workers = [(p, m) for p in job.parts for m in p.job.members if m.role == "worker"]
+    workers = _workers(job)
     silence = min(part.job.seconds_silent for part in job.parts)
-    ways = Counter(_way_of_waiting(member) for _, member in workers)
-    if len(job.parts) < 2 or silence < SHORTEST_SILENCE or len(ways) < 2 or "" in ways:
+    if len(job.parts) < 2 or silence < SHORTEST_SILENCE:
+        return
+    count_by_state = Counter(_state_of(member) for _, member in workers)
+    if len(count_by_state) < 2 or "" in count_by_state:
         return
     # Gloo blocks in a collective. NCCL and MPI spin in one, which looks like computing.
-    usual = next((way for way in ("blocked", "computing") if 2 * ways[way] >= len(workers)), None)
-    if usual is None:
+    if 2 * count_by_state["blocked"] >= len(workers):
+        usual_state = "blocked"
+    elif 2 * count_by_state["computing"] >= len(workers):
+        usual_state = "computing"
+    else:
         return
-    odd = [(p, m) for p, m in workers if _way_of_waiting(m) != usual]
-    part, member = odd[0]
+    outsiders = [(p, m) for p, m in workers if _state_of(m) != usual_state]
+    part, member = outsiders[0]
     finding = kinds.OUTSIDE.found(
         "info" if part.job.is_progressing else lateness(part.job._replace(patience=None), silence),
-        f"the other ranks seem to wait for {listed(job.who(p, m) for p, m in odd)}, which is not "
-        "in the collective, so the network is probably not the cause",
+        f"the other ranks seem to wait for {listed(job.who(p, m) for p, m in outsiders)}, which is "
+        "not in the collective, so the network is probably not the cause",
         [
             f"no data has moved for {span(silence)}",
-            f"{job.who(part, member)} is {_way_of_waiting(member)}, and the others are {usual}",
+            f"{job.who(part, member)} is {_state_of(member)}, and the others are {usual_state}",
         ],
         fixes.alternative(
             f"On {part.node.hostname}, see what it is doing:", f"py-spy dump --pid {member.pid}"
         ),
     )
-    yield Explanation(finding, tuple({p.node.hostname: 0 for p, _ in odd}))
+    yield Explanation(finding, hosts=_hostnames(outsiders))

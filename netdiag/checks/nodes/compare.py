@@ -39,14 +39,19 @@ from netdiag.facts.node_facts import (
     names,
 )
 
-# Guesses from one host, which dialling the framework's address there confirms or refutes.
+# One host can only guess at these faults. A dial to its announced address settles them.
 ABOUT_OWN_ADDRESSES = (
-    *(frameworks.FAILS.id, frameworks.UNUSABLE.id, frameworks.BAD_SETTING.id),
-    *(hostname.LOOPBACK.id, hostname.UNUSABLE.id, hostname.FQDN_UNUSABLE.id),
+    frameworks.FAILS.id,
+    frameworks.UNUSABLE.id,
+    frameworks.BAD_SETTING.id,
+    hostname.LOOPBACK.id,
+    hostname.UNUSABLE.id,
+    hostname.FQDN_UNUSABLE.id,
 )
 # These harm only a framework that takes its address from the hostname.
 ABOUT_THE_HOSTNAME = (hostname.UNRESOLVED.id, hostname.NOT_LOCAL.id, hostname.TRUNCATED.id)
 FAULT_LASTS = Assumption("this fault lasts", "the checks ended before they could confirm it")
+# The order matters, since a check takes the failed dials that it explains from the later ones.
 CAUSES_FIRST = (
     check_announced,
     check_duplicates,
@@ -77,7 +82,10 @@ def compare(record: MeetingRecord) -> CheckResults:
 
 
 def has_fault(record: MeetingRecord) -> bool:
-    """A fault that rests on an assumption counts too, since --fix does no harm by mending it."""
+    """Whether there is an error, even one that rests on an assumption.
+
+    Such an error counts, since --fix does no harm by mending it.
+    """
     blames, _ = compare_with_blame(record.peer_results, _gathered(record))
     return any(blame.finding.severity == "error" for blame in blames)
 
@@ -98,18 +106,20 @@ def compare_with_blame(
     tested: PeerResults, gathered: Gathered | None = None
 ) -> tuple[list[Blame], tuple[NotRun, ...]]:
     gathered = gathered or Gathered()
-    local = merged_by_kind((node.name, node.findings) for node in tested.nodes)
+    local_blames = merged_by_kind((node.name, node.findings) for node in tested.nodes)
     failures = Failures(tested)
-    failures.blamed.update(local)
-    findings = [*gathered.results.findings, *(blame.finding for blame in local)]
-    findings += (found for check in CAUSES_FIRST for found in check(failures))
-    findings = without_symptoms(findings, (MISSING.id, LOST.id) if gathered.is_abandoned else ())
+    failures.blamed.update({blame.finding: blame.nodes for blame in local_blames})
+    findings = [*gathered.results.findings, *(blame.finding for blame in local_blames)]
+    for check in CAUSES_FIRST:
+        findings.extend(check(failures))
+    hidden_ids = (MISSING.id, LOST.id) if gathered.is_abandoned else ()
+    findings = without_symptoms(findings, hidden_ids)
     blames = [Blame(finding, failures.blamed.get(finding, ())) for finding in findings]
 
-    said = {finding.id for finding in findings}
-    if MISSING.id in said and gathered.quoted_warning:
-        said.add(gathered.quoted_warning)
-    blames += _host_warnings(tested, said)
+    reported_ids = {finding.id for finding in findings}
+    if MISSING.id in reported_ids and gathered.quoted_warning:
+        reported_ids.add(gathered.quoted_warning)
+    blames += _host_warnings(tested, reported_ids)
 
     not_run = list(gathered.results.not_run)
     not_run += (check for node in tested.nodes for check in node.not_run)
@@ -119,56 +129,65 @@ def compare_with_blame(
 
 
 def _untested(tested: PeerResults, is_abandoned: bool) -> Iterator[NotRun]:
-    silent = [
+    silent_nodes = [
         tested.nodes[dial.target]
         for dial in tested.dials
         if dial.outcome == DialOutcome.NO_REPLY and dial.purpose != BANDWIDTH
     ]
-    if silent and not is_abandoned:
-        yield NotRun(f"connecting to {names(silent)}", "the attempts gave no clear result", True)
-    if stuck := [dial for dial in tested.dials if dial.outcome == DialOutcome.LOOKUP_TIMED_OUT]:
-        sources = names(tested.nodes[dial.source] for dial in stuck)
+    if silent_nodes and not is_abandoned:
+        reason = "the attempts gave no clear result"
+        yield NotRun(f"connecting to {names(silent_nodes)}", reason, needed=True)
+    timed_out = [dial for dial in tested.dials if dial.outcome == DialOutcome.LOOKUP_TIMED_OUT]
+    if timed_out:
+        sources = names(tested.nodes[dial.source] for dial in timed_out)
         reason = "the name server did not answer"
-        yield NotRun(f"the lookup of {stuck[0].host} on {sources}", reason, True)
+        yield NotRun(f"the lookup of {timed_out[0].host} on {sources}", reason, needed=True)
 
 
-def _host_warnings(tested: PeerResults, said: set[str]) -> list[Blame]:
-    """What each node would say alone, unless the meeting has tested that or says it better."""
-    dialled = {
+def _host_warnings(tested: PeerResults, reported_ids: set[str]) -> list[Blame]:
+    """The warnings that each node would give alone, unless the meeting has settled them."""
+    dialled_node_ids = {
         tested.nodes[dial.target].id
         for dial in tested.dials
         if dial.source != dial.target and dial.is_by_framework and not dial.outcome.is_untested
     }
-    if len(tested.nodes) > 1 and not tested.is_for_any_job:  # So the names that it needs do work.
-        said = said.union(LEADER_CANNOT_FIND_ITSELF)
+    if len(tested.nodes) > 1 and not tested.is_for_any_job:
+        # The nodes have met, so the names that the job needs for that do resolve.
+        reported_ids = reported_ids.union(LEADER_CANNOT_FIND_ITSELF)
 
-    def remaining(node: NodeFacts) -> list[Finding]:
-        settled = {*said, *(ABOUT_OWN_ADDRESSES if node.id in dialled else ())}
-        is_tested = node.id in dialled and not tested.is_for_any_job
+    def unsettled_findings(node: NodeFacts) -> list[Finding]:
+        if node.id not in dialled_node_ids:
+            return without_symptoms(node.host_findings, reported_ids)
+        findings = without_symptoms(node.host_findings, reported_ids.union(ABOUT_OWN_ADDRESSES))
+        if tested.is_for_any_job:
+            return findings
         return [
-            one._replace(severity="info") if is_tested and one.id in ABOUT_THE_HOSTNAME else one
-            for one in without_symptoms(node.host_findings, settled)
+            finding._replace(severity="info") if finding.id in ABOUT_THE_HOSTNAME else finding
+            for finding in findings
         ]
 
-    def as_a_note_if_normal(blame: Blame) -> Blame:
-        kind = KINDS.get(blame.finding.id) or all_kinds().get(blame.finding.id)
-        is_normal = (
-            kind and kind.is_normal_on_every_node and len(blame.nodes) == len(tested.nodes) > 1
-        )
-        return Blame(blame.finding._replace(severity="info")) if is_normal else blame
+    blames = merged_by_kind((node.name, unsettled_findings(node)) for node in tested.nodes)
+    return [_as_info_if_normal(blame, len(tested.nodes)) for blame in blames]
 
-    return list(
-        map(as_a_note_if_normal, merged_by_kind((n.name, remaining(n)) for n in tested.nodes))
-    )
+
+def _as_info_if_normal(blame: Blame, node_count: int) -> Blame:
+    """Lower a finding to info and blame no node, if all nodes have it and that is normal."""
+    kind = KINDS.get(blame.finding.id) or all_kinds().get(blame.finding.id)
+    is_on_every_node = node_count > 1 and len(blame.nodes) == node_count
+    if kind and kind.is_normal_on_every_node and is_on_every_node:
+        return Blame(blame.finding._replace(severity="info"))
+    return blame
 
 
 def merged_by_kind(by_node: Iterable[tuple[str, Iterable[Finding]]]) -> list[Blame]:
-    """One cause gives one finding, however many nodes share it."""
-    where: dict[tuple[str, str], tuple[Finding, list[str]]] = {}
+    """Merge the findings of one id and severity into the first, which then names their nodes."""
+    groups: dict[tuple[str, str], tuple[Finding, list[str]]] = {}
     for name, findings in by_node:
         for finding in findings:
-            where.setdefault((finding.id, finding.severity), (finding, []))[1].append(name)
-    return [
-        Blame(finding._replace(summary=f"on {named(group, 4)}, {finding.summary}"), tuple(group))
-        for finding, group in where.values()
-    ]
+            _, node_names = groups.setdefault((finding.id, finding.severity), (finding, []))
+            node_names.append(name)
+    blames = []
+    for finding, node_names in groups.values():
+        summary = f"on {named(node_names, 4)}, {finding.summary}"
+        blames.append(Blame(finding._replace(summary=summary), tuple(node_names)))
+    return blames

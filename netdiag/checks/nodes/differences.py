@@ -1,12 +1,13 @@
 """The node that differs from the rest, and the port whose error counters grow."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from netdiag.checks.nodes.failed_dials import Failures
 from netdiag.core import causes, fixes
 from netdiag.core.findings import Finding, FindingKind, Severity
 from netdiag.engine.host.answers import RdmaCounter
-from netdiag.facts.node_facts import LAYOUT, RDMA, VARIABLES, NodeFacts, grouped, names
+from netdiag.facts.node_facts import LAYOUT, RDMA, VARIABLES, NodeFacts, names
 from netdiag.integrations.frameworks.catalog import is_harmless_variable
 
 NOT_SET = "not set"
@@ -40,42 +41,81 @@ COUNTERS = FindingKind(
 )
 
 
+class _Difference(NamedTuple):
+    """One trait in which some nodes differ from the rest."""
+
+    kind: FindingKind
+    severity: Severity
+    odd_nodes: tuple[NodeFacts, ...]
+    trait_name: str
+    evidence: str
+
+
 def check_differences(failures: Failures) -> Iterator[Finding]:
-    values = {node.id: {(t.group, t.name): t.value for t in node.traits} for node in failures.nodes}
-    odd_lines: dict[tuple[FindingKind, Severity, tuple[NodeFacts, ...]], list[tuple[str, str]]] = {}
-    for group, name in dict.fromkeys(key for own in values.values() for key in own if key[1]):
-        # A group's trait without a name says that the node has reported all of that group.
-        nodes = [n for n in failures.nodes if {(group, name), (group, "")} & values[n.id].keys()]
-        by_value = grouped(nodes, lambda n, key=(group, name): values[n.id].get(key, NOT_SET))  # type: ignore[misc]
-        usual, *others = sorted(by_value, key=lambda value, of=by_value: -len(of[value]))  # type: ignore[misc]
-        has_majority = 2 * len(by_value[usual]) > len(nodes)
-        if not others or not (has_majority or len(others) == 1):
-            continue
-        is_warning = group == RDMA or (has_majority and group != LAYOUT)
-        odd = tuple(node for value in others for node in by_value[value])
-        quoted = [*others[:3], usual]
-        is_private = group == VARIABLES and not is_harmless_variable(name)
-        words = _stand_ins(quoted) if is_private else quoted
-        line = f"{name} is " + ", and ".join(
-            f"{word} on {names(by_value[value])}" for word, value in zip(words, quoted, strict=True)
+    groups: dict[tuple[FindingKind, Severity, tuple[NodeFacts, ...]], list[_Difference]] = {}
+    for difference in _differences(failures.nodes):
+        key = (difference.kind, difference.severity, difference.odd_nodes)
+        groups.setdefault(key, []).append(difference)
+    for (kind, severity, odd_nodes), differences in groups.items():
+        summary = (
+            f"on {names(odd_nodes)}, {differences[0].trait_name} differs from the other nodes'"
         )
-        kind = RDMA_DIFFERS if group == RDMA else DIFFERS
-        odd_lines.setdefault((kind, "warning" if is_warning else "info", odd), []).append(
-            (name, line)
-        )
-    for (kind, severity, odd), lines in odd_lines.items():
-        finding = kind.found(
-            severity,
-            f"on {names(odd)}, {lines[0][0]} differs from the other nodes'"
-            + f" (and {len(lines) - 1} more)" * (len(lines) > 1),
-            (line for _, line in lines),
-            fixes.step(kind.remedy),
-        )
-        yield failures.blame(finding, odd)
+        if len(differences) > 1:
+            summary += f" (and {len(differences) - 1} more)"
+        evidence = [difference.evidence for difference in differences]
+        finding = kind.found(severity, summary, evidence, fixes.step(kind.remedy))
+        yield failures.blame(finding, odd_nodes)
+
+
+def _differences(nodes: Sequence[NodeFacts]) -> Iterator[_Difference]:
+    values_by_node = {
+        node.id: {(trait.group, trait.name): trait.value for trait in node.traits} for node in nodes
+    }
+    named_traits = dict.fromkeys(
+        (group, name) for values in values_by_node.values() for group, name in values if name
+    )
+    for group, name in named_traits:
+        nodes_by_value: dict[str, list[NodeFacts]] = {}
+        for node in nodes:
+            values = values_by_node[node.id]
+            # A group's trait without a name says that the node has reported all of that group.
+            if (group, name) in values or (group, "") in values:
+                nodes_by_value.setdefault(values.get((group, name), NOT_SET), []).append(node)
+        if difference := _difference_in(group, name, nodes_by_value):
+            yield difference
+
+
+def _difference_in(
+    group: str, name: str, nodes_by_value: dict[str, list[NodeFacts]]
+) -> _Difference | None:
+    """Compare one trait. Return None if it has one value, or over two and none has a majority."""
+    usual_value, *odd_values = sorted(nodes_by_value, key=lambda value: -len(nodes_by_value[value]))
+    node_count = sum(len(nodes) for nodes in nodes_by_value.values())
+    has_majority = 2 * len(nodes_by_value[usual_value]) > node_count
+    if not odd_values or (len(odd_values) > 1 and not has_majority):
+        return None
+    shown_values = [*odd_values[:3], usual_value]
+    is_private = group == VARIABLES and not is_harmless_variable(name)
+    labels = _stand_ins(shown_values) if is_private else shown_values
+    clauses = [
+        f"{label} on {names(nodes_by_value[value])}"
+        for label, value in zip(labels, shown_values, strict=True)
+    ]
+    is_warning = group == RDMA or (has_majority and group != LAYOUT)
+    return _Difference(
+        kind=RDMA_DIFFERS if group == RDMA else DIFFERS,
+        severity="warning" if is_warning else "info",
+        odd_nodes=tuple(node for value in odd_values for node in nodes_by_value[value]),
+        trait_name=name,
+        evidence=f"{name} is " + ", and ".join(clauses),
+    )
 
 
 def _stand_ins(values: list[str]) -> Iterator[str]:
-    """A fleet that an earlier release has saved holds the values themselves."""
+    """The words to print in place of a private variable's values.
+
+    Nodes send only digests, but a fleet saved by an earlier release holds the values themselves.
+    """
     words = "set"
     for value in values:
         if value == NOT_SET:
@@ -88,14 +128,18 @@ def _stand_ins(values: list[str]) -> Iterator[str]:
 def growing_counters(
     before: Sequence[RdmaCounter], now: Sequence[RdmaCounter], seconds: float
 ) -> Iterator[Finding]:
-    earlier = {counter[:2]: counter.value for counter in before}
-    if grown := [one for one in now if one.value > earlier.get(one[:2], one.value)]:
+    earlier_values = {(counter.port, counter.name): counter.value for counter in before}
+    ports = []
+    evidence = []
+    for counter in now:
+        growth = counter.value - earlier_values.get((counter.port, counter.name), counter.value)
+        if growth > 0:
+            ports.append(counter.port)
+            evidence.append(f"{counter.port}: {counter.name} grew by {growth:,} in {seconds:.0f} s")
+    if ports:
         yield COUNTERS.found(
             "warning",
-            f"the error counters of {grown[0].port} are growing, so the job may slow down or fail",
-            (
-                f"{c.port}: {c.name} grew by {c.value - earlier[c[:2]]:,} in {seconds:.0f} s"
-                for c in grown
-            ),
+            f"the error counters of {ports[0]} are growing, so the job may slow down or fail",
+            evidence,
             fixes.step(COUNTERS.remedy),
         )

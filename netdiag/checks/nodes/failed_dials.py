@@ -27,7 +27,8 @@ class Failures:
     """Each check takes the failed dials that it explains, so that one cause gives one finding."""
 
     def __init__(self, tested: PeerResults) -> None:
-        self.tested, self.nodes = tested, tested.nodes
+        self.tested = tested
+        self.nodes = tested.nodes
         self.blamed: dict[Finding, tuple[str, ...]] = {}
         self.dials = [
             d for d in tested.dials if not d.outcome.is_untested and d.purpose != BANDWIDTH
@@ -35,36 +36,37 @@ class Failures:
         failed = [
             dial for dial in self.dials if dial.outcome != DialOutcome.OK and dial.purpose != NAME
         ]
-        self._unneeded = {
-            dial
-            for name in {dial.purpose for dial in failed if not tested.is_for_any_job}
-            for dial in framework(name).unneeded_dials(
-                self.nodes, [dial for dial in self.dials if dial.purpose == name]
-            )
-        }
+        self._unneeded: set[Dial] = set()
+        # In a fleet, any node may get any rank, so every dial is needed.
+        if not tested.is_for_any_job:
+            for purpose in {dial.purpose for dial in failed}:
+                dials = [dial for dial in self.dials if dial.purpose == purpose]
+                self._unneeded.update(framework(purpose).unneeded_dials(self.nodes, dials))
         self.failed = [
             dial._replace(is_main=False) if dial in self._unneeded else dial for dial in failed
         ]
 
     def are_all_unneeded(self, dials: list[Dial]) -> bool:
-        """Whether the framework connects in the other direction for each of them."""
+        """Whether the framework connects in the other direction for each of these dials."""
         return all(dial._replace(is_main=True) in self._unneeded for dial in dials)
 
     def blame(self, finding: Finding, nodes: Iterable[NodeFacts]) -> Finding:
+        """Record the nodes that are at fault for the finding, and return the finding."""
         self.blamed[finding] = tuple(node.name for node in nodes)
         return finding
 
-    def take(self, applies: Callable[..., object]) -> list[Dial]:
+    def take(self, applies: Callable[[Dial], bool]) -> list[Dial]:
+        """Remove and return the failed dials that match, so that no later check reports them."""
         taken = [dial for dial in self.failed if applies(dial)]
         self.failed = [dial for dial in self.failed if not applies(dial)]
         return taken
 
     def lines(self, dials: list[Dial]) -> list[str]:
+        """The dials as lines of evidence, with one line for each target, host and outcome."""
         sources: dict[tuple[int, str, DialOutcome], list[NodeFacts]] = {}
         for dial in dials:
-            sources.setdefault((dial.target, dial.host, dial.outcome), []).append(
-                self.nodes[dial.source]
-            )
+            key = (dial.target, dial.host, dial.outcome)
+            sources.setdefault(key, []).append(self.nodes[dial.source])
         return [
             f"{names(group)} to {self.nodes[target].name} at {host}: "
             f"{OUTCOME_WORDS.get(outcome, outcome.value)}"

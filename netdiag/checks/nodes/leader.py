@@ -32,7 +32,7 @@ SHARED_STORE = FindingKind(
 
 
 def no_leader(endpoint: str, evidence: tuple[str, ...], own_rank: int | None) -> Finding:
-    """`own_rank` is given where the endpoint is this very host."""
+    """Report that nothing listened. Pass `own_rank` only if the endpoint is this host."""
     if own_rank is None:
         summary = f"no node led the job: nothing listened on {endpoint}"
         repair = fixes.alternative(

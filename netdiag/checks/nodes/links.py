@@ -1,6 +1,7 @@
 """Dials that failed although names and addresses are right: whose link is at fault?"""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Literal
 
 from netdiag.checks.job.frameworks import remedy
 from netdiag.checks.network.paths import BLACK_HOLE
@@ -30,33 +31,69 @@ UNREACHABLE = FindingKind(
     rests_on=values.OF_THE_ADDRESSES,
 )
 
+# A node accepts no connections ("in"), makes none ("out"), or is in a group that is cut off from
+# the majority ("apart").
+_Fault = Literal["in", "out", "apart"]
+_NodesByFault = dict[_Fault, list[NodeFacts]]
+
 
 def check_links(failures: Failures) -> Iterator[Finding]:
     stalled = failures.take(lambda dial: dial.outcome == DialOutcome.STALLS)
-    for failed, describe in ((stalled, _stalls), (failures.failed, _unreachable)):
-        if failed:
-            # Beside an error, the dials that the job could do without would only repeat it.
-            needed = [dial for dial in failed if dial.is_main]
-            shown = needed or failed
-            blamed = _blamed(failures, shown)
-            at_fault = [node for group in blamed.values() for node in group]
-            ids = {node.id for node in at_fault}
-            by_node: list[Dial] = []
-            by_link: list[Dial] = []
-            for dial in shown:
-                has_blamed_end = any(failures.nodes[at].id in ids for at in dial[:2])
-                (by_node if has_blamed_end else by_link).append(dial)
-            if by_node:
-                finding = describe(failures, by_node, blamed, "error" if needed else "warning")
-                yield failures.blame(finding, at_fault)
-            if by_link:
-                yield describe(failures, by_link, {}, "error" if needed else "warning")
+    if stalled:
+        yield from _explain(failures, stalled, _stalls)
+    if failures.failed:
+        yield from _explain(failures, failures.failed, _unreachable)
 
 
-def _blamed(failures: Failures, failed: list[Dial]) -> dict[str, list[NodeFacts]]:
+def _explain(
+    failures: Failures,
+    failed: list[Dial],
+    describe: Callable[[Failures, list[Dial], _NodesByFault, Severity], Finding],
+) -> Iterator[Finding]:
+    """Yield one finding for the dials that a node is blamed for, and one for the other dials."""
+    needed = [dial for dial in failed if dial.is_main]
+    severity: Severity = "error" if needed else "warning"
+    # Beside an error, the dials that the job could do without would only repeat it.
+    shown = needed or failed
+    blamed = _blamed(failures, shown)
+    at_fault = [node for group in blamed.values() for node in group]
+    ids_at_fault = {node.id for node in at_fault}
+    with_blamed_end: list[Dial] = []
+    without_blamed_end: list[Dial] = []
+    for dial in shown:
+        source, target = failures.nodes[dial.source], failures.nodes[dial.target]
+        if source.id in ids_at_fault or target.id in ids_at_fault:
+            with_blamed_end.append(dial)
+        else:
+            without_blamed_end.append(dial)
+    if with_blamed_end:
+        yield failures.blame(describe(failures, with_blamed_end, blamed, severity), at_fault)
+    if without_blamed_end:
+        yield describe(failures, without_blamed_end, {}, severity)
+
+
+def _blamed(failures: Failures, failed: list[Dial]) -> _NodesByFault:
     """Blame a node whose dials all failed in one direction, not the neighbours that tried."""
     nodes = failures.nodes
-    # No firewall stands between two names of one machine.
+    suspects = _suspects(failures, failed)
+    most_dials_first = sorted(suspects, key=lambda suspect: (-len(suspects[suspect]), suspect))
+    blamed: _NodesByFault = {}
+    unexplained = set(failed)
+    for fault, position in most_dials_first:
+        dials = suspects[fault, position]
+        if dials & unexplained:
+            blamed.setdefault(fault, []).append(nodes[position])
+            unexplained -= dials
+    cut_off = split_of(nodes, failures.dials).cut_off
+    if any(dial.source in cut_off or dial.target in cut_off for dial in unexplained):
+        blamed["apart"] = [nodes[position] for position in sorted(cut_off)]
+    return blamed
+
+
+def _suspects(failures: Failures, failed: list[Dial]) -> dict[tuple[_Fault, int], set[Dial]]:
+    """Map each possible fault, with its node's position, to the dials that it would explain."""
+    nodes = failures.nodes
+    # A dial between two nodes of one machine proves nothing, since it passes no firewall.
     passed = [
         dial
         for dial in failures.dials
@@ -64,36 +101,26 @@ def _blamed(failures: Failures, failed: list[Dial]) -> dict[str, list[NodeFacts]
         and dial.purpose != NAME
         and (nodes[dial.source].machine != nodes[dial.target].machine or dial.source == dial.target)
     ]
-    entered = {(dial.target, dial.host) for dial in passed}
-    left = {dial.source for dial in passed}
-    # A host is taken out of service only on the word of a partner that has connected elsewhere.
-    needs_a_witness = failures.tested.is_for_any_job
-    suspects: dict[tuple[str, int], set[Dial]] = {}
+    working_targets = {(dial.target, dial.host) for dial in passed}
+    working_sources = {dial.source for dial in passed}
+    # A fleet's verdict takes a host out of service, so the dial's other end must be known to work.
+    needs_working_partner = failures.tested.is_for_any_job
+    suspects: dict[tuple[_Fault, int], set[Dial]] = {}
     for dial in failed:
-        has_entered, has_left = (dial.target, dial.host) in entered, dial.source in left
-        if not has_entered and (has_left or not needs_a_witness):
+        target_works = (dial.target, dial.host) in working_targets
+        source_works = dial.source in working_sources
+        if not target_works and (source_works or not needs_working_partner):
             suspects.setdefault(("in", dial.target), set()).add(dial)
-        if not has_left and (has_entered or not needs_a_witness):
+        if not source_works and (target_works or not needs_working_partner):
             suspects.setdefault(("out", dial.source), set()).add(dial)
-    blamed: dict[str, list[NodeFacts]] = {}
-    unexplained = set(failed)
-    for (direction, position), dials in sorted(
-        suspects.items(), key=lambda item: (-len(item[1]), item[0])
-    ):
-        if dials & unexplained:
-            blamed.setdefault(direction, []).append(failures.nodes[position])
-            unexplained -= dials
-    apart = split_of(nodes, failures.dials).cut_off
-    if any(apart & {dial.source, dial.target} for dial in unexplained):
-        blamed["apart"] = [nodes[position] for position in sorted(apart)]
-    return blamed
+    return suspects
 
 
 def _stalls(
-    failures: Failures, failed: list[Dial], blamed: dict[str, list[NodeFacts]], severity: Severity
+    failures: Failures, failed: list[Dial], blamed: _NodesByFault, severity: Severity
 ) -> Finding:
-    nodes = [node for group in blamed.values() for node in group]
-    ends = nodes or [failures.nodes[failed[0].source], failures.nodes[failed[0].target]]
+    at_fault = [node for group in blamed.values() for node in group]
+    ends = at_fault or [failures.nodes[failed[0].source], failures.nodes[failed[0].target]]
     return BLACK_HOLE.found(
         severity,
         f"large packets vanish on the way to or from {names(ends)}, so the job would hang at "
@@ -107,38 +134,33 @@ def _stalls(
 
 
 def _unreachable(
-    failures: Failures, failed: list[Dial], blamed: dict[str, list[NodeFacts]], severity: Severity
+    failures: Failures, failed: list[Dial], blamed: _NodesByFault, severity: Severity
 ) -> Finding:
-    parts = [f"peers cannot connect to {names(blamed['in'])}"] if "in" in blamed else []
-    parts += [f"{names(blamed['out'])} cannot connect to its peers"] if "out" in blamed else []
-    if "apart" in blamed:
-        parts.append(f"{names(blamed['apart'])} cannot connect to the other nodes")
-    parts *= len(failures.nodes) > 2  # with no third node, either end may be at fault
-    closed = {node.id for node in blamed.get("in", ())}
-    first = next((d for d in failed if failures.nodes[d.target].id in closed), failed[0])
-    target = failures.nodes[first.target]
-    summary = (
-        " and ".join(parts)
-        or f"{failures.nodes[first.source].name} cannot connect to {target.name}"
-    )
-    prediction = target.prediction(first.purpose)
-    ends = (target, failures.nodes[first.source])
-    if first.outcome == DialOutcome.PROXIED:
+    closed_ids = {node.id for node in blamed.get("in", ())}
+    to_closed_nodes = [dial for dial in failed if failures.nodes[dial.target].id in closed_ids]
+    example = to_closed_nodes[0] if to_closed_nodes else failed[0]
+    source, target = failures.nodes[example.source], failures.nodes[example.target]
+    # With no third node, either end may be at fault.
+    if blamed and len(failures.nodes) > 2:
+        summary = _who_cannot_connect(blamed)
+    else:
+        summary = f"{source.name} cannot connect to {target.name}"
+    prediction = target.prediction(example.purpose)
+    if example.outcome == DialOutcome.PROXIED:
         summary += ": a proxy hands connections to loopback, where the framework does not listen"
         repair = fixes.alternative(
             "Take the job out of the service mesh. With Istio, label its pods:",
             'sidecar.istio.io/inject: "false"',
         )
-    elif prediction and target.good and first.host != target.good.address:
+    elif prediction and target.good and example.host != target.good.address:
         summary += (
-            f": {framework(prediction.name).title} announces {first.host}, not the "
+            f": {framework(prediction.name).title} announces {example.host}, not the "
             f"{target.good.address} by which it met the others"
         )
         repair = remedy(prediction, target.good)
-    elif hidden := next((node for node in ends if node.is_behind_nat), None):
-        summary += (
-            f": {hidden.name} is behind NAT, which turns {hidden.source} into {hidden.seen_as}"
-        )
+    elif target.is_behind_nat or source.is_behind_nat:
+        node = target if target.is_behind_nat else source
+        summary += f": {node.name} is behind NAT, which turns {node.source} into {node.seen_as}"
         repair = fixes.step(
             "A forwarded port is not enough. Put the nodes on one network: the host's for a "
             "container, mirrored networking for WSL, or a VPN."
@@ -146,19 +168,30 @@ def _unreachable(
     else:
         summary += " on ephemeral ports"
         if failures.tested.is_for_any_job:
-            summary += "" if blamed else _why_neither_is_blamed(failures, first)
+            if not blamed:
+                summary += _why_neither_is_blamed(failures, example)
         elif severity == "error":
             summary += ", as the job will after its rendezvous"
-        elif failures.are_all_unneeded([first]):
-            title = framework(first.purpose).title
+        elif failures.are_all_unneeded([example]):
+            title = framework(example.purpose).title
             summary += f", but {title} connects in the other direction there"
         repair = fixes.step(causes.OPEN_THE_FIREWALL)
     return UNREACHABLE.found(severity, summary, failures.lines(failed), repair)
 
 
+def _who_cannot_connect(blamed: _NodesByFault) -> str:
+    clauses = []
+    if "in" in blamed:
+        clauses.append(f"peers cannot connect to {names(blamed['in'])}")
+    if "out" in blamed:
+        clauses.append(f"{names(blamed['out'])} cannot connect to its peers")
+    if "apart" in blamed:
+        clauses.append(f"{names(blamed['apart'])} cannot connect to the other nodes")
+    return " and ".join(clauses)
+
+
 def _why_neither_is_blamed(failures: Failures, dial: Dial) -> str:
-    if any(
-        {dial.source, dial.target} <= group for group in groups_in(failures.nodes, failures.dials)
-    ):
+    groups = groups_in(failures.nodes, failures.dials)
+    if any(dial.source in group and dial.target in group for group in groups):
         return ", although both connect to other nodes"
     return ", and nothing shows which side is at fault"

@@ -42,77 +42,88 @@ NAME_DIFFERS = FindingKind(
 )
 
 
-def _is_astray(failures: Failures, dial: Dial) -> bool:
-    """The name gave addresses, and none of them is the target's."""
-    target = failures.nodes[dial.target]
-    own = {*target.held, target.seen_as}
-    if failures.nodes[dial.source].machine == target.machine or not (
-        dial.addresses and target.held
-    ):
+def _resolves_elsewhere(failures: Failures, dial: Dial) -> bool:
+    """Whether the dialled name gave addresses, and none of them is the target's."""
+    source, target = failures.nodes[dial.source], failures.nodes[dial.target]
+    if source.machine == target.machine or not dial.addresses or not target.held:
         return False
-    return not any(without_zone(address) in own for address in dial.addresses)
+    target_addresses = {*target.held, target.seen_as}
+    return not any(without_zone(address) in target_addresses for address in dial.addresses)
+
+
+def _has_bad_master_name(failures: Failures, dial: Dial) -> bool:
+    if dial.purpose != MASTER:
+        return False
+    if dial.outcome in (DialOutcome.UNRESOLVED, DialOutcome.OWN_HOST):
+        return True
+    return _resolves_elsewhere(failures, dial)
 
 
 def check_peer_names(failures: Failures) -> Iterator[Finding]:
-    master = failures.take(
-        lambda d: (
-            d.purpose == MASTER
-            and (
-                d.outcome in (DialOutcome.UNRESOLVED, DialOutcome.OWN_HOST)
-                or _is_astray(failures, d)
-            )
-        )
-    )
-    astray = [
-        d
-        for d in failures.dials
-        if d.purpose == NAME and not is_address(d.host) and _is_astray(failures, d)
+    master_dials = failures.take(lambda dial: _has_bad_master_name(failures, dial))
+    wrong_lookups = [
+        dial
+        for dial in failures.dials
+        if dial.purpose == NAME
+        and not is_address(dial.host)
+        and _resolves_elsewhere(failures, dial)
     ]
-    lines = [
+    evidence = [
         f"on {failures.nodes[d.source].name}, {d.host} is {listed(d.addresses) or 'unknown'}"
-        for d in (*master, *astray)
+        for d in (*master_dials, *wrong_lookups)
     ]
-    if master and failures.tested.is_for_any_job:
-        yield _unusable_for_any_job(failures, master, lines)
-    elif master:
-        zero, at = (
-            failures.nodes[master[0].target],
-            names(failures.nodes[dial.source] for dial in master),
-        )
-        announcing = (p for p in zero.predictions if announces_name(p.name))
-        prediction = next(announcing, Prediction("the launcher", master[0].host, ""))
-        chosen = framework(prediction.name)
-        is_certain = master[0].is_main  # or else a missing node's name may sort first
-        yield MASTER_UNUSABLE.found(
-            "error" if is_certain else "warning",
-            f"{chosen.title} {'will' if is_certain else 'may'} hand out {master[0].host} as "
-            f"MASTER_ADDR, which on {at} does not lead to {zero.name}",
-            [f"{zero.name} becomes rank 0, because its name sorts first", *lines],
-            fixes.fix(
-                _fix_for_every_node(prediction) or remedy(prediction, zero.good),
-                zero.good
-                and fixes.alternative(
-                    f"Or add this to /etc/hosts on {at}:",
-                    f"{zero.good.address} {master[0].host}",
-                ),
-            ),
-        )
-    elif astray:
-        target = failures.nodes[astray[0].target]
-        finding = NAME_DIFFERS.found(
-            "warning",
-            f"on {names(failures.nodes[dial.source] for dial in astray)}, {astray[0].host} "
-            f"resolves to an address that {target.name} does not hold",
-            [
-                *lines,
-                f"{target.name} holds {listed(a for a in target.held if not is_loopback(a))}",
-            ],
-            fixes.step(
-                "There, see where the answer comes from:",
-                fixes.command("netdiag", "resolve", astray[0].host),
-            ),
-        )
-        yield failures.blame(finding, (failures.nodes[dial.source] for dial in astray))
+    if master_dials and failures.tested.is_for_any_job:
+        yield _unusable_for_any_job(failures, master_dials, evidence)
+    elif master_dials:
+        yield _unusable_for_this_job(failures, master_dials, evidence)
+    elif wrong_lookups:
+        yield _name_differs(failures, wrong_lookups, evidence)
+
+
+def _unusable_for_this_job(failures: Failures, failed: list[Dial], evidence: list[str]) -> Finding:
+    first = failed[0]
+    rank_zero = failures.nodes[first.target]
+    sources = names(failures.nodes[dial.source] for dial in failed)
+    prediction = _name_prediction(failures, first)
+    # The dial is not a main one if a missing node's name may sort first.
+    is_certain = first.is_main
+    steps = [_fix_for_every_node(prediction) or remedy(prediction, rank_zero.good)]
+    if rank_zero.good:
+        hosts_line = f"{rank_zero.good.address} {first.host}"
+        steps.append(fixes.alternative(f"Or add this to /etc/hosts on {sources}:", hosts_line))
+    return MASTER_UNUSABLE.found(
+        "error" if is_certain else "warning",
+        f"{framework(prediction.name).title} {'will' if is_certain else 'may'} hand out "
+        f"{first.host} as MASTER_ADDR, which on {sources} does not lead to {rank_zero.name}",
+        [f"{rank_zero.name} becomes rank 0, because its name sorts first", *evidence],
+        fixes.fix(*steps),
+    )
+
+
+def _name_differs(failures: Failures, lookups: list[Dial], evidence: list[str]) -> Finding:
+    first = lookups[0]
+    target = failures.nodes[first.target]
+    sources = [failures.nodes[dial.source] for dial in lookups]
+    addresses = [address for address in target.held if not is_loopback(address)]
+    finding = NAME_DIFFERS.found(
+        "warning",
+        f"on {names(sources)}, {first.host} resolves to an address that {target.name} does not "
+        "hold",
+        [*evidence, f"{target.name} holds {listed(addresses)}"],
+        fixes.step(
+            "There, see where the answer comes from:",
+            fixes.command("netdiag", "resolve", first.host),
+        ),
+    )
+    return failures.blame(finding, sources)
+
+
+def _name_prediction(failures: Failures, dial: Dial) -> Prediction:
+    """The prediction of the framework that hands out the target's name, or else a placeholder."""
+    for prediction in failures.nodes[dial.target].predictions:
+        if announces_name(prediction.name):
+            return prediction
+    return Prediction(name="the launcher", address=dial.host, rule="")
 
 
 def _fix_for_every_node(prediction: Prediction) -> str | None:
@@ -122,28 +133,37 @@ def _fix_for_every_node(prediction: Prediction) -> str | None:
     return None
 
 
-def _unusable_for_any_job(failures: Failures, failed: list[Dial], lines: list[str]) -> Finding:
-    """It blames a host only where the same lookup works for, or on, another one."""
-    nodes = failures.nodes
-    passed = [d for d in failures.dials if d.purpose == MASTER and d.outcome is DialOutcome.OK]
-    found, finding_others = {d.target for d in passed}, {d.source for d in passed}
-    at_fault = {d.source for d in failed if d.target in found and d.source not in finding_others}
-    at_fault |= {d.target for d in failed if d.source in finding_others and d.target not in found}
+def _unusable_for_any_job(failures: Failures, failed: list[Dial], evidence: list[str]) -> Finding:
     first = failed[0]
-    announcing = (p for p in nodes[first.target].predictions if announces_name(p.name))
-    prediction = next(announcing, Prediction("the launcher", first.host, ""))
-    chosen = framework(prediction.name)
+    source, target = failures.nodes[first.source], failures.nodes[first.target]
+    prediction = _name_prediction(failures, first)
     finding = MASTER_UNUSABLE.found(
         "error",
-        f"{chosen.title} may hand out {first.host} as MASTER_ADDR, which on "
-        f"{nodes[first.source].name} does not lead to {nodes[first.target].name}",
-        lines,
+        f"{framework(prediction.name).title} may hand out {first.host} as MASTER_ADDR, which on "
+        f"{source.name} does not lead to {target.name}",
+        evidence,
         fixes.fix(
             fixes.alternative(
-                f"On {nodes[first.source].name}, see why:",
-                fixes.command("netdiag", "resolve", first.host),
+                f"On {source.name}, see why:", fixes.command("netdiag", "resolve", first.host)
             ),
             _fix_for_every_node(prediction),
         ),
     )
-    return failures.blame(finding, (nodes[position] for position in sorted(at_fault)))
+    at_fault = sorted(_positions_at_fault(failures, failed))
+    return failures.blame(finding, (failures.nodes[position] for position in at_fault))
+
+
+def _positions_at_fault(failures: Failures, failed: list[Dial]) -> set[int]:
+    """Blame the end of a failed dial that works with no host, if its other end works with one."""
+    passed = [d for d in failures.dials if d.purpose == MASTER and d.outcome is DialOutcome.OK]
+    working_sources = {dial.source for dial in passed}
+    working_targets = {dial.target for dial in passed}
+    at_fault = set()
+    for dial in failed:
+        source_works = dial.source in working_sources
+        target_works = dial.target in working_targets
+        if target_works and not source_works:
+            at_fault.add(dial.source)
+        elif source_works and not target_works:
+            at_fault.add(dial.target)
+    return at_fault

@@ -93,12 +93,14 @@ VERSIONS = FindingKind(
 
 
 def size_words(node: NodeFacts) -> str:
-    return f"{node.min_nodes}" + (f":{node.max_nodes}" if node.max_nodes != node.min_nodes else "")
+    if node.max_nodes == node.min_nodes:
+        return f"{node.min_nodes}"
+    return f"{node.min_nodes}:{node.max_nodes}"
 
 
 def absent(record: MeetingRecord) -> str:
-    """By name where the hosts are known, else by rank, else by count."""
-    nodes, count = record.nodes, record.min_nodes - len(record.nodes)
+    """Describe the missing nodes: by name if the hosts are known, else by rank, else by count."""
+    nodes = record.nodes
     if record.hosts and all(node.listed_as for node in nodes):
         present = {node.listed_as for node in nodes}
         if hosts := [host for host in record.hosts if host not in present]:
@@ -107,12 +109,13 @@ def absent(record: MeetingRecord) -> str:
         taken = {node.rank for node in nodes}
         if ranks := [str(rank) for rank in range(record.min_nodes) if rank not in taken]:
             return f"rank {named(ranks, 8).strip('[]')}"
-    return counted(count, "node")
+    return counted(record.min_nodes - len(nodes), "node")
 
 
 def shortfall(record: MeetingRecord) -> str | None:
-    """Why the job may never be whole, where its settings show that."""
-    if is_written_as_loopback(record.endpoint.rpartition(":")[0].strip("[]")):
+    """The reason, if the job's settings show one, why some of its nodes may never come."""
+    host, _, _ = record.endpoint.rpartition(":")
+    if is_written_as_loopback(host.strip("[]")):
         return f"at {record.endpoint}, only nodes on this host can meet"
     return record.caveat or None
 
@@ -121,55 +124,75 @@ def check_roster(record: MeetingRecord) -> Iterator[Finding]:
     nodes = record.nodes
     doubts = [*assumptions_in(nodes), NODE_STAYS_AWAY] if record.may_run_anyway else []
     leaders = [node for node in nodes if node.leads]
-    sizes = grouped(nodes, size_words)
-    ranks = grouped((node for node in nodes if node.rank is not None), lambda node: node.rank)
-    wrong = {
-        r: group
-        for r, group in ranks.items()
-        if len(group) > 1 or (group[0].rank or 0) >= record.max_nodes
-    }
-    goes_by_the_leader = all(node.leader_sets_size for node in nodes) and not is_outvoted(record)
-    if len(sizes) > 1 and goes_by_the_leader:
-        yield _sizes_differ(sizes)._replace(severity="warning")
+    nodes_by_size = grouped(nodes, size_words)
+    wrong_ranks = _wrong_ranks(record)
+    uses_leaders_size = all(node.leader_sets_size for node in nodes) and not is_outvoted(record)
+    if len(nodes_by_size) > 1 and uses_leaders_size:
+        yield _sizes_differ(nodes_by_size)._replace(severity="warning")
     if record.lost:
         yield weighed(lost(named(record.lost), "during the checks, and did not come back"), doubts)
-    elif len(sizes) > 1 and not goes_by_the_leader:
-        yield _sizes_differ(sizes)
-    elif wrong:
-        rank, group = next(iter(wrong.items()))
-        yield RANKS.found(
-            "error",
-            f"rank {rank} is claimed by {names(group)}"
-            + ("" if len(group) > 1 else f", in a job of {record.max_nodes}"),
-            [
-                f"rank {rank}: {', '.join(node.name for node in group[:8])}"
-                for rank, group in wrong.items()
-            ],
-            launchers_fixes(RANKS.id),
-        )
+    elif len(nodes_by_size) > 1 and not uses_leaders_size:
+        yield _sizes_differ(nodes_by_size)
+    elif wrong_ranks:
+        yield _rank_conflict(wrong_ranks, record.max_nodes)
     elif record.rivals or len({node.machine for node in leaders}) > 1:
-        yield TWO_LEADERS.found(
-            "error",
-            f"{named([*(node.name for node in leaders), *record.rivals])} each believe that they "
-            "lead, so the job would split",
-            [
-                f"the endpoint is {record.endpoint}",
-                *(f"{host} holds a meeting of its own" for host in record.rivals),
-            ],
-            fixes.step("Name one host as the endpoint, and set is_host on no other."),
-        )
+        yield _two_leaders(record, leaders)
     elif len(nodes) < record.min_nodes:
         yield weighed(_missing(record), doubts)
+    yield from _check_versions(record)
+
+
+def _wrong_ranks(record: MeetingRecord) -> dict[int, list[NodeFacts]]:
+    """The ranks that several nodes claim or that are too high for the job, with their nodes."""
+    nodes_by_rank: dict[int, list[NodeFacts]] = {}
+    for node in record.nodes:
+        if node.rank is not None:
+            nodes_by_rank.setdefault(node.rank, []).append(node)
+    return {
+        rank: nodes
+        for rank, nodes in nodes_by_rank.items()
+        if len(nodes) > 1 or rank >= record.max_nodes
+    }
+
+
+def _rank_conflict(wrong_ranks: dict[int, list[NodeFacts]], max_nodes: int) -> Finding:
+    first_rank, claimants = next(iter(wrong_ranks.items()))
+    summary = f"rank {first_rank} is claimed by {names(claimants)}"
+    if len(claimants) == 1:
+        summary += f", in a job of {max_nodes}"
+    evidence = [
+        f"rank {rank}: {', '.join(node.name for node in nodes[:8])}"
+        for rank, nodes in wrong_ranks.items()
+    ]
+    return RANKS.found("error", summary, evidence, launchers_fixes(RANKS.id))
+
+
+def _two_leaders(record: MeetingRecord, leaders: list[NodeFacts]) -> Finding:
+    leader_names = [*(node.name for node in leaders), *record.rivals]
+    return TWO_LEADERS.found(
+        "error",
+        f"{named(leader_names)} each believe that they lead, so the job would split",
+        [
+            f"the endpoint is {record.endpoint}",
+            *(f"{host} holds a meeting of its own" for host in record.rivals),
+        ],
+        fixes.step("Name one host as the endpoint, and set is_host on no other."),
+    )
+
+
+def _check_versions(record: MeetingRecord) -> Iterator[Finding]:
     if record.other_version:
         yield versions_differ([f"{VERSION} on the leader", record.other_version])
-    elif len(versions := grouped(nodes, lambda node: node.version)) > 1:
+        return
+    nodes_by_version = grouped(record.nodes, lambda node: node.version)
+    if len(nodes_by_version) > 1:
         yield versions_differ(
-            [f"{version} on {names(group)}" for version, group in versions.items()]
+            [f"{version} on {names(nodes)}" for version, nodes in nodes_by_version.items()]
         )
 
 
 def is_outvoted(record: MeetingRecord) -> bool:
-    """The leader's size counts, but by the size on all the others, nobody is missing."""
+    """Whether nodes are missing by the leader's size, which counts, but by no other node's."""
     count = len(record.nodes)
     others = [node for node in record.nodes if not node.leads]
     return (
@@ -179,12 +202,14 @@ def is_outvoted(record: MeetingRecord) -> bool:
     )
 
 
-def _sizes_differ(sizes: dict[str, list[NodeFacts]]) -> Finding:
-    odd = [node for group in sorted(sizes.values(), key=len, reverse=True)[1:] for node in group]
+def _sizes_differ(nodes_by_size: dict[str, list[NodeFacts]]) -> Finding:
+    _, *smaller_groups = sorted(nodes_by_size.values(), key=len, reverse=True)
+    odd_nodes = [node for group in smaller_groups for node in group]
     return SIZES.found(
         "error",
-        f"the nodes disagree on the job's size: it is {size_words(odd[0])} on {names(odd)}",
-        [f"{size} on {names(group)}" for size, group in sizes.items()],
+        f"the nodes disagree on the job's size: it is {size_words(odd_nodes[0])} on "
+        f"{names(odd_nodes)}",
+        [f"{size} on {names(group)}" for size, group in nodes_by_size.items()],
         launchers_fixes(SIZES.id),
     )
 
@@ -193,34 +218,39 @@ def unpublished_leader(record: MeetingRecord) -> Finding | None:
     """The leader's warning that peers cannot resolve its name, if indeed none of them came."""
     if len(record.nodes) != 1 or record.min_nodes < 2:
         return None
-    warnings = record.nodes[0].host_findings
-    return next((one for one in warnings if one.id in LEADER_CANNOT_FIND_ITSELF), None)
+    for warning in record.nodes[0].host_findings:
+        if warning.id in LEADER_CANNOT_FIND_ITSELF:
+            return warning
+    return None
 
 
 def _missing(record: MeetingRecord) -> Finding:
     evidence = [f"at {record.endpoint}: {names(record.nodes) or 'nobody'}"]
-    evidence += [f"{named(record.departed)} came and left again"] if record.departed else []
+    if record.departed:
+        evidence.append(f"{named(record.departed)} came and left again")
     evidence += [f"turned away: {stranger}" for stranger in record.strangers]
     if any(node.leads and node.leader_at and is_loopback(node.leader_at) for node in record.nodes):
         evidence.append(
             "the endpoint resolves to loopback here; any node where it does leads a job of its own"
         )
     advice = "Read the log of a missing node. If it ran, it says why it could not get here."
+    reason = shortfall(record)
     if record.is_too_large:
         advice = SPANS_ALLOCATIONS
-    if (why := shortfall(record)) and not record.is_too_large:
+    elif reason:
         advice = f"Check the launch line's number of nodes, its endpoint and any srun. {advice}"
     fix = fixes.step(advice)
     if cause := unpublished_leader(record):
-        why, fix = cause.summary, cause.fix
+        reason = cause.summary
+        fix = cause.fix
         evidence += cause.evidence
-    return MISSING.found(
-        "error",
+    summary = (
         f"{absent(record)} never came: {len(record.nodes)} of {record.min_nodes} nodes met in "
-        f"{record.waited:.0f} s" + (f", and {why}" if why else ""),
-        evidence,
-        fix,
+        f"{record.waited:.0f} s"
     )
+    if reason:
+        summary += f", and {reason}"
+    return MISSING.found("error", summary, evidence, fix)
 
 
 def lost(who: str, when: str) -> Finding:
@@ -251,6 +281,7 @@ def versions_differ(evidence: list[str]) -> Finding:
 
 
 def namesakes(nodes: Iterable[NodeFacts]) -> list[list[NodeFacts]]:
+    """The groups of nodes that have one hostname, although they are on different machines."""
     groups = grouped(nodes, lambda node: node.hostname.lower()).values()
     return [group for group in groups if len({node.machine for node in group}) > 1]
 

@@ -50,18 +50,23 @@ BAD_LINK = FindingKind(
     cause=causes.COLLECTIVE_TIMEOUT,
     why_the_job_runs=SLOWER,
 )
+# A fleet's host that loses this share of a throughput test's packets gets an error.
 BAD_LOSS_SHARE = 0.02
-CLEAR_LOSS_SHARE = 0.04  # among the few packets of the ordinary dials
+# The ordinary dials send few packets, so only a loss of this share counts there.
+CLEAR_LOSS_SHARE = 0.04
 
 
-def _loss(dials: Sequence[Dial]) -> float:
-    return sum(d.quality.lost for d in dials) / max(sum(d.quality.packets for d in dials), 1)
+def _loss_share(dials: Sequence[Dial]) -> float:
+    lost = sum(dial.quality.lost for dial in dials)
+    sent = sum(dial.quality.packets for dial in dials)
+    return lost / max(sent, 1)
 
 
 def _lines(nodes: Sequence[NodeFacts], dials: Iterable[Dial]) -> Iterator[str]:
     seen = set[tuple[int, int]]()
     for dial in dials:
-        quality, again = dial.quality, " again" * ((dial.source, dial.target) in seen)
+        quality = dial.quality
+        again = " again" if (dial.source, dial.target) in seen else ""
         seen.add((dial.source, dial.target))
         result = f"lost {quality.lost:,} of {quality.packets:,} packets"
         if quality.unmeasured:
@@ -72,7 +77,8 @@ def _lines(nodes: Sequence[NodeFacts], dials: Iterable[Dial]) -> Iterator[str]:
 
 
 def _counters_advice(nodes: Sequence[NodeFacts]) -> str:
-    interface = nodes[0].good and nodes[0].good.interface
+    announcement = nodes[0].good
+    interface = announcement.interface if announcement else None
     return fixes.fix(
         fixes.alternative(
             f"Compare the errors, speed and shaping on {names(nodes)} with a good node's:",
@@ -89,29 +95,33 @@ def _counters_advice(nodes: Sequence[NodeFacts]) -> str:
 
 def check_speed(failures: Failures) -> Iterator[Finding]:
     speeds = Speeds(failures.tested.dials)
-    yield from (
-        _check_throughput(failures, speeds) if speeds.tests else _check_ordinary_dials(failures)
-    )
+    if speeds.tests:
+        yield from _check_throughput(failures, speeds)
+    else:
+        yield from _check_ordinary_dials(failures)
 
 
 def _check_ordinary_dials(failures: Failures) -> Iterator[Finding]:
-    nodes, by_end = failures.nodes, dict[End, list[Dial]]()
+    """Look for packet loss in the connection tests, when no throughput test has given a result."""
+    nodes = failures.nodes
+    dials_by_end: dict[End, list[Dial]] = {}
     for dial in failures.dials:
-        for end in ends_of(dial) if dial.outcome is DialOutcome.OK and dial.quality.packets else ():
-            by_end.setdefault(end, []).append(dial)
-    explained, blamed = set[Dial](), list[NodeFacts]()
-    for end in sorted(by_end, key=lambda one: -_loss(by_end[one])):
-        own = [dial for dial in by_end[end] if dial not in explained]
-        lossy = [dial for dial in own if dial.quality.lost]
-        partners = {(dial.source, dial.target) for dial in lossy}
-        is_clear = (
-            sum(d.quality.lost for d in lossy) >= FEWEST_LOST and _loss(own) >= CLEAR_LOSS_SHARE
-        )
-        if is_clear and (len(partners) > 1 or len(nodes) == 2):
-            blamed += [nodes[end.node]] if len(nodes) > 2 else nodes
-            explained.update(
-                d for sends in (True, False) for d in by_end.get(End(end.node, sends), ())
-            )
+        if dial.outcome is DialOutcome.OK and dial.quality.packets:
+            for end in ends_of(dial):
+                dials_by_end.setdefault(end, []).append(dial)
+    explained: set[Dial] = set()
+    blamed: list[NodeFacts] = []
+    lossiest_first = sorted(dials_by_end, key=lambda end: -_loss_share(dials_by_end[end]))
+    for end in lossiest_first:
+        unexplained = [dial for dial in dials_by_end[end] if dial not in explained]
+        if not _shows_clear_loss(unexplained, len(nodes)):
+            continue
+        if len(nodes) > 2:
+            blamed.append(nodes[end.node])
+        else:
+            blamed.extend(nodes)
+        explained.update(dials_by_end.get(End(end.node, sends=True), ()))
+        explained.update(dials_by_end.get(End(end.node, sends=False), ()))
     if blamed:
         lossy = sorted(dial for dial in explained if dial.quality.lost)
         where = "between" if len(nodes) == 2 else "on the way to or from"
@@ -124,83 +134,117 @@ def _check_ordinary_dials(failures: Failures) -> Iterator[Finding]:
         yield failures.blame(finding, blamed)
 
 
+def _shows_clear_loss(dials: list[Dial], node_count: int) -> bool:
+    """Whether one end's dials lose many packets, with several partners or with the only one."""
+    lossy = [dial for dial in dials if dial.quality.lost]
+    lost = sum(dial.quality.lost for dial in lossy)
+    if lost < FEWEST_LOST or _loss_share(dials) < CLEAR_LOSS_SHARE:
+        return False
+    lossy_pairs = {(dial.source, dial.target) for dial in lossy}
+    return len(lossy_pairs) > 1 or node_count == 2
+
+
 def _check_throughput(failures: Failures, speeds: Speeds) -> Iterator[Finding]:
-    tested, nodes = failures.tested, failures.nodes
-    groups: dict[tuple[FindingKind, Severity], list[End]] = {}
-    grave: Severity = "error" if tested.is_for_any_job else "warning"  # a slow job still runs
-    floor = tested.min_bandwidth or 0
+    nodes = failures.nodes
+    bad_ends = _bad_ends(failures.tested, speeds)
+    for (kind, severity), ends in bad_ends.items():
+        blamed = list(dict.fromkeys(nodes[end.node] for end in ends))
+        tests = []
+        for end in ends:
+            tests += speeds.with_good_partners(end) or speeds.by_end[end]
+        if kind is LOSS:
+            problem = f"{_loss_share(tests):.1%} of the packets are lost{_direction_words(ends)}"
+        else:
+            problem = _slowness_words(speeds, ends, failures.tested.min_bandwidth or 0)
+        summary = f"on {names(blamed)}, {problem}"
+        finding = kind.found(severity, summary, _lines(nodes, tests), _counters_advice(blamed))
+        yield failures.blame(finding, blamed)
+    blamed_positions = {end.node for ends in bad_ends.values() for end in ends}
+    yield from _check_paths(nodes, speeds, blamed_positions)
+
+
+def _bad_ends(tested: PeerResults, speeds: Speeds) -> dict[tuple[FindingKind, Severity], list[End]]:
+    """The ends that are slow or lose packets, by the kind and severity of their finding."""
+    bad_ends: dict[tuple[FindingKind, Severity], list[End]] = {}
+    # A slow job still runs, so a clear fault is an error only in a fleet.
+    severity_if_clear: Severity = "error" if tested.is_for_any_job else "warning"
+    min_bandwidth = tested.min_bandwidth or 0
     for end, best in speeds.best.items():
         retests = [] if end in speeds.proven else speeds.with_good_partners(end)
-        is_below_floor = best.bits_per_second < floor and not best.is_cpu_bound
+        is_below_minimum = best.bits_per_second < min_bandwidth and not best.is_cpu_bound
         if retests and all(is_lossy(dial.quality) for dial in retests):
-            is_grave = _loss(retests) >= BAD_LOSS_SHARE or is_below_floor
-            groups.setdefault((LOSS, grave if is_grave else "warning"), []).append(end)
-        elif is_below_floor or (retests and all(map(speeds.is_slow, speeds.by_end[end]))):
-            groups.setdefault((SLOW, "error" if is_below_floor else grave), []).append(end)
-    for (kind, severity), ends in groups.items():
-        blamed = list(dict.fromkeys(nodes[end.node] for end in ends))
-        tests = [
-            dial for end in ends for dial in speeds.with_good_partners(end) or speeds.by_end[end]
-        ]
-        directions = {end.sends for end in ends}
-        doing = (
-            ""
-            if len(directions) > 1
-            else " when sending"
-            if True in directions
-            else " when receiving"
-        )
-        rate = max(speeds.best[end].bits_per_second for end in ends)
-        if kind is LOSS:
-            summary = f"on {names(blamed)}, {_loss(tests):.1%} of the packets are lost{doing}"
-        else:
-            usual = (
-                f"--min-bandwidth is {rate_words(floor)}"
-                if rate < floor
-                else f"the median is {rate_words(speeds.median)}"
-            )
-            summary = f"on {names(blamed)}, TCP throughput is at most {rate_words(rate)}{doing}"
-            summary += f", and {usual}"
-        evidence = _lines(nodes, tests)
-        yield failures.blame(
-            kind.found(severity, summary, evidence, _counters_advice(blamed)), blamed
-        )
-    yield from _check_paths(nodes, speeds, {end.node for ends in groups.values() for end in ends})
+            is_clear = _loss_share(retests) >= BAD_LOSS_SHARE or is_below_minimum
+            severity = severity_if_clear if is_clear else "warning"
+            bad_ends.setdefault((LOSS, severity), []).append(end)
+        elif is_below_minimum:
+            bad_ends.setdefault((SLOW, "error"), []).append(end)
+        elif retests and all(speeds.is_slow(dial) for dial in speeds.by_end[end]):
+            bad_ends.setdefault((SLOW, severity_if_clear), []).append(end)
+    return bad_ends
+
+
+def _direction_words(ends: list[End]) -> str:
+    if all(end.sends for end in ends):
+        return " when sending"
+    if not any(end.sends for end in ends):
+        return " when receiving"
+    return ""
+
+
+def _slowness_words(speeds: Speeds, ends: list[End], min_bandwidth: float) -> str:
+    rate = max(speeds.best[end].bits_per_second for end in ends)
+    if rate < min_bandwidth:
+        comparison = f"--min-bandwidth is {rate_words(min_bandwidth)}"
+    else:
+        comparison = f"the median is {rate_words(speeds.median)}"
+    return f"TCP throughput is at most {rate_words(rate)}{_direction_words(ends)}, and {comparison}"
 
 
 def _check_paths(nodes: Sequence[NodeFacts], speeds: Speeds, blamed: set[int]) -> Iterator[Finding]:
-    bad = [d for d in speeds.tests if speeds.is_bad(d) and not blamed & {d.source, d.target}]
-    times = Counter(dial[:2] for dial in bad)
-    if twice := [dial for dial in bad if times[dial[:2]] > 1]:
-        first = twice[0]
-        yield BAD_LINK.found(
-            "warning",
-            f"the path from {nodes[first.source].name} to {nodes[first.target].name} "
-            + ("loses packets" if is_lossy(first.quality) else "is slow")
-            + ", and neither node can be blamed for it",
-            _lines(nodes, twice),
-            fixes.step(BAD_LINK.remedy),
-        )
+    """Report the pairs that did badly more than once, although neither node is blamed."""
+    bad_tests = [
+        dial
+        for dial in speeds.tests
+        if speeds.is_bad(dial) and dial.source not in blamed and dial.target not in blamed
+    ]
+    count_by_pair = Counter((dial.source, dial.target) for dial in bad_tests)
+    repeated = [dial for dial in bad_tests if count_by_pair[dial.source, dial.target] > 1]
+    if not repeated:
+        return
+    first = repeated[0]
+    problem = "loses packets" if is_lossy(first.quality) else "is slow"
+    yield BAD_LINK.found(
+        "warning",
+        f"the path from {nodes[first.source].name} to {nodes[first.target].name} {problem}, and "
+        "neither node can be blamed for it",
+        _lines(nodes, repeated),
+        fixes.step(BAD_LINK.remedy),
+    )
 
 
 def speed_gaps(tested: PeerResults) -> Iterator[Gap]:
-    speeds, nodes = Speeds(tested.dials), tested.nodes
+    speeds = Speeds(tested.dials)
 
     def gap(check: str, positions: set[int], reason: str, *, needed: bool = True) -> Gap:
-        group = [nodes[position] for position in sorted(positions)]
+        group = [tested.nodes[position] for position in sorted(positions)]
         not_run = NotRun(f"{check} {names(group)}", reason, needed)
         return Gap(not_run, tuple(node.name for node in group))
 
-    planned = {end.node for d in tested.dials if d.purpose == BANDWIDTH for end in ends_of(d)}
-    if missed := planned - {end.node for end in speeds.best}:
-        yield gap("the throughput test of", missed, "it gave no result")
-    floor = tested.min_bandwidth or 0
-    if held := {
-        e.node for e, q in speeds.best.items() if q.is_cpu_bound and q.bits_per_second < floor
-    }:
-        yield gap("--min-bandwidth for", held, "the CPU was the limit, not the link")
-    measured = [dial for dial in tested.dials if dial.purpose == BANDWIDTH]
-    for measure in sorted({dial.quality.unmeasured for dial in measured} - {""}):
-        senders = {dial.source for dial in measured if dial.quality.unmeasured == measure}
+    bandwidth_dials = [dial for dial in tested.dials if dial.purpose == BANDWIDTH]
+    planned = {end.node for dial in bandwidth_dials for end in ends_of(dial)}
+    without_result = planned - {end.node for end in speeds.best}
+    if without_result:
+        yield gap("the throughput test of", without_result, "it gave no result")
+    min_bandwidth = tested.min_bandwidth or 0
+    cpu_bound = {
+        end.node
+        for end, best in speeds.best.items()
+        if best.is_cpu_bound and best.bits_per_second < min_bandwidth
+    }
+    if cpu_bound:
+        yield gap("--min-bandwidth for", cpu_bound, "the CPU was the limit, not the link")
+    unmeasured = {dial.quality.unmeasured for dial in bandwidth_dials if dial.quality.unmeasured}
+    for measure in sorted(unmeasured):
+        senders = {dial.source for dial in bandwidth_dials if dial.quality.unmeasured == measure}
         reason = "its kernel is too old to count that"
         yield gap(f"measuring {measure} from", senders, reason, needed=measure == THROUGHPUT)

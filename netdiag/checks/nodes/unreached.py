@@ -17,9 +17,9 @@ UNREACHED = FindingKind(
     cause=causes.UNREACHABLE,
 )
 SILENCE = "(No route to host|(Connection|Operation) timed out|Host is down)"
-# ssh says this as well when the command that leads it through a jump host has ended.
+# ssh also prints one of these when the command that leads it through a jump host has ended.
 THROUGH_A_JUMP_HOST = "UNKNOWN port 65535|exchange_identification"
-# By a pattern in the tool's message: what happened, and what to do.
+# Each pattern in a message of ssh or kubectl maps to a reason and advice. The first match counts.
 REASONS = {
     "Permission denied|[Pp]assword|authentication": (
         "the login was refused, or needs a password",
@@ -56,9 +56,9 @@ def is_silence(message: str) -> bool:
     """Whether the host itself did not answer, and not a jump host or an API server."""
     if re.search(THROUGH_A_JUMP_HOST, message):
         return bool(re.search(f"open failed: connect failed: {SILENCE}", message))
-    of_ssh = rf"connect to host \S+ port \d+: {SILENCE}"
-    of_kubectl = "error dialing backend: dial tcp .*(no route to host|i/o timeout)"
-    return bool(re.search(f"{of_ssh}|{of_kubectl}", message))
+    ssh_pattern = rf"connect to host \S+ port \d+: {SILENCE}"
+    kubectl_pattern = "error dialing backend: dial tcp .*(no route to host|i/o timeout)"
+    return bool(re.search(f"{ssh_pattern}|{kubectl_pattern}", message))
 
 
 def is_turned_away(message: str) -> bool:
@@ -81,12 +81,13 @@ def check_unreached(silent: Mapping[str, str]) -> Iterator[Blame]:
 
 
 def login_gaps(lost: Mapping[str, str], check: str = "the checks of") -> Iterator[Gap]:
-    groups: dict[str, list[str]] = {}
+    hosts_by_pattern: dict[str, list[str]] = {}
     for name, message in lost.items():
-        groups.setdefault(next(p for p in REASONS if re.search(p, message)), []).append(name)
+        first_match = next(pattern for pattern in REASONS if re.search(pattern, message))
+        hosts_by_pattern.setdefault(first_match, []).append(name)
     for pattern, (reason, advice) in REASONS.items():
-        if names := sorted(groups.get(pattern, ())):
+        if names := sorted(hosts_by_pattern.get(pattern, ())):
             message = lost[names[0]].rstrip(".")
-            words = reason if message == reason else f'{reason} ("{message}")'
-            not_run = NotRun(f"{check} {named(names)}", f"{words}. {advice}", needed=True)
+            full_reason = reason if message == reason else f'{reason} ("{message}")'
+            not_run = NotRun(f"{check} {named(names)}", f"{full_reason}. {advice}", needed=True)
             yield Gap(not_run, tuple(names), headline=reason)
