@@ -35,18 +35,20 @@ def start_watcher(
     """
     pid = os.getpid()
     try:
-        if middle := os.fork():
-            with suppress(ChildProcessError):  # SIGCHLD is ignored
-                os.waitpid(middle, 0)
+        first_child = os.fork()
+        if first_child:
+            # If SIGCHLD is ignored, the kernel reaps the child, and waitpid raises this error.
+            with suppress(ChildProcessError):
+                os.waitpid(first_child, 0)
             return
     except OSError as error:
         on_trouble(f"The job starts without a watcher: {error.strerror}.")
         return
     try:
-        os.setsid()  # out of reach of the terminal's signals
+        os.setsid()  # The terminal's signals do not reach a new session.
         keep_only_stderr()
         has_ended = _waiter_for(pid)
-        if not os.fork():
+        if os.fork() == 0:
             _watch(settings, system, pid, has_ended, on_notice)
     except Exception as error:
         on_trouble(f"The watcher has stopped, and the job goes on: {error!r}")
@@ -55,19 +57,28 @@ def start_watcher(
 
 
 def _waiter_for(pid: int) -> Callable[[float], bool]:
+    """A function that waits up to so many seconds, and returns whether the process has ended."""
     with suppress(AttributeError, OSError):
         descriptor = os.pidfd_open(pid)
-        return lambda seconds: bool(select.select([descriptor], [], [], seconds)[0])
 
-    def poll(seconds: float) -> bool:  # before Linux 5.3, and in some sandboxes
+        def wait_on_pidfd(seconds: float) -> bool:
+            readable, _, _ = select.select([descriptor], [], [], seconds)
+            return bool(readable)
+
+        return wait_on_pidfd
+
+    # pidfd_open is missing before Linux 5.3, and in some sandboxes.
+    def poll(seconds: float) -> bool:
         from netdiag.engine.host.processes import read_process
 
-        pause = Deadline(seconds)
-        while (process := read_process(str(pid))) and process.state != "Z":
-            if pause.passed():
+        deadline = Deadline(seconds)
+        while True:
+            process = read_process(str(pid))
+            if not process or process.state == "Z":
+                return True
+            if deadline.passed():
                 return False
             time.sleep(0.25)
-        return True
 
     return poll
 
@@ -82,17 +93,19 @@ def _watch(
     # A scheduler sends these to every process of a job that is meant to go on.
     for number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    if has_ended(1):  # the job's own start-up gets the CPU first
+    # This wait lets the job's own start-up have the CPU first.
+    if has_ended(1):
         return
     import gc
 
     from netdiag.commands.hangs.watcher import Watcher
 
-    def say(notice: "Notice") -> None:
+    def notify(notice: "Notice") -> None:
         on_notice(notice)
         if settings.has_init and notice.kind == "terminating":
             ask_init_to_wait()
 
     gc.freeze()
-    gc.set_threshold(700)  # Python's default, since this process lives long
-    Watcher(system, pid, has_ended).run(settings.terminate_after, say)
+    # This process lives long, so it goes back to Python's default threshold.
+    gc.set_threshold(700)
+    Watcher(system, pid, has_ended).run(settings.terminate_after, notify)

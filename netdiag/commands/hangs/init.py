@@ -22,7 +22,10 @@ def _end(number: int, frame: object) -> None:
 
 
 def let_signals_end_process_one() -> None:
-    """Else a pod that is deleted while preflight waits would stay until its grace period ends."""
+    """Make SIGINT and SIGTERM end netdiag if it is process 1.
+
+    Otherwise, a pod that is deleted while preflight waits would stay until its grace period ends.
+    """
     for number in ENDING_SIGNALS:
         if os.getpid() == INIT and signal.getsignal(number) is signal.SIG_DFL:
             signal.signal(number, _end)
@@ -32,25 +35,30 @@ def stay_as_init() -> bool:
     """In process 1, fork and return True in the child. The parent ends when that child does."""
     if os.getpid() != INIT:
         return False
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # Ignoring it would lose the status.
-    job = None
+    old_mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    # If SIGCHLD were ignored, the job's exit status would be lost.
+    old_sigchld_handler = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    job_pid = None
     with suppress(OSError):
-        job = os.fork()
-    if job:
-        _serve(job)
-    if job == 0:
+        job_pid = os.fork()
+    if job_pid:
+        _serve(job_pid)
+    is_child = job_pid == 0
+    if is_child:
         _take_the_terminal()
         for number in ENDING_SIGNALS:
             if signal.getsignal(number) is _end:
                 signal.signal(number, signal.SIG_DFL)
-    signal.signal(signal.SIGCHLD, on_child)
-    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    return job == 0
+    signal.signal(signal.SIGCHLD, old_sigchld_handler)
+    signal.pthread_sigmask(signal.SIG_SETMASK, old_mask)
+    return is_child
 
 
 def _take_the_terminal() -> None:
-    """In a group of its own, the job gets Ctrl-C and `kill 0` once, and not again from init."""
+    """Put the job in a process group of its own, and give that group the terminal.
+
+    The job then gets Ctrl-C and `kill 0` once, and not a second time from init.
+    """
     with suppress(OSError):
         os.setpgid(0, 0)
         terminal = os.open("/dev/tty", os.O_RDWR)
@@ -61,36 +69,46 @@ def _take_the_terminal() -> None:
 
 
 def ask_init_to_wait() -> None:
-    """When init ends, the kernel kills the rest, and the workers need their time to save."""
+    """Make init stay until this process has ended too.
+
+    When init ends, the kernel kills all other processes, and the workers need time to save.
+    """
     os.kill(INIT, signal.SIGRTMAX)
 
 
-def _serve(job: int) -> NoReturn:
+def _serve(job_pid: int) -> NoReturn:
+    """Act as init: pass signals on to the job, reap orphans, and exit with the job's status."""
     with suppress(OSError):
         keep_only_stderr()
-    awaited, status = {job}, 0
-    while awaited:
+    awaited_pids = {job_pid}
+    exit_code = 0
+    while awaited_pids:
         received = signal.sigwaitinfo(signal.valid_signals())
         if received.si_signo == signal.SIGRTMAX and received.si_pid:
-            awaited.add(received.si_pid)
-        elif received.si_signo != signal.SIGCHLD and job in awaited:
+            awaited_pids.add(received.si_pid)
+        elif received.si_signo != signal.SIGCHLD and job_pid in awaited_pids:
             with suppress(OSError):
-                os.kill(job, received.si_signo)
-        ended = _ended_children()
+                os.kill(job_pid, received.si_signo)
+        ended = _reap_children()
         # The kernel hands over SIGCHLD first, even if the request to wait was sent before it.
         request = signal.sigtimedwait([signal.SIGRTMAX], 0)
         if request and request.si_pid:
-            awaited.add(request.si_pid)
-        for pid, ending in ended:
-            awaited.discard(pid)
-            if pid == job:
-                status = os.waitstatus_to_exitcode(ending)
-    os._exit(status if status >= 0 else KILLED_BY_SIGNAL - status)
+            awaited_pids.add(request.si_pid)
+        for pid, wait_status in ended:
+            awaited_pids.discard(pid)
+            if pid == job_pid:
+                exit_code = os.waitstatus_to_exitcode(wait_status)
+    # A negative code is the number of the signal that killed the job.
+    os._exit(exit_code if exit_code >= 0 else KILLED_BY_SIGNAL - exit_code)
 
 
-def _ended_children() -> list[tuple[int, int]]:
+def _reap_children() -> list[tuple[int, int]]:
+    """Collect the id and the wait status of each child that has ended."""
     ended = []
     with suppress(ChildProcessError):
-        while (child := os.waitpid(-1, os.WNOHANG))[0]:
-            ended.append(child)
+        while True:
+            pid, wait_status = os.waitpid(-1, os.WNOHANG)
+            if pid == 0:
+                break
+            ended.append((pid, wait_status))
     return ended

@@ -1,6 +1,7 @@
 """One job's processes and connections, compared between two samples."""
 
 from collections.abc import Collection, Iterator
+from typing import Literal
 
 from netdiag.commands.hangs.jobs import RunningJob, system_of, unreadable
 from netdiag.commands.hangs.progress import SamplePair, needed_processes
@@ -16,78 +17,98 @@ from netdiag.integrations.schedulers.catalog import read_master
 class JobSample:
     def __init__(self, job: RunningJob, interval: SamplePair, met: Collection[int] = ()) -> None:
         """`met` holds the processes that an earlier sample has seen connected to their peers."""
-        self.job, self.interval, self.system = job, interval, interval.after.system
-        self._table, self._met = interval.after, met
-        self._needed = needed_processes(job, self._table)
+        self.job = job
+        self.interval = interval
+        self.system = interval.after.system
+        self._table = interval.after
+        self._met_pids = met
+        self._needed_pids = needed_processes(job, self._table)
         self.frameworks = [framework(name) for name in job.spec.frameworks]
         launcher = all_launchers().get(job.spec.command.launcher)
         self.gathers_first = bool(launcher and launcher.gathers_before_workers)
 
-        self.owners: dict[int, JobProcess] = {}  # by the socket's inode
+        # This maps the inode of each socket to the process that has it.
+        self.owners: dict[int, JobProcess] = {}
         self.members: list[JobProcess] = []
         for process in job.processes:
             if process.pid in interval.before.by_pid and process.pid in self._table.by_pid:
-                self._add(self._table.by_pid[process.pid])
+                self._add_member(self._table.by_pid[process.pid])
         self._add_sockets_by_user()
-        self.workers = [one for one in self.members if one.role == "worker"]
+        self.workers = [member for member in self.members if member.role == "worker"]
         self.is_connecting = any(member.is_connecting for member in self.members)
 
         self.meeting_points = list(self._meeting_points())
         self.meeting_ports = {port for _, _, port in self.meeting_points}
         self.connections = [self._table.by_inode[inode] for inode in self.owners]
-        self.established = [one for one in self.connections if one.state == "ESTABLISHED"]
-        listening = {one.port for one in self.connections if one.state == "LISTEN"}
-        self.other_listening_ports = listening - self.meeting_ports
-        self._elsewhere = [one for one in self.established if not self.is_to_meeting_point(one)]
-        self.to_peers = [one for one in self._elsewhere if is_between_nodes(self.system, one)]
-        self.to_ranks = [one for one in self.to_peers if self.has_port_of_a_rank(one)]
+        self.established = [c for c in self.connections if c.state == "ESTABLISHED"]
+        listening_ports = {c.port for c in self.connections if c.state == "LISTEN"}
+        self.other_listening_ports = listening_ports - self.meeting_ports
+        self._not_to_meeting_point = [
+            c for c in self.established if not self.is_to_meeting_point(c)
+        ]
+        self.to_peers = [c for c in self._not_to_meeting_point if is_between_nodes(self.system, c)]
+        self.to_ranks = [c for c in self.to_peers if self.has_port_of_a_rank(c)]
 
-    def _add(self, now: Process) -> None:
-        job, details = self.job, self._table.details(now.pid)
-        connections = self._table.connections(now.pid)
-        is_launcher = job.launcher is not None and now.pid == job.launcher.pid
+    def _add_member(self, process: Process) -> None:
+        pid = process.pid
+        details = self._table.details(pid)
+        connections = self._table.connections(pid)
+        role = self._role_of(pid)
         member = JobProcess(
-            pid=now.pid,
-            name=now.name if not is_launcher else job.spec.command.launcher,
-            role="launcher" if is_launcher else "worker" if now.pid in job.ranks else "other",
-            activity=self.interval.activity(now.pid),
-            age=now.age,
-            rank=job.ranks.get(now.pid),
+            pid=pid,
+            name=self.job.spec.command.launcher if role == "launcher" else process.name,
+            role=role,
+            activity=self.interval.activity(pid),
+            age=process.age,
+            rank=self.job.ranks.get(pid),
             waits_in=details.waits_in,
-            is_connecting=any(
-                one.threads.is_connecting(details.threads) for one in self.frameworks
-            ),
-            unread_bytes=sum(one.unread for one in connections if one.state == "ESTABLISHED"),
-            is_needed=now.pid in self._needed,
+            is_connecting=any(f.threads.is_connecting(details.threads) for f in self.frameworks),
+            unread_bytes=sum(c.unread for c in connections if c.state == "ESTABLISHED"),
+            is_needed=pid in self._needed_pids,
             waited=0.0,
         )
-        if member.is_connecting or (is_launcher and self.gathers_first):
-            member = member._replace(waited=self._seconds_since_last_thread(now.pid))
+        if member.is_connecting or (role == "launcher" and self.gathers_first):
+            member = member._replace(waited=self._seconds_since_last_thread(pid))
         self.members.append(member)
         for connection in connections:
             self.owners.setdefault(connection.inode, member)
 
+    def _role_of(self, pid: int) -> Literal["launcher", "worker", "other"]:
+        if self.job.launcher is not None and pid == self.job.launcher.pid:
+            return "launcher"
+        return "worker" if pid in self.job.ranks else "other"
+
     def _seconds_since_last_thread(self, pid: int) -> float:
-        """Starting a thread is the last thing that it did before this wait.
+        """How long the process has waited, given that it started a thread just before the wait.
 
         Its own age would also count the script that it has replaced, and the data that it loaded.
         """
-        return min((one.age for one in known(self.system.other_threads(pid))), default=0.0)
+        return min((thread.age for thread in known(self.system.other_threads(pid))), default=0.0)
 
     def _add_sockets_by_user(self) -> None:
-        """Of another user's sockets, the kernel shows only whose they are."""
-        hidden = {process.pid for process in unreadable(self.system, self.job)}
-        if member := next((one for one in self.members if one.pid in hidden), None):
-            user = self._table.details(member.pid).user
-            for inode, connection in self._table.by_inode.items():
-                if connection.user == user:
-                    self.owners.setdefault(inode, member)
+        """Give the first unreadable member all the sockets of its user that have no owner yet.
+
+        For another user's socket, the kernel shows the user but not the process.
+        """
+        unreadable_pids = {process.pid for process in unreadable(self.system, self.job)}
+        unreadable_members = [member for member in self.members if member.pid in unreadable_pids]
+        if not unreadable_members:
+            return
+        member = unreadable_members[0]
+        user = self._table.details(member.pid).user
+        for inode, connection in self._table.by_inode.items():
+            if connection.user == user:
+                self.owners.setdefault(inode, member)
 
     def _meeting_points(self) -> Iterator[tuple[JobProcess, str, int]]:
+        """Yield the member, host and port for the job's endpoint and for its workers' master."""
         spec = self.job.spec
-        if self.members and spec.host and (port := spec.port or spec.server.guessed_port):
-            members = self.members if spec.command.launcher else self.workers or self.members
-            yield members[0], spec.host, port
+        port = spec.port or spec.server.guessed_port
+        if self.members and spec.host and port:
+            if self.workers and not spec.command.launcher:
+                yield self.workers[0], spec.host, port
+            else:
+                yield self.members[0], spec.host, port
         if spec.command.launcher and self.workers:
             master = read_master(system_of(self.system, self.workers[0].pid))
             if master and master.port:
@@ -100,7 +121,7 @@ class JobSample:
         return has_port_of_a_rank(self.system, connection, self.other_listening_ports)
 
     def owned_by(self, member: JobProcess, connections: list[TcpConnection]) -> list[TcpConnection]:
-        return [one for one in connections if self.owners[one.inode].pid == member.pid]
+        return [c for c in connections if self.owners[c.inode].pid == member.pid]
 
     def is_progressing(self) -> bool:
         return any(map(self._shows_progress, self.members))
@@ -109,21 +130,23 @@ class JobSample:
         if not member.is_needed:
             return self.interval.writes_a_checkpoint(member.pid)
         to_ranks = self.owned_by(member, self.to_ranks)
-        return self.interval.is_progress(
-            member.pid, to_ranks, self.owned_by(member, self._elsewhere)
-        )
+        to_anywhere = self.owned_by(member, self._not_to_meeting_point)
+        return self.interval.is_progress(member.pid, to_ranks, to_anywhere)
 
     def has_met(self) -> bool:
         if self.is_connecting:
             return False
-        was_connected = any(worker.pid in self._met for worker in self.workers)
+        was_connected = any(worker.pid in self._met_pids for worker in self.workers)
         return was_connected or bool(self.to_ranks) or self._threads_show_a_group()
 
     def has_all_its_connections(self) -> bool:
-        return self._threads_show_a_group() and not any(
-            f.sockets.connects_lazily for f in self.frameworks
-        )
+        connects_lazily = any(f.sockets.connects_lazily for f in self.frameworks)
+        return self._threads_show_a_group() and not connects_lazily
 
     def _threads_show_a_group(self) -> bool:
-        threads = (self._table.details(worker.pid).threads for worker in self.workers)
-        return any(one.threads.has_met(names) for names in threads for one in self.frameworks)
+        """Whether the names of a worker's threads show that it has met its peers."""
+        for worker in self.workers:
+            thread_names = self._table.details(worker.pid).threads
+            if any(f.threads.has_met(thread_names) for f in self.frameworks):
+                return True
+        return False

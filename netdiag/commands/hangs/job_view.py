@@ -29,25 +29,28 @@ from netdiag.facts.views import JobProcess, JobView, Listener, Stall
 from netdiag.integrations.frameworks.catalog import predict
 
 SECONDS_FOR_HOST_CHECKS = 1.5
-MAX_KEPT = 64  # of each kind of item in a view
+# A view keeps at most this many members, and as many stalls and listeners.
+MAX_KEPT = 64
 
 
 def job_view(sample: JobSample, deadline: Deadline, *, with_host_checks: bool) -> JobView:
-    spec, to_peers = sample.job.spec, sample.to_peers
+    spec = sample.job.spec
+    to_peers = sample.to_peers
+    framework_title = sample.frameworks[0].title if sample.frameworks else ""
     view = JobView(
-        title=spec.command.launcher or next((one.title for one in sample.frameworks), ""),
-        members=tuple(sorted(sample.members, key=_interest)[:MAX_KEPT]),
+        title=spec.command.launcher or framework_title,
+        members=tuple(sorted(sample.members, key=_halted_first)[:MAX_KEPT]),
         endpoint=with_port(spec.host, spec.port) if spec.host else "",
         job_id=spec.job_id,
         nodes=spec.min_nodes,
         patience=spec.server.patience,
         assumptions=assumptions_of(spec),
-        peers=len({one.peer for one in to_peers}),
-        seconds_silent=min((one.seconds_since_data for one in to_peers), default=0),
+        peers=len({connection.peer for connection in to_peers}),
+        seconds_silent=min((connection.seconds_since_data for connection in to_peers), default=0),
         is_moving_data=any(map(sample.interval.bytes_moved, to_peers)),
         is_progressing=sample.is_progressing(),
         has_met=sample.has_met(),
-        full_peers=tuple({one.peer: None for one in to_peers if one.is_peer_full}),
+        full_peers=tuple(dict.fromkeys(c.peer for c in to_peers if c.is_peer_full)),
     )
     is_starting = (sample.is_connecting or not to_peers) and not view.is_progressing
     if is_starting and not view.has_met:
@@ -57,8 +60,9 @@ def job_view(sample: JobSample, deadline: Deadline, *, with_host_checks: bool) -
         stalls=tuple(_stalls(sample, view, deadline)),
         listeners=tuple(_listeners(sample, is_starting, deadline))[:MAX_KEPT],
     )
-    is_troubled = view.stalls or view.targets or sample.is_connecting
-    if with_host_checks and (is_troubled or any(one.drawback for one in view.listeners)):
+    has_unusable_listener = any(listener.drawback for listener in view.listeners)
+    is_troubled = view.stalls or view.targets or sample.is_connecting or has_unusable_listener
+    if with_host_checks and is_troubled:
         return view._replace(host_findings=_host_findings(sample, deadline))
     return view
 
@@ -66,44 +70,51 @@ def job_view(sample: JobSample, deadline: Deadline, *, with_host_checks: bool) -
 def _stalls(sample: JobSample, view: JobView, deadline: Deadline) -> Iterator[Stall]:
     stuck = sorted(filter(is_stalled, sample.connections), key=lambda c: -c.seconds_unanswered)
     system = sample.job.system.afresh(deadline.capped(meeting_point.SECONDS_FOR_NAMES))
-    for one in stuck[:MAX_KEPT]:
-        peer_name = meeting_point.name_of(system, one.peer)
-        need = need_of(_facts_of(sample, view, one, peer_name))
+    for connection in stuck[:MAX_KEPT]:
+        peer_name = meeting_point.name_of(system, connection.peer)
+        need = need_of(_facts_of(sample, view, connection, peer_name))
         yield Stall(
-            member=sample.owners[one.inode],
-            is_connecting=one.state == "SYN_SENT",
-            address=one.peer,
-            port=one.peer_port,
-            seconds=one.seconds_unanswered,
-            retransmits=one.retransmits,
-            queued_bytes=one.unsent,
+            member=sample.owners[connection.inode],
+            is_connecting=connection.state == "SYN_SENT",
+            address=connection.peer,
+            port=connection.peer_port,
+            seconds=connection.seconds_unanswered,
+            retransmits=connection.retransmits,
+            queued_bytes=connection.unsent,
             peer_name=peer_name,
-            drawback=drawback_of_peer(system, one.peer),
-            is_peer_alive=_is_peer_alive(sample, one),
+            drawback=drawback_of_peer(system, connection.peer),
+            is_peer_alive=_is_peer_alive(sample, connection),
             is_outside_service=need == "no",
             is_doubtful=need == "perhaps",
         )
 
 
 def _is_peer_alive(sample: JobSample, stall: TcpConnection) -> bool:
-    return any(
-        other.peer == stall.peer
-        and other.state == "ESTABLISHED"
-        and (stall.state == "SYN_SENT" or other.seconds_since_ack < stall.seconds_unanswered - 1)
-        for other in sample.interval.after.by_inode.values()
-    )
+    """Whether an established connection to the same host shows that the host is up."""
+    for other in sample.interval.after.by_inode.values():
+        if other.peer != stall.peer or other.state != "ESTABLISHED":
+            continue
+        was_acknowledged_since = other.seconds_since_ack < stall.seconds_unanswered - 1
+        if stall.state == "SYN_SENT" or was_acknowledged_since:
+            return True
+    return False
 
 
-def _facts_of(sample: JobSample, view: JobView, stall: TcpConnection, name: str) -> StallFacts:
-    spec, member = sample.job.spec, sample.owners[stall.inode]
-    is_distributed = bool(spec.frameworks or sample.job.ranks) and spec.max_nodes != 1
+def _is_known_node(sample: JobSample, address: str, name: str) -> bool:
+    """Whether the job is connected to this host, or lists it among its hosts."""
     within_job = (*sample.to_ranks, *filter(sample.is_to_meeting_point, sample.established))
-    is_known_node = any(one.peer == stall.peer for one in within_job) or (
-        bool(name) and first_label(name) in map(first_label, spec.hosts)
-    )
+    if any(connection.peer == address for connection in within_job):
+        return True
+    return bool(name) and first_label(name) in map(first_label, sample.job.spec.hosts)
+
+
+def _facts_of(sample: JobSample, view: JobView, stall: TcpConnection, peer_name: str) -> StallFacts:
+    spec = sample.job.spec
+    member = sample.owners[stall.inode]
+    is_distributed = bool(spec.frameworks or sample.job.ranks) and spec.max_nodes != 1
     # A launcher without ranks, such as Ray, leaves its connections to children of many kinds.
-    may_be_a_rank = member.role == "worker" or all(one.rank is None for one in sample.members)
-    blocks = member.is_needed and blocks_main_thread(sample.interval, member, stall)
+    may_be_a_rank = member.role == "worker" or all(other.rank is None for other in sample.members)
+    is_blocking = member.is_needed and blocks_main_thread(sample.interval, member, stall)
     return StallFacts(
         is_job_progressing=view.is_progressing,
         is_job_active=view.is_active,
@@ -114,40 +125,51 @@ def _facts_of(sample: JobSample, view: JobView, stall: TcpConnection, name: str)
         is_new=stall.state == "SYN_SENT",
         is_to_meeting_point=sample.is_to_meeting_point(stall),
         has_port_of_a_rank=is_distributed and may_be_a_rank and sample.has_port_of_a_rank(stall),
-        is_to_known_node=is_known_node,
-        blocks_needed_process=blocks,
+        is_to_known_node=_is_known_node(sample, stall.peer, peer_name),
+        blocks_needed_process=is_blocking,
     )
 
 
 def _listeners(sample: JobSample, is_starting: bool, deadline: Deadline) -> Iterator[Listener]:
-    spec, system = sample.job.spec, sample.job.system.afresh(deadline.capped(1))
-    listening = [one for one in sample.connections if one.state == "LISTEN"]
-    announced = set()
+    spec = sample.job.spec
+    system = sample.job.system.afresh(deadline.capped(1))
+    listening = [connection for connection in sample.connections if connection.state == "LISTEN"]
+    troubled_addresses = set()
     if is_starting and spec.min_nodes > 1 and listening:
         predictions = (predict(system, name, spec) for name in spec.frameworks)
-        announced = {p.address for p in predictions if p.trouble}
-    for one in listening:
-        is_meeting_point = one.port in sample.meeting_ports and spec.min_nodes > 1
-        is_offered = is_meeting_point or one.address in announced
-        is_specific = one.address not in ("0.0.0.0", "::")
-        drawback = is_offered and is_specific and drawback_of_held(system, one.address)
-        yield Listener(one.address, one.port, drawback or "")
+        troubled_addresses = {p.address for p in predictions if p.trouble}
+    for socket in listening:
+        is_meeting_point = socket.port in sample.meeting_ports and spec.min_nodes > 1
+        is_offered_to_peers = is_meeting_point or socket.address in troubled_addresses
+        is_wildcard = socket.address in ("0.0.0.0", "::")
+        drawback = None
+        if is_offered_to_peers and not is_wildcard:
+            drawback = drawback_of_held(system, socket.address)
+        yield Listener(socket.address, socket.port, drawback or "")
 
 
 def _host_findings(sample: JobSample, deadline: Deadline) -> tuple[Finding, ...]:
-    job, findings = sample.job.spec, list[Finding]()
+    job = sample.job.spec
+    findings: list[Finding] = []
     system = sample.job.system.afresh(deadline.capped(SECONDS_FOR_HOST_CHECKS))
     with suppress(BadInput):
         for position, (_, host, port) in enumerate(sample.meeting_points):
             written = with_port(host, port)
             diagnosis = diagnose_endpoints(system, [Endpoint(written, host, port)])
-            if job.frameworks and not position:
+            if job.frameworks and position == 0:
                 diagnosis = for_frameworks(system, diagnosis, [written], job)
             findings += diagnosis.results.findings
         if job.min_nodes > 1:
             findings += diagnose_host(system, job, is_for_any_job=False).results.findings
-    return tuple({f.id: f for f in reversed(findings) if f.severity != "info"}.values())[::-1]
+    return _one_of_each_id([finding for finding in findings if finding.severity != "info"])
 
 
-def _interest(member: JobProcess) -> tuple[bool, bool, int]:
+def _one_of_each_id(findings: list[Finding]) -> tuple[Finding, ...]:
+    """Keep the first finding of each id, at the position of the last one with that id."""
+    by_id = {finding.id: finding for finding in reversed(findings)}
+    return tuple(reversed(by_id.values()))
+
+
+def _halted_first(member: JobProcess) -> tuple[bool, bool, int]:
+    """A sort key that puts halted processes first, and launchers and workers before helpers."""
     return member.activity in ("busy", "idle"), member.role == "other", member.pid

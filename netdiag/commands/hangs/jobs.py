@@ -22,15 +22,19 @@ from netdiag.integrations.launchers.catalog import launcher_programs, read_local
 
 # Reading a job costs a millisecond, so a process without such a variable is passed over.
 SIGN_OF_A_JOB = re.compile(r"\w*(RANK|PROCID|_ADDR|_ADDRESS|_URI|_HOSTS|_INDEX|_NODELIST)=")
+# A process that runs one of these netdiag commands is not a part of the job.
 OBSERVERS = ("why", "watch", "fleet", "preflight")
 
 
 class RunningJob(NamedTuple):
     spec: JobSpec
-    system: System  # with the job's own variables
-    processes: list[Process]  # the first is the launcher, if there is one
+    # This system has the job's variables in place of netdiag's own.
+    system: System
+    # The first process is the launcher, if there is one.
+    processes: list[Process]
     launcher: Process | None = None
-    ranks: dict[int, int | None] = {}  # noqa: RUF012 (by pid, for the workers; never changed)
+    # This maps each worker's pid to its rank. Nothing changes it, so the default can be shared.
+    ranks: dict[int, int | None] = {}  # noqa: RUF012
 
 
 class ProcessTable:
@@ -38,22 +42,26 @@ class ProcessTable:
 
     def __init__(self, system: System, pids: Iterable[int] | None = None) -> None:
         self.system = system
-        found = (system.process(pid) for pid in (process_ids(system) if pids is None else pids))
-        self.by_pid = {p.pid: p for p in found if isinstance(p, Process) and p.state != "Z"}
+        if pids is None:
+            pids = process_ids(system)
+        processes = (system.process(pid) for pid in pids)
+        self.by_pid = {p.pid: p for p in processes if isinstance(p, Process) and p.state != "Z"}
         self.children: dict[int, list[Process]] = {}
         for process in self.by_pid.values():
             self.children.setdefault(process.parent, []).append(process)
-        self.by_inode = {one.inode: one for one in known(system.tcp_connections()) if one.inode}
+        self.by_inode = {c.inode: c for c in known(system.tcp_connections()) if c.inode}
 
     def family(self, root: Process) -> list[Process]:
-        found = [root]
-        for process in found:
-            found += self.children.get(process.pid, ())
-        return [process for process in found if process.pid != os.getpid()]
+        """The process and all of its descendants, without netdiag's own process."""
+        family = [root]
+        # The loop also visits the children that it appends.
+        for process in family:
+            family += self.children.get(process.pid, ())
+        return [process for process in family if process.pid != os.getpid()]
 
     def details(self, pid: int) -> ProcessDetails:
-        found = self.system.process_details(pid)
-        return found if isinstance(found, ProcessDetails) else ProcessDetails()
+        details = self.system.process_details(pid)
+        return details if isinstance(details, ProcessDetails) else ProcessDetails()
 
     def connections(self, pid: int) -> list[TcpConnection]:
         inodes = known(self.system.socket_inodes(pid))
@@ -73,7 +81,7 @@ def system_of(machine: System, pid: int) -> System:
 
 
 def without_interpreter(command: Sequence[str]) -> Sequence[str]:
-    """`python -u -m a.b x` and `python /bin/a x` are both the program `a`."""
+    """Drop Python and its flags from a command, so that `python -u -m a.b x` becomes `a.b x`."""
     if command and re.fullmatch(r"python[\d.]*", os.path.basename(command[0])):
         words = command[1:]
         while words and words[0].startswith("-") and words[0] != "-c":
@@ -87,123 +95,156 @@ def _launcher_programs() -> set[str]:
     return {words[0] for words in launcher_programs()}
 
 
+def _is_launcher_command(words: Sequence[str]) -> bool:
+    return bool(words) and os.path.basename(words[0]) in _launcher_programs()
+
+
 def job_of(machine: System, pid: int) -> tuple[JobSpec, System]:
     """The job that a process is a part of, by its command line and variables."""
-    system, command = system_of(machine, pid), known(machine.command_line(pid))
-    words = without_interpreter(command)
-    if words and os.path.basename(words[0]) in _launcher_programs():
+    system = system_of(machine, pid)
+    words = without_interpreter(known(machine.command_line(pid)))
+    if _is_launcher_command(words):
         return read_job(system, words, JobFlags()), system
-    # Through /proc, so that the script is also found from another container.
-    scripts = [
-        f"/proc/{pid}/{'root' if word.startswith('/') else 'cwd/'}{word}"
-        for word in words[:1]
-        if word.endswith(".py")
-    ]
-    used = frameworks_in(system, scripts)
-    job = read_job(system, scripts or ["-"], JobFlags(frameworks=used))
+    scripts = []
+    if words and words[0].endswith(".py"):
+        # A path through /proc also finds the script from another container.
+        directory = "root" if words[0].startswith("/") else "cwd/"
+        scripts.append(f"/proc/{pid}/{directory}{words[0]}")
+    frameworks = frameworks_in(system, scripts)
+    job = read_job(system, scripts or ["-"], JobFlags(frameworks=frameworks))
     return job._replace(frameworks=with_backends(system, job.frameworks)), system
 
 
 def find_jobs(table: ProcessTable, chosen: Collection[int] = ()) -> list[RunningJob]:
-    """With `chosen`, those that have such a process, or run below one."""
-    machine, taken = table.system, set[int]()
-    nearby = [
+    """All jobs, or with `chosen`, those that have one of these processes or run below one."""
+    machine = table.system
+    candidates = [
         process
         for process in table.by_pid.values()
         if process.pid != os.getpid() and machine.shares_network(process.pid) is True
     ]
-    nearby = _without_preflights(machine, nearby)
+    candidates = _without_preflights(machine, candidates)
     jobs = []
-    for job in _launched_jobs(table, nearby):
-        if job.processes[0].pid not in taken:  # or it is a launcher inside a launcher
+    pids_in_jobs: set[int] = set()
+    for job in _launched_jobs(table, candidates):
+        # A launcher that runs inside another launcher is a part of the outer one's job.
+        if job.processes[0].pid not in pids_in_jobs:
             jobs.append(job)
-            taken.update(process.pid for process in job.processes)
-    jobs += _jobs_without_launcher(table, [p for p in nearby if p.pid not in taken], bool(jobs))
+            pids_in_jobs.update(process.pid for process in job.processes)
+    remaining = [process for process in candidates if process.pid not in pids_in_jobs]
+    jobs += _jobs_without_launcher(table, remaining, has_launcher=bool(jobs))
     if not chosen:
         return jobs
-    below = {
-        p.pid for pid in chosen if pid in table.by_pid for p in table.family(table.by_pid[pid])
-    }
-    return [job for job in jobs if any(process.pid in below for process in job.processes)]
+    wanted_pids: set[int] = set()
+    for pid in chosen:
+        if pid in table.by_pid:
+            wanted_pids.update(process.pid for process in table.family(table.by_pid[pid]))
+    return [job for job in jobs if any(process.pid in wanted_pids for process in job.processes)]
 
 
 def _without_preflights(machine: System, processes: list[Process]) -> list[Process]:
-    """A launcher that waits for its preflight has not begun, and preflight says what it awaits."""
-    checking = set[int]()
+    """Leave out each preflight and its parent.
+
+    A launcher that waits for its preflight has not begun, and preflight says what it waits for.
+    """
+    excluded_pids = set[int]()
     for process in processes:
         words = known(machine.command_line(process.pid))
         if "preflight" in words and any(RUN_NETDIAG in word for word in words):
-            checking |= {process.pid, process.parent}
-    return [process for process in processes if process.pid not in checking]
+            excluded_pids |= {process.pid, process.parent}
+    return [process for process in processes if process.pid not in excluded_pids]
 
 
-def _launched_jobs(table: ProcessTable, nearby: list[Process]) -> Iterator[RunningJob]:
-    for process in sorted(nearby, key=lambda one: -one.age):
+def _oldest_first(processes: list[Process]) -> list[Process]:
+    return sorted(processes, key=lambda process: -process.age)
+
+
+def _launched_jobs(table: ProcessTable, candidates: list[Process]) -> Iterator[RunningJob]:
+    for process in _oldest_first(candidates):
         words = without_interpreter(known(table.system.command_line(process.pid)))
-        if words and os.path.basename(words[0]) in _launcher_programs():
+        if _is_launcher_command(words):
             with suppress(BadInput, Undecided):
                 spec, system = job_of(table.system, process.pid)
                 if spec.command.launcher:
                     family = table.family(process)
-                    yield RunningJob(spec, system, family, process, _ranks(table, spec, family[1:]))
+                    descendants = family[1:]
+                    ranks = _ranks(table, spec, descendants)
+                    yield RunningJob(spec, system, family, launcher=process, ranks=ranks)
 
 
 def _rank_of(machine: System, pid: int) -> int | None:
     system = system_of(machine, pid)
-    ranks = (number_if_valid(system, name) for name in rank_variables())
-    return next((rank for rank in ranks if rank is not None), None)
+    for name in rank_variables():
+        rank = number_if_valid(system, name)
+        if rank is not None:
+            return rank
+    return None
 
 
 def _ranks(table: ProcessTable, job: JobSpec, processes: list[Process]) -> dict[int, int | None]:
-    """A rank's shell and data loaders have its variables too. The worker has the sockets."""
+    """Choose one worker for each rank, and map its pid to that rank.
+
+    A rank's shell and data loaders have its variables too, so a process with sockets is preferred.
+    """
 
     def has_sockets(process: Process) -> bool:
         connections = table.connections(process.pid)
-        return any(one.state != "SYN_SENT" or one.peer_port == job.port for one in connections)
+        return any(c.state != "SYN_SENT" or c.peer_port == job.port for c in connections)
 
-    best: dict[int | None, Process] = {}
-    for process in sorted(processes, key=lambda one: not has_sockets(one)):
-        best.setdefault(_rank_of(table.system, process.pid), process)
-    return {process.pid: rank for rank, process in best.items()}
+    worker_by_rank: dict[int | None, Process] = {}
+    for process in sorted(processes, key=lambda process: not has_sockets(process)):
+        worker_by_rank.setdefault(_rank_of(table.system, process.pid), process)
+    return {process.pid: rank for rank, process in worker_by_rank.items()}
 
 
 def _is_sign_of_a_job(entry: str) -> bool:
-    return bool(SIGN_OF_A_JOB.match(entry)) or entry.partition("=")[0] in rank_variables()
+    name, _, _ = entry.partition("=")
+    return bool(SIGN_OF_A_JOB.match(entry)) or name in rank_variables()
+
+
+def _is_observer(words: Sequence[str]) -> bool:
+    return len(words) > 1 and words[0].endswith("netdiag") and words[1] in OBSERVERS
+
+
+def _job_key(spec: JobSpec, process: Process) -> object:
+    """What the processes of one job share: the endpoint, or else the launch's id or the parent."""
+    if spec.host:
+        return spec.host, spec.port
+    return spec.allocation.task.launch_id or process.parent
 
 
 def _jobs_without_launcher(
-    table: ProcessTable, nearby: list[Process], has_launcher: bool
+    table: ProcessTable, candidates: list[Process], has_launcher: bool
 ) -> Iterator[RunningJob]:
-    machine, groups = table.system, dict[object, RunningJob]()
-    read: dict[object, tuple[JobSpec, System]] = {}
-    for process in sorted(nearby, key=lambda one: -one.age):
+    machine = table.system
+    jobs: dict[object, RunningJob] = {}
+    # The job is read only once for all processes with the same program and job variables.
+    already_read: dict[object, tuple[JobSpec, System]] = {}
+    for process in _oldest_first(candidates):
         command = known(machine.command_line(process.pid))
-        words, sockets = without_interpreter(command), table.connections(process.pid)
-        is_observer = words[1:2] and words[0].endswith("netdiag") and words[1] in OBSERVERS
+        words = without_interpreter(command)
+        sockets = table.connections(process.pid)
         is_script = bool(words) and (words[0].endswith(".py") or "-m" in command[1:3])
-        if is_observer or not (sockets or is_script):
+        if _is_observer(words) or not (sockets or is_script):
             continue
         environment = known(machine.environment(process.pid))
-        signs = tuple(filter(_is_sign_of_a_job, environment))
-        if not (signs or (is_script and sockets)):
+        job_variables = tuple(filter(_is_sign_of_a_job, environment))
+        if not (job_variables or (is_script and sockets)):
             continue
         with suppress(BadInput, Undecided):
-            if (key := (signs, *words[:1])) not in read:
-                read[key] = job_of(machine, process.pid)
-            spec, system = read[key]
-            uses_port = any(spec.port in (one.port, one.peer_port) for one in sockets)
+            program = words[0] if words else None
+            if (job_variables, program) not in already_read:
+                already_read[job_variables, program] = job_of(machine, process.pid)
+            spec, system = already_read[job_variables, program]
+            uses_port = any(spec.port in (c.port, c.peer_port) for c in sockets)
             is_task = bool(sockets and read_local_task(system))
+            looks_like_worker = is_task or (is_script and spec.frameworks)
             # In a pod, every process has the job's variables, even sshd and TensorBoard.
-            if uses_port or (not has_launcher and (is_task or (is_script and spec.frameworks))):
-                place = (
-                    (spec.host, spec.port)
-                    if spec.host
-                    else spec.allocation.task.launch_id or process.parent
-                )
-                group = groups.setdefault(place, RunningJob(spec, system, []))
-                if process not in group.processes:
-                    group.processes.extend(table.family(process))
-    return (job._replace(ranks=_ranks(table, job.spec, job.processes)) for job in groups.values())
+            if uses_port or (looks_like_worker and not has_launcher):
+                job = jobs.setdefault(_job_key(spec, process), RunningJob(spec, system, []))
+                if process not in job.processes:
+                    job.processes.extend(table.family(process))
+    return (job._replace(ranks=_ranks(table, job.spec, job.processes)) for job in jobs.values())
 
 
 def plain_program(table: ProcessTable, process: Process, *, with_children: bool) -> RunningJob:
@@ -212,4 +253,5 @@ def plain_program(table: ProcessTable, process: Process, *, with_children: bool)
 
 
 def unreadable(machine: System, job: RunningJob) -> list[Process]:
+    """The job's processes whose sockets netdiag cannot list."""
     return [p for p in job.processes if isinstance(machine.socket_inodes(p.pid), Unknown)]

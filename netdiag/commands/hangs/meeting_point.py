@@ -22,20 +22,26 @@ from netdiag.engine.resolution.verdicts import is_meant_for_this_host
 from netdiag.facts.views import Gathering, JobProcess, MeetingPoint
 from netdiag.integrations.frameworks.catalog import elastic_rendezvous_of
 
-SECONDS_FOR_NAMES, SECONDS_FOR_A_LOOKUP, SECONDS_FOR_THE_STORE = 0.7, 3.0, 1.0
+SECONDS_FOR_NAMES = 0.7
+SECONDS_FOR_A_LOOKUP = 3.0
+SECONDS_FOR_THE_STORE = 1.0
 MAX_NAMES = 16
 
 
 def name_of(system: System, address: str) -> str:
-    found = system.reverse_lookup(address)
-    name = found.names[0] if isinstance(found, ReverseLookup) and found.names else ""
+    """The address's name, cut to its first label if it has three or more. It may be empty."""
+    answer = system.reverse_lookup(address)
+    name = answer.names[0] if isinstance(answer, ReverseLookup) and answer.names else ""
     return name if name.count(".") < 2 else first_label(name)
 
 
 def examine(
     job: RunningJob, member: JobProcess, host: str, port: int, deadline: Deadline
 ) -> MeetingPoint:
-    """The probe sends no data, and leaves before the handshake ends, so no server notices it."""
+    """Look up the host, and probe its port.
+
+    The probe sends no data, and leaves before the handshake ends, so no server notices it.
+    """
     system = job.system.afresh(deadline.capped(SECONDS_FOR_A_LOOKUP))
     probes = resolved_probes(
         system, [Endpoint(host, host, port)], deadline.capped(SECONDS_FOR_A_LOOKUP)
@@ -45,10 +51,7 @@ def examine(
     states = states_of(system, targets, attempts)
     best = min(targets, key=lambda target: states[target].state != "open", default=None)
     outcome = states[best] if best else probes[0].outcome
-    is_meant = is_meant_for_this_host(system, read_config(system), host)
-    advice = (
-        one.fix_for_missing_server(job.spec) for one in elastic_rendezvous_of(job.spec.frameworks)
-    )
+    is_this_host = is_meant_for_this_host(system, read_config(system), host)
     return MeetingPoint(
         member=member,
         host=host,
@@ -56,48 +59,73 @@ def examine(
         state=outcome.state,
         detail=outcome.detail,
         address=best.address if best else "",
-        is_meant_for_this_host=is_meant,
-        fix=next(filter(None, advice), "") if is_meant else "",
+        is_meant_for_this_host=is_this_host,
+        fix=_fix_for_missing_server(job) if is_this_host else "",
     )
+
+
+def _fix_for_missing_server(job: RunningJob) -> str:
+    for rendezvous in elastic_rendezvous_of(job.spec.frameworks):
+        if fix := rendezvous.fix_for_missing_server(job.spec):
+            return fix
+    return ""
 
 
 def gathering_at_the_server(
     job: RunningJob, member: JobProcess, clients: Sequence[TcpConnection], deadline: Deadline
 ) -> Gathering:
+    """Count the nodes that have come, by the connections to the server on this host."""
     system = job.system.afresh(deadline.capped(SECONDS_FOR_NAMES))
-    others = sorted({one.peer for one in clients if not place(system, one.peer).local})
-    names = system.side_by_side(lambda peer: name_of(system, peer) or peer, others[:MAX_NAMES])
-    own = job.spec.listed_as or read_config(system).hostname
-    hosts = [host for host in job.spec.hosts if host != own][:MAX_HOSTS_LOOKED_UP]
+    peers = sorted({client.peer for client in clients if not place(system, client.peer).local})
+    peer_names = system.side_by_side(lambda peer: name_of(system, peer) or peer, peers[:MAX_NAMES])
+    own_name = job.spec.listed_as or read_config(system).hostname
+    hosts = [host for host in job.spec.hosts if host != own_name][:MAX_HOSTS_LOOKED_UP]
     system.begin_lookups(hosts)
-    resolved = {host: set(map(unmapped, addresses_of(system, host))) for host in hosts}
-    missing = tuple(host for host in hosts if not resolved[host] & set(others))
+    addresses = {host: set(map(unmapped, addresses_of(system, host))) for host in hosts}
+    missing = tuple(host for host in hosts if addresses[host].isdisjoint(peers))
+    arrived = len(peers) + 1
     # A node may have come by another address than its name's.
-    is_certain = len(job.spec.hosts) - len(missing) == len(others) + 1
+    is_certain = len(job.spec.hosts) - len(missing) == arrived
     return Gathering(
-        member, job.spec.min_nodes, len(others) + 1, (own, *names), missing * is_certain, True
+        member,
+        expected=job.spec.min_nodes,
+        arrived=arrived,
+        names=(own_name, *peer_names),
+        missing=missing if is_certain else (),
+        is_server=True,
     )
 
 
 def gathering_by_asking(
     job: RunningJob, member: JobProcess, server: TcpConnection, deadline: Deadline
 ) -> Gathering:
+    """Ask the job's server which nodes have come, if the framework allows that."""
+
     def ask(question: bytes, is_whole: Callable[[bytes], object]) -> Answer:
-        patience = deadline.capped(SECONDS_FOR_THE_STORE)
+        answer_deadline = deadline.capped(SECONDS_FOR_THE_STORE)
         return converse(
-            server.peer, server.peer_port, question, is_whole, patience, MAX_MESSAGE_BYTES
+            server.peer, server.peer_port, question, is_whole, answer_deadline, MAX_MESSAGE_BYTES
         )
 
     for rendezvous in elastic_rendezvous_of(job.spec.frameworks):
         with suppress(OSError):
             if names := rendezvous.arrivals(job.system, job.spec, ask):
-                labels = {first_label(name) for name in names}
-                missing = tuple(h for h in job.spec.hosts if first_label(h) not in labels)
-                is_certain = len(job.spec.hosts) - len(missing) == len(names)
-                short = tuple(
-                    n if literal_address(n) else first_label(n) for n in names[:MAX_NAMES]
-                )
-                return Gathering(
-                    member, job.spec.min_nodes, len(names), short, missing * is_certain
-                )
-    return Gathering(member, job.spec.min_nodes)
+                return _gathering_of_names(job, member, names)
+    return Gathering(member, expected=job.spec.min_nodes)
+
+
+def _gathering_of_names(job: RunningJob, member: JobProcess, names: Sequence[str]) -> Gathering:
+    labels = {first_label(name) for name in names}
+    missing = tuple(host for host in job.spec.hosts if first_label(host) not in labels)
+    # A node may have come under another name than the one in the job's list.
+    is_certain = len(job.spec.hosts) - len(missing) == len(names)
+    short_names = [
+        name if literal_address(name) else first_label(name) for name in names[:MAX_NAMES]
+    ]
+    return Gathering(
+        member,
+        expected=job.spec.min_nodes,
+        arrived=len(names),
+        names=tuple(short_names),
+        missing=missing if is_certain else (),
+    )

@@ -8,12 +8,15 @@ from netdiag.engine.host.answers import Process, ProcessDetails, TcpConnection
 from netdiag.facts.views import Activity
 from netdiag.integrations.frameworks.catalog import all_frameworks
 
-BUSY_SHARE = 0.08  # of a core. A launcher that polls its store uses a hundredth.
+# A busy process uses more than this share of a core. A launcher that polls its store uses 0.01.
+BUSY_SHARE = 0.08
 # This is an estimate of what lies above keep-alives between two ranks, and below real steps.
 BYTES_A_SECOND_BETWEEN_RANKS = 512
 # A log, or a report to a metrics server, stays below this. A checkpoint or a download does not.
 BYTES_A_SECOND_OF_BULK = 32 * 1024
 BYTES_A_SECOND_OF_A_CHECKPOINT = 1 << 20
+# /proc shows "T" for a process that a signal has stopped, and "t" if a debugger has.
+STOPPED_STATES = ("T", "t")
 # These are the kernel functions in which a thread sleeps.
 WAITS_FOR_A_CHILD = re.compile("do_wait|pipe_read")
 WAITS_FOR_A_FILE_SERVER = re.compile("request_wait_answer|fuse_|nfs|rpc_wait")
@@ -25,7 +28,8 @@ def activity_of(
     has_run = details.context_switches != earlier_details.context_switches
     if details.is_frozen:
         return "frozen"
-    if {earlier.state, now.state} <= {"T", "t"} and not has_run:  # a profiler stops it briefly
+    # A profiler stops a process only briefly, and lets it run between the samples.
+    if earlier.state in STOPPED_STATES and now.state in STOPPED_STATES and not has_run:
         return "stopped"
     if now.state == "D" or WAITS_FOR_A_FILE_SERVER.search(details.waits_in):
         return "uninterruptible" if earlier.state == now.state and not has_run else "busy"
@@ -37,7 +41,8 @@ class SamplePair:
     """Two samples of the same processes."""
 
     def __init__(self, before: ProcessTable, after: ProcessTable) -> None:
-        self.before, self.after = before, after
+        self.before = before
+        self.after = after
 
     def seconds(self, pid: int) -> float:
         return self.after.by_pid[pid].age - self.before.by_pid[pid].age
@@ -49,7 +54,7 @@ class SamplePair:
         )
 
     def has_run(self, pid: int) -> bool:
-        """Whether its main thread has woken up at all."""
+        """Whether the process's main thread has woken up at all."""
         return self.before.details(pid).context_switches != self.after.details(pid).context_switches
 
     def bytes_moved(self, connection: TcpConnection) -> int:
@@ -59,29 +64,39 @@ class SamplePair:
     def is_progress(
         self, pid: int, to_ranks: Iterable[TcpConnection], to_others: Iterable[TcpConnection]
     ) -> bool:
-        """CPU time is no proof, since MPI and NCCL spin while they wait."""
+        """Whether the process has moved more data than keep-alives and logs do.
+
+        CPU time is no proof of progress, since MPI and NCCL spin while they wait.
+        """
         seconds = self.seconds(pid)
-        if any(self.bytes_moved(one) > BYTES_A_SECOND_BETWEEN_RANKS * seconds for one in to_ranks):
+        if any(self.bytes_moved(c) > BYTES_A_SECOND_BETWEEN_RANKS * seconds for c in to_ranks):
             return True
         before, after = self.before.details(pid), self.after.details(pid)
-        in_files = max(
+        file_bytes = max(
             after.main_thread_bytes - before.main_thread_bytes,
             after.stored_bytes - before.stored_bytes,
         )
-        return in_files + sum(map(self.bytes_moved, to_others)) > BYTES_A_SECOND_OF_BULK * seconds
+        network_bytes = sum(map(self.bytes_moved, to_others))
+        return file_bytes + network_bytes > BYTES_A_SECOND_OF_BULK * seconds
 
     def writes_a_checkpoint(self, pid: int) -> bool:
-        """For a helper, which may as well be a monitor that reads /proc and keeps a log."""
+        """Whether the process writes to storage as fast as a checkpoint does.
+
+        This is the stricter test for a helper, which may be a monitor that reads /proc and logs.
+        """
         stored = self.after.details(pid).stored_bytes - self.before.details(pid).stored_bytes
         return stored > BYTES_A_SECOND_OF_A_CHECKPOINT * self.seconds(pid)
 
 
 def needed_processes(job: RunningJob, table: ProcessTable) -> set[int]:
     """The launcher, the workers, their data loaders, and a child for which one is seen to wait."""
-    loaders = {name for one in all_frameworks().values() for name in one.threads.data_loaders}
+    loaders = {name for f in all_frameworks().values() for name in f.threads.data_loaders}
     workers = [pid for pid, rank in job.ranks.items() if rank is not None or table.connections(pid)]
-    needed = [job.processes[0].pid] if job.launcher or not workers else []
+    needed = []
+    if job.launcher or not workers:
+        needed.append(job.processes[0].pid)
     needed += workers
+    # The loop also visits the children that it appends.
     for pid in needed:
         children = table.children.get(pid, [])
         waits_in = table.details(pid).waits_in

@@ -13,9 +13,10 @@ from netdiag.facts.settings import read_settings
 from netdiag.facts.views import JobProcess
 
 # One or two lost packets are no hang.
-FEWEST_RETRANSMITS, SHORTEST_STALL = 2, 2.5
+FEWEST_RETRANSMITS = 2
+SHORTEST_STALL = 2.5
 FIRST_UNPRIVILEGED_PORT = 1024
-# Where the kernel parks a thread that waits for a socket.
+# A thread that waits for a socket sleeps in one of these kernel functions.
 WAITS_FOR_A_SOCKET = re.compile("poll|select|wait_woken|sk_wait|sk_stream|wait_for_connect")
 EVENT_LOOP = re.compile("ep_poll|epoll")
 
@@ -24,9 +25,11 @@ class StallFacts(NamedTuple):
     """What shows whether the job waits for one stuck connection."""
 
     is_job_progressing: bool = False
-    is_job_active: bool = False  # It computes or moves some data, which may also be a wait.
-    is_job_starting: bool = False  # Its nodes have not all connected yet.
-    may_job_dial_more: bool = False  # As NCCL and MPI do, when a rank first needs another.
+    # The job computes or moves some data, which it may also do while it waits.
+    is_job_active: bool = False
+    is_job_starting: bool = False  # The job's nodes have not all connected yet.
+    # NCCL and MPI make a connection only when one rank first needs another.
+    may_job_dial_more: bool = False
     do_ranks_exchange_data: bool = False
     has_process_run: bool = False  # The main thread of the connection's owner has woken up.
     is_new: bool = False  # The connection has not been made yet.
@@ -37,6 +40,7 @@ class StallFacts(NamedTuple):
 
 
 def need_of(facts: StallFacts) -> Literal["yes", "perhaps", "no"]:
+    """Whether the job needs the stuck connection."""
     if facts.is_job_progressing:
         return "no"
     if facts.is_to_meeting_point:  # The master may leave while this node finishes its work.
@@ -45,10 +49,12 @@ def need_of(facts: StallFacts) -> Literal["yes", "perhaps", "no"]:
         return "yes"
     if not facts.has_port_of_a_rank:
         return "no"
-    if facts.is_new and not facts.may_job_dial_more:  # Unless it waits to make another group.
+    if facts.is_new and not facts.may_job_dial_more:
+        # A job that has all its connections needs a new one only if it waits to make another group.
         is_waiting = facts.is_to_known_node and not (facts.is_job_active or facts.has_process_run)
         return "yes" if is_waiting else "no"
-    if facts.do_ranks_exchange_data:  # These are small steps, or else keep-alives.
+    if facts.do_ranks_exchange_data:
+        # So little data may come from small steps, or only from keep-alives.
         return "perhaps"
     return "yes" if facts.is_to_known_node or facts.is_job_starting else "perhaps"
 
@@ -61,7 +67,7 @@ def is_stalled(connection: TcpConnection) -> bool:
 
 
 def is_between_nodes(system: System, connection: TcpConnection) -> bool:
-    """As opposed to a download, a log collector or someone's ssh session."""
+    """Whether the peer seems to be a node, and not a download, a log collector or an ssh user."""
     if not _may_be_between_nodes(connection):
         return False
     if has_port_of_a_rank(system, connection, ()):
@@ -75,26 +81,37 @@ def _may_be_between_nodes(connection: TcpConnection) -> bool:
     return not (is_privileged or is_loopback(connection.peer))
 
 
-def has_port_of_a_rank(system: System, connection: TcpConnection, own: Collection[int]) -> bool:
-    """Ranks listen on ephemeral ports, or on the same ones as this node's `own`, as in Open MPI."""
+def has_port_of_a_rank(
+    system: System, connection: TcpConnection, own_ports: Collection[int]
+) -> bool:
+    """Whether the ports suggest a connection between two ranks.
+
+    Ranks listen on ephemeral ports or, as in Open MPI, on the same ports as this node's ranks do.
+    """
     ports = connection.port, connection.peer_port
     is_ephemeral = all(port in read_settings(system).ephemeral_ports for port in ports)
-    return _may_be_between_nodes(connection) and (is_ephemeral or any(p in own for p in ports))
+    has_own_port = any(port in own_ports for port in ports)
+    return _may_be_between_nodes(connection) and (is_ephemeral or has_own_port)
 
 
 def blocks_main_thread(interval: SamplePair, member: JobProcess, connection: TcpConnection) -> bool:
-    """The kernel does not show which thread uses a socket, so no other may be a candidate."""
+    """Whether the member's main thread waits for this connection.
+
+    The kernel does not show which thread uses a socket, so all other threads must be ruled out.
+    """
     if member.activity != "idle" or not WAITS_FOR_A_SOCKET.search(member.waits_in):
         return False
     if connection.inode not in interval.before.by_inode:
         return False
-    others = known(interval.after.system.other_threads(member.pid))
-    if not others:
+    other_threads = known(interval.after.system.other_threads(member.pid))
+    if not other_threads:
         return True
     if interval.has_run(member.pid) or EVENT_LOOP.search(member.waits_in):
         return False
-    waits = (thread.waits_in for thread in others)
-    return not any(WAITS_FOR_A_SOCKET.search(one) and not EVENT_LOOP.search(one) for one in waits)
+    return not any(
+        WAITS_FOR_A_SOCKET.search(thread.waits_in) and not EVENT_LOOP.search(thread.waits_in)
+        for thread in other_threads
+    )
 
 
 def drawback_of_peer(system: System, address: str) -> str:

@@ -11,10 +11,12 @@ from netdiag.engine.host.system import known
 from netdiag.facts.views import Gathering, JobProcess, MeetingPoint
 from netdiag.integrations.launchers.catalog import all_launchers
 
-CPU_SECONDS_OF_A_WORKER = 0.5  # more than the helpers that a launcher runs before its workers
+# The helpers that a launcher runs before its workers use less CPU time than this.
+CPU_SECONDS_OF_A_WORKER = 0.5
 
 
 def targets_of(sample: JobSample, deadline: Deadline) -> Iterator[MeetingPoint]:
+    """The meeting points that an idle member is not connected to, and that a probe fails at."""
     spec = sample.job.spec
     for member, host, port in sample.meeting_points:
         has_tried = member.role == "launcher" and sample.gathers_first
@@ -22,7 +24,7 @@ def targets_of(sample: JobSample, deadline: Deadline) -> Iterator[MeetingPoint]:
             continue
         if has_tried and _has_started_workers(sample):
             continue
-        # It is this node's turn to listen, and it may load a model first.
+        # This node is the one to start the server, and it may load a model first.
         if spec.server.starts_here and port == spec.port and not _on_port(sample, port, "LISTEN"):
             continue
         target = meeting_point.examine(sample.job, member, host, port, deadline)
@@ -32,49 +34,58 @@ def targets_of(sample: JobSample, deadline: Deadline) -> Iterator[MeetingPoint]:
 
 
 def gathering_of(sample: JobSample, deadline: Deadline) -> Gathering | None:
-    job, size = sample.job, sample.job.spec.min_nodes
+    """The nodes that have come, if the job's server is up and still waits for more."""
+    job = sample.job
+    size = job.spec.min_nodes
     if not sample.meeting_points or size < 2:
         return None
     member, _, port = sample.meeting_points[0]
     if sample.gathers_first:
         if _has_started_workers(sample) or _has_had_workers(sample):
             return None
-    elif any(one.activity == "busy" for one in sample.members):
+    elif any(other.activity == "busy" for other in sample.members):
         return None
     if _on_port(sample, port, "LISTEN"):
         clients = _on_port(sample, port, "ESTABLISHED")
-        found = meeting_point.gathering_at_the_server(job, member, clients, deadline)
+        gathering = meeting_point.gathering_at_the_server(job, member, clients, deadline)
         # The size may count processes, and NAT may give several nodes one address.
         is_short = sample.gathers_first or len(clients) < size
-        if is_short and (found.arrived or 0) < size:
-            return found
-    if sample.gathers_first and (server := _connection_to(sample, member, port)):
-        found = meeting_point.gathering_by_asking(job, member, server, deadline)
-        return found if (found.arrived or 0) < size else None
-    return None
+        if is_short and (gathering.arrived or 0) < size:
+            return gathering
+    if not sample.gathers_first:
+        return None
+    to_server = _connection_to(sample, member, port)
+    if not to_server:
+        return None
+    gathering = meeting_point.gathering_by_asking(job, member, to_server, deadline)
+    return gathering if (gathering.arrived or 0) < size else None
 
 
 def _has_started_workers(sample: JobSample) -> bool:
-    """A launcher's other children, such as a `tee`, came from the script that it has replaced."""
-    names = [names[0] for names in all_launchers()[sample.job.spec.command.launcher].task_variables]
+    """Whether a child has the variables that the launcher gives its workers.
+
+    A launcher's other children, such as a `tee`, came from the script that it has replaced.
+    """
+    launcher = all_launchers()[sample.job.spec.command.launcher]
+    names = [local_rank_name for local_rank_name, _, _ in launcher.task_variables]
     return any(system_of(sample.system, pid).setting(*names) for pid in sample.job.ranks)
 
 
 def _has_had_workers(sample: JobSample) -> bool:
-    """A launcher whose workers have ended waits for the other nodes to finish."""
+    """Whether the launcher's workers have ended, so that it only waits for other nodes to end."""
     launcher = sample.job.launcher
     return bool(launcher and launcher.cpu_seconds_of_ended_children > CPU_SECONDS_OF_A_WORKER)
 
 
 def _on_port(sample: JobSample, port: int, state: str) -> list[TcpConnection]:
-    """The server need not be one of the job's processes."""
-    everything = known(sample.system.tcp_connections())
-    return [one for one in everything if one.port == port and one.state == state]
+    """The sockets of any process on this local port, since the server need not be the job's."""
+    connections = known(sample.system.tcp_connections())
+    return [c for c in connections if c.port == port and c.state == state]
 
 
 def _connection_to(sample: JobSample, member: JobProcess, port: int) -> TcpConnection | None:
-    """A worker needs a connection of its own. A launcher may leave that to its children."""
     connections = sample.established
+    # A worker needs a connection of its own. A launcher may leave that to its children.
     if member.role != "launcher":
         connections = sample.owned_by(member, connections)
-    return next((one for one in connections if one.peer_port == port), None)
+    return next((c for c in connections if c.peer_port == port), None)

@@ -36,9 +36,9 @@ def look(machine: System, deadline: Deadline, pids: Collection[int] = ()) -> Nod
         check_pid(before.system, pid)
     jobs = jobs_to_look_at(before, pids)
     processes = [process for job in jobs for process in job.processes]
+    # A system keeps its answers, so asking now makes these details a part of the first sample.
     for process in processes:
         before.system.process_details(process.pid)
-    view = NodeView("")
     for seconds in (SECONDS_BETWEEN_SAMPLES, SECONDS_FOR_A_SLOW_DISK):
         time.sleep(min(seconds, deadline.left() / 2) if jobs else 0)
         after = ProcessTable(machine.afresh(deadline), (process.pid for process in processes))
@@ -59,7 +59,7 @@ def check_pid(system: System, pid: int) -> None:
 
 
 def jobs_to_look_at(table: ProcessTable, pids: Collection[int]) -> list[RunningJob]:
-    """Without a distributed job: the chosen processes, or else any with a stuck connection."""
+    """The distributed jobs, or else the chosen processes, or else any with a stuck connection."""
     if jobs := find_jobs(table, pids):
         return jobs
     if pids:
@@ -97,12 +97,19 @@ def view_of(
 
 def _not_run(jobs: list[RunningJob], table: ProcessTable) -> Iterator[NotRun]:
     system = table.system
-    if isinstance(connections := system.tcp_connections(), Unknown):
+    connections = system.tcp_connections()
+    if isinstance(connections, Unknown):
         yield NotRun("reading the TCP connections", connections.reason, needed=True)
-    if hidden := [str(process.pid) for job in jobs for process in unreadable(system, job)]:
-        what = f"reading the variables and sockets of process {listed(hidden)}"
-        yield NotRun(what, "only its own user may; run netdiag as that user", needed=True)
-    elif not jobs and any(one.user != os.geteuid() for one in table.by_inode.values()):
-        closed = (isinstance(system.socket_inodes(pid), Unknown) for pid in table.by_pid)
-        gap = NotRun("reading other users' processes", "run netdiag as the job's user")
-        yield from [gap] * any(closed)
+    unreadable_pids = [str(process.pid) for job in jobs for process in unreadable(system, job)]
+    if unreadable_pids:
+        check = f"reading the variables and sockets of process {listed(unreadable_pids)}"
+        yield NotRun(check, "only its own user may; run netdiag as that user", needed=True)
+    elif not jobs and _may_hide_another_users_job(table):
+        yield NotRun("reading other users' processes", "run netdiag as the job's user")
+
+
+def _may_hide_another_users_job(table: ProcessTable) -> bool:
+    """Whether another user has a socket, and netdiag cannot list the sockets of some process."""
+    if all(connection.user == os.geteuid() for connection in table.by_inode.values()):
+        return False
+    return any(isinstance(table.system.socket_inodes(pid), Unknown) for pid in table.by_pid)

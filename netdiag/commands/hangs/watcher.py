@@ -16,73 +16,99 @@ from netdiag.engine.host.answers import Process
 from netdiag.engine.host.system import System
 from netdiag.facts.views import NodeView
 
-SHORTEST_PAUSE, LONGEST_PAUSE = 5.0, 10.0
-CPU_SHARE = 0.003  # the pause grows until a look costs no more than this
+SHORTEST_PAUSE = 5.0
+LONGEST_PAUSE = 10.0
+# The pause between two looks grows until they use no more than this share of a core.
+CPU_SHARE = 0.003
 SECONDS_FOR_A_LOOK = 5.0
-SECONDS_STUCK, SECONDS_LATE = 8.0, 15.0  # before anything is said
+# A job must have been stuck or late for this long before the watcher says so.
+SECONDS_STUCK = 8.0
+SECONDS_LATE = 15.0
 SECONDS_BEFORE_KILLING = 20.0
 
 
 class Notice(NamedTuple):
-    kind: str  # "stuck", "late", "recovered" or "terminating"
+    # The kind is "stuck", "late", "recovered" or "terminating".
+    kind: str
     verdict: HangVerdict
-    seconds: float  # for which the job has been in that state
+    # The job has been stuck or late for this long. After a recovery, this is how long it was stuck.
+    seconds: float
 
 
 class WatchState:
-    """Decides what to say. It has no clock and does no I/O."""
+    """The state machine that decides which notices to give. It has no clock and does no I/O."""
 
     def __init__(self, terminate_after: float | None) -> None:
         self._terminate_after = terminate_after
-        self._state, self._since = "well", 0.0
-        self._stuck_since: float | None = None  # once that has been said
+        self._state = "well"
+        self._state_since = 0.0
+        # This is set only from a "stuck" notice until the next "recovered" notice.
+        self._stuck_since: float | None = None
         self._has_said_late = False
 
     def saw(self, verdict: HangVerdict, now: float) -> Notice | None:
-        is_alarm = any(finding.severity != "info" for finding in verdict.results.findings)
-        is_late = verdict.cause not in (causes.NONE, causes.NOT_NETWORK)
-        state = "stuck" if is_alarm else "late" if is_late else "well"
-        if is_new := state != self._state:
-            self._state, self._since = state, now
-        lasted = now - self._since
-        if state == "stuck" and self._stuck_since is None and lasted >= SECONDS_STUCK:
-            self._stuck_since = self._since
-            return Notice("stuck", verdict, lasted)
-        if state == "stuck" and self._stuck_since is not None:
-            is_due = self._terminate_after is not None and lasted >= self._terminate_after
-            return (
-                Notice("terminating", verdict, lasted)
-                if is_due and not verdict.is_a_guess
-                else None
-            )
+        """Take the verdict of one look, and return the notice that is due, if there is one."""
+        state = _state_of(verdict)
+        has_changed = state != self._state
+        if has_changed:
+            self._state = state
+            self._state_since = now
+        lasted = now - self._state_since
+        if state == "stuck":
+            return self._while_stuck(verdict, lasted)
         if state == "late" and not self._has_said_late and lasted >= SECONDS_LATE:
             self._has_said_late = True
             return Notice("late", verdict, lasted)
         # A job that is stuck can look well for a moment, between two of its attempts.
-        if state == "well" and self._stuck_since is not None and not is_new:
-            stuck_for, self._stuck_since = self._since - self._stuck_since, None
+        if state == "well" and self._stuck_since is not None and not has_changed:
+            stuck_for = self._state_since - self._stuck_since
+            self._stuck_since = None
             return Notice("recovered", verdict, stuck_for)
         return None
+
+    def _while_stuck(self, verdict: HangVerdict, lasted: float) -> Notice | None:
+        if self._stuck_since is None:
+            if lasted < SECONDS_STUCK:
+                return None
+            self._stuck_since = self._state_since
+            return Notice("stuck", verdict, lasted)
+        is_due = self._terminate_after is not None and lasted >= self._terminate_after
+        if is_due and not verdict.is_a_guess:
+            return Notice("terminating", verdict, lasted)
+        return None
+
+
+def _state_of(verdict: HangVerdict) -> str:
+    if any(finding.severity != "info" for finding in verdict.results.findings):
+        return "stuck"
+    if verdict.cause not in (causes.NONE, causes.NOT_NETWORK):
+        return "late"
+    return "well"
 
 
 class History:
     """What only a watcher can know, since the kernel keeps no record of it."""
 
     def __init__(self) -> None:
-        self.met: set[int] = set()  # the workers that have been connected to their peers
-        self._awaited, self._since = "", 0.0
+        # These are the pids of the members of each job that has been connected to its peers.
+        self.met: set[int] = set()
+        # The current wait began when the first finding got this id, or the job last progressed.
+        self._finding_id = ""
+        self._waiting_since = 0.0
 
     def judged(self, view: NodeView, now: float) -> HangVerdict:
-        """With each wait as long as it has been seen to last."""
-        self.met = {m.pid for job in view.jobs if job.has_met for m in job.members}
+        """Record the view, and judge it with each wait as long as it has been seen to last."""
+        self.met = {member.pid for job in view.jobs if job.has_met for member in job.members}
         findings = judge([_having_waited(view, 0)]).results.findings
-        awaited = findings[0].id if findings else ""
-        if awaited != self._awaited or any(job.is_progressing for job in view.jobs):
-            self._awaited, self._since = awaited, now
+        finding_id = findings[0].id if findings else ""
+        if finding_id != self._finding_id or any(job.is_progressing for job in view.jobs):
+            self._finding_id = finding_id
+            self._waiting_since = now
         return self.timed(view, now)
 
     def timed(self, view: NodeView, now: float) -> HangVerdict:
-        return judge([_having_waited(view, now - self._since)])
+        """Judge the view with the length of the current wait, and record nothing."""
+        return judge([_having_waited(view, now - self._waiting_since)])
 
 
 def _having_waited(view: NodeView, seconds: float) -> NodeView:
@@ -91,40 +117,55 @@ def _having_waited(view: NodeView, seconds: float) -> NodeView:
 
 class Watcher:
     def __init__(self, machine: System, pid: int, has_ended: Callable[[float], bool]) -> None:
-        """`has_ended` waits for up to so many seconds."""
-        self._machine, self._pid, self._has_ended = machine, pid, has_ended
-        self._unrelated: set[int] = set()
+        """`has_ended` waits up to so many seconds, and returns whether the job has ended."""
+        self._machine = machine
+        self._pid = pid
+        self._has_ended = has_ended
+        self._unrelated_pids: set[int] = set()
         self._history = History()
 
-    def run(self, terminate_after: float | None, say: Callable[[Notice], None]) -> None:
-        state, pause, before = WatchState(terminate_after), SHORTEST_PAUSE, self._sample()
+    def run(self, terminate_after: float | None, on_notice: Callable[[Notice], None]) -> None:
+        state = WatchState(terminate_after)
+        pause = SHORTEST_PAUSE
+        before = self._sample()
         while not self._has_ended(pause):
-            cpu_before, after = time.process_time(), self._sample()
-            root = after.by_pid.get(self._pid)
-            if root and root.state != "T":  # or else its user has suspended the whole job
-                now = time.monotonic()
-                notice = state.saw(self._history.judged(self._view(before, after), now), now)
-                if notice and notice.kind == "stuck":
-                    full = self._history.timed(
-                        self._view(before, after, with_host_checks=True), now
-                    )
-                    notice = notice._replace(verdict=full) if full.results.findings else notice
-                if notice:
-                    say(notice)
-                if notice and notice.kind == "terminating":
+            cpu_before = time.process_time()
+            after = self._sample()
+            if notice := self._look(state, before, after):
+                on_notice(notice)
+                if notice.kind == "terminating":
                     self._terminate(after)
                     return
-            before, cost = after, time.process_time() - cpu_before
-            pause = min(max(cost / CPU_SHARE, SHORTEST_PAUSE), LONGEST_PAUSE)
+            before = after
+            cpu_seconds = time.process_time() - cpu_before
+            pause = min(max(cpu_seconds / CPU_SHARE, SHORTEST_PAUSE), LONGEST_PAUSE)
+
+    def _look(self, state: WatchState, before: ProcessTable, after: ProcessTable) -> Notice | None:
+        """Judge the job by two samples, and return the notice that is due, if there is one."""
+        root = after.by_pid.get(self._pid)
+        # If the first process is stopped, the user has suspended the whole job.
+        if not root or root.state == "T":
+            return None
+        now = time.monotonic()
+        verdict = self._history.judged(self._view(before, after), now)
+        notice = state.saw(verdict, now)
+        if notice and notice.kind == "stuck":
+            # Only this notice prints the findings, so only it needs the host checks.
+            full_view = self._view(before, after, with_host_checks=True)
+            full_verdict = self._history.timed(full_view, now)
+            if full_verdict.results.findings:
+                return notice._replace(verdict=full_verdict)
+        return notice
 
     def _sample(self) -> ProcessTable:
-        """A process that is not the job's never becomes so, and is read only once."""
+        """Read the job's processes. Any other is read only once, since it never joins the job."""
         system = self._machine.afresh(Deadline(SECONDS_FOR_A_LOOK))
         pids = set(process_ids(system))
-        table = ProcessTable(system, sorted(pids - self._unrelated))
+        table = ProcessTable(system, sorted(pids - self._unrelated_pids))
         family = table.family(table.by_pid[self._pid]) if self._pid in table.by_pid else []
-        self._unrelated = pids - {self._pid, *(process.pid for process in family)}
+        self._unrelated_pids = pids - {self._pid, *(process.pid for process in family)}
         table.by_pid = {process.pid: process for process in family}
+        # A system keeps its answers, so asking now makes these details a part of this sample.
         for process in family:
             system.process_details(process.pid)
         return table
@@ -132,24 +173,28 @@ class Watcher:
     def _view(
         self, before: ProcessTable, after: ProcessTable, *, with_host_checks: bool = False
     ) -> NodeView:
-        jobs, deadline = jobs_to_look_at(after, [self._pid]), Deadline(SECONDS_FOR_A_LOOK)
+        jobs = jobs_to_look_at(after, [self._pid])
+        deadline = Deadline(SECONDS_FOR_A_LOOK)
         return view_of(
             jobs, before, after, deadline, with_host_checks=with_host_checks, met=self._history.met
         )
 
     def _terminate(self, table: ProcessTable) -> None:
-        """Every process is told, since a shell would not pass the signal on."""
+        """End the job. Each process gets the signals, since a shell would not pass them on."""
         began = time.monotonic()
 
         def survivors() -> list[int]:
-            system, waited = self._machine.afresh(Deadline(1)), time.monotonic() - began
-            pairs = ((old, system.process(pid)) for pid, old in table.by_pid.items())
-            # A younger process with the same id is somebody else's.
-            return [
-                old.pid
-                for old, new in pairs
-                if isinstance(new, Process) and new.state != "Z" and new.age >= old.age + waited - 1
-            ]
+            system = self._machine.afresh(Deadline(1))
+            waited = time.monotonic() - began
+            pids = []
+            for pid, sampled in table.by_pid.items():
+                current = system.process(pid)
+                if not isinstance(current, Process) or current.state == "Z":
+                    continue
+                # A younger process with the same id is somebody else's.
+                if current.age >= sampled.age + waited - 1:
+                    pids.append(pid)
+            return pids
 
         def send(number: int) -> None:
             for pid in survivors():
