@@ -23,7 +23,7 @@ from netdiag.engine.resolution.announce import choose_address
 from netdiag.facts.spec import JobSpec
 from netdiag.integrations.frameworks.catalog import framework, in_this_job, predict
 
-OF_THE_CHOSEN_FRAMEWORK = (FAILS.id, UNUSABLE.id, BAD_SETTING.id, MASTER_MALFORMED.id)
+FRAMEWORK_FINDING_IDS = (FAILS.id, UNUSABLE.id, BAD_SETTING.id, MASTER_MALFORMED.id)
 HAS_PEERS = Assumption(
     "the job has other nodes and needs this to reach them", "only a meeting of the nodes shows that"
 )
@@ -35,12 +35,11 @@ LOOKUP_FAILS_AGAIN = Assumption(
 def check_alone(
     machine: System, job: JobSpec, deadline: Deadline, *, has_command: bool
 ) -> CheckResults:
-    """With a command, only what is sure to break this very job may be an error."""
+    """Check this node. With a command, only what is sure to break that job may be an error."""
     system = machine.afresh(Deadline(min(LOOKUP_SECONDS, max(deadline.left(), 1))))
     results = _check(system, job, has_command)
-    lookups = (answer for question, answer in system.answers.items() if "lookup" in question[0])
-    is_stopping = has_command and results.status() == "failed"
-    if not (is_stopping and any(isinstance(one, Unknown) or one.error for one in lookups)):
+    would_stop_job = has_command and results.status() == "failed"
+    if not (would_stop_job and _has_failed_lookup(system)):
         return results
     # A lookup has failed, and one lost packet must not stop a job.
     system = machine.afresh(Deadline(LOOKUP_SECONDS), retry_seconds=SECONDS_TO_CONFIRM)
@@ -51,32 +50,32 @@ def check_alone(
     return _assuming(LOOKUP_FAILS_AGAIN, results, unless={finding.id for finding in confirmed})
 
 
+def _has_failed_lookup(system: System) -> bool:
+    for (method, *_), answer in system.answers.items():
+        if "lookup" in method and (isinstance(answer, Unknown) or answer.error):
+            return True
+    return False
+
+
 def _assuming(
     assumption: Assumption, results: CheckResults, unless: Collection[str]
 ) -> CheckResults:
-    findings = (one if one.id in unless else weighed(one, [assumption]) for one in results.findings)
+    """Turn errors into warnings that name the assumption, unless their id is in `unless`."""
+    findings = (
+        finding if finding.id in unless else weighed(finding, [assumption])
+        for finding in results.findings
+    )
     return results._replace(findings=tuple(findings))
 
 
 def _check(system: System, job: JobSpec, has_command: bool) -> CheckResults:
-    def as_for_this_job(results: CheckResults) -> CheckResults:
-        """Without a meeting, nothing shows that this job has peers, or that it needs the names."""
-        errors = OF_THE_CHOSEN_FRAMEWORK if job.min_nodes > 1 else (MASTER_MALFORMED.id,)
-        return _assuming(HAS_PEERS, results, unless=errors) if has_command else results
-
-    place, is_one_node = place_of(job), job.max_nodes == 1
+    place = place_of(job)
+    is_one_node = job.max_nodes == 1
     results = CheckResults(tuple(_certain_failures(system, job)))
     if not (has_command and is_one_node):
-        results = _merged(
-            results, as_for_this_job(diagnose_host(system, job, is_for_any_job=False).results)
-        )
-    if (
-        job.server.starts_here
-        and job.port
-        and not job.server.joins_endpoint_anyway
-        and (is_one_node or job.no_meeting)
-        and not job.server.is_standalone
-    ):
+        host_results = diagnose_host(system, job, is_for_any_job=False).results
+        results = _merged(results, _assuming_peers(host_results, job, has_command))
+    if _will_listen_on_port(job):
         results = results.plus(*_port_in_use(system, place.port, job.server.port_flag))
     if not job.host or job.server.is_standalone:
         return results
@@ -84,12 +83,30 @@ def _check(system: System, job: JobSpec, has_command: bool) -> CheckResults:
     if job.frameworks and not (job.server.run_id and job.no_meeting):
         diagnosis = for_frameworks(system, diagnosis, [str(place)], job)
     if not is_one_node:
-        return _merged(results, as_for_this_job(diagnosis.results))
-    # Loopback is as good as any address.
+        return _merged(results, _assuming_peers(diagnosis.results, job, has_command))
+    # For a job on one node, loopback is as good as any other address.
     errors = (
         f for f in diagnosis.results.findings if f.severity == "error" and f.id != UNUSABLE.id
     )
     return _merged(results, diagnosis.results._replace(findings=tuple(errors)))
+
+
+def _assuming_peers(results: CheckResults, job: JobSpec, has_command: bool) -> CheckResults:
+    """Without a meeting, nothing shows that this job has peers, or that it needs the names."""
+    if not has_command:
+        return results
+    certain_ids = FRAMEWORK_FINDING_IDS if job.min_nodes > 1 else (MASTER_MALFORMED.id,)
+    return _assuming(HAS_PEERS, results, unless=certain_ids)
+
+
+def _will_listen_on_port(job: JobSpec) -> bool:
+    """True if this node must bind the job's port, and the job by its nature holds no meeting."""
+    server = job.server
+    if not (server.starts_here and job.port):
+        return False
+    if server.joins_endpoint_anyway or server.is_standalone:
+        return False
+    return job.max_nodes == 1 or bool(job.no_meeting)
 
 
 def _certain_failures(system: System, job: JobSpec) -> Iterator[Finding]:
@@ -109,5 +126,5 @@ def _port_in_use(system: System, port: int, port_flag: str) -> Iterator[Finding]
 
 def _merged(first: CheckResults, second: CheckResults) -> CheckResults:
     seen = {(finding.id, finding.summary) for finding in first.findings}
-    fresh = (finding for finding in second.findings if (finding.id, finding.summary) not in seen)
-    return CheckResults((*first.findings, *fresh), (*first.not_run, *second.not_run))
+    unseen = (finding for finding in second.findings if (finding.id, finding.summary) not in seen)
+    return CheckResults((*first.findings, *unseen), (*first.not_run, *second.not_run))

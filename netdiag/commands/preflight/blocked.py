@@ -38,7 +38,8 @@ def explain(
     machine: System, job: JobSpec, state: MemberState, bind_error: OSError | None
 ) -> PreflightVerdict | StartUnchecked:
     meeting = place_of(job)
-    is_host_gone, reason = False, f"this node could not meet the leader at {meeting}"
+    is_host_gone = False
+    reason = f"this node could not meet the leader at {meeting}"
     if bind_error:
         sockets = machine.afresh(Deadline(DEFAULT_TIMEOUT)).tcp_sockets()
         flag = job.server.port_flag if job.port else "netdiag's --port"
@@ -50,10 +51,11 @@ def explain(
         probes, results = diagnose_ports(
             machine, [meeting.endpoint], Deadline(SECONDS_TO_EXPLAIN), Wanted()
         )
-        if probes[0].outcome.state == "open":
+        probe = probes[0]
+        if probe.outcome.state == "open":
             return StartUnchecked(f"{meeting} opened only after the deadline")
-        is_host_gone = probes[0].outcome.state in ("unresolved", "unreachable")
-        findings = _why_not_open(machine, job, probes[0], results)
+        is_host_gone = probe.outcome.state in ("unresolved", "unreachable")
+        findings = _why_not_open(machine, job, probe, results)
         if job.allocation.is_too_small:
             findings = [too_large(job)]
     assumptions = state.assumptions(cannot_bind=bind_error is not None, is_host_gone=is_host_gone)
@@ -66,17 +68,22 @@ def explain(
 def wait_at_a_cluster_ip(
     machine: System, job: JobSpec, address: str, *, has_command: bool
 ) -> ShortWait | None:
-    """No pod takes a cluster IP for its own, so only one with the Service's name would lead."""
+    """Return a shorter wait for the leader if `address` is a Service's cluster IP, or else None.
+
+    No pod takes a cluster IP for its own, so only a pod with the Service's name would lead.
+    """
     system = machine.afresh(Deadline(SECONDS_TO_EXPLAIN))
     service = _service_of(system, job)
     if not (service and _is_cluster_ip(system, service, address)):
         return None
-    config, name = read_config(system), first_label(service)
-    is_named_after_it = config.hostname.startswith(f"{name}-")
-    is_behind_it = is_named_after_it or (config.pod and config.pod.subdomain == name)
+    config = read_config(system)
+    name = first_label(service)
+    is_named_after_service = config.hostname.startswith(f"{name}-")
+    is_in_subdomain = config.pod is not None and config.pod.subdomain == name
+    is_behind_service = is_named_after_service or is_in_subdomain
     # Another pod cannot see whether the first was told to start the server.
-    is_first = config.hostname.partition(".")[0].endswith("-0")
-    if not has_command or (is_behind_it and is_first and job.command.launcher):
+    is_first_pod = config.hostname.partition(".")[0].endswith("-0")
+    if not has_command or (is_behind_service and is_first_pod and job.command.launcher):
         return ShortWait(GRACE_SECONDS, ())
     assumption = Assumption(
         f"no pod behind the Service {name} starts the job's server", ONLY_STRICT_STOPS_IT
@@ -85,12 +92,14 @@ def wait_at_a_cluster_ip(
 
 
 def _service_of(system: System, job: JobSpec) -> str | None:
-    """Its full name, where the endpoint is a Service and that name decides who leads."""
+    """The full name of the Service at the job's endpoint, if that name decides who leads."""
     lookup = system.lookup(job.host or "")
-    full_name = (lookup.canonical_name or "") if isinstance(lookup, Lookup) else ""
-    return (
-        full_name if job.server.starts_here is None and is_kubernetes_service(full_name) else None
-    )
+    if not isinstance(lookup, Lookup):
+        return None
+    full_name = lookup.canonical_name or ""
+    if job.server.starts_here is None and is_kubernetes_service(full_name):
+        return full_name
+    return None
 
 
 def _is_cluster_ip(system: System, service: str, address: str) -> bool:
@@ -107,7 +116,7 @@ def _why_not_open(
     if not errors:
         return [leader_checks.turned_away(str(meeting), probe.outcome.detail)]
     if probe.address is None:
-        return errors  # the engine's explanation of the name
+        return errors  # These already explain why the name does not resolve.
     system = machine.afresh(Deadline(SECONDS_TO_EXPLAIN / 3))
     if errors[0].id in (CLOSED.id, ELSEWHERE.id):
         own_rank = job.rank if place(system, probe.address).local else None
@@ -117,19 +126,18 @@ def _why_not_open(
     if full_name := _service_of(system, job):
         is_cluster_ip = _is_cluster_ip(system, full_name, probe.address)
         advice = service_as_endpoint(full_name, addresses_of(system, meeting.host), is_cluster_ip)
-        what = "a Service with a cluster IP" if is_cluster_ip else "a Service, and not one pod"
-        finding = finding._replace(summary=f"{finding.summary}, which is {what}", fix=advice)
+        kind = "a Service with a cluster IP" if is_cluster_ip else "a Service, and not one pod"
+        finding = finding._replace(summary=f"{finding.summary}, which is {kind}", fix=advice)
     return [finding]
 
 
 def why_not_by_the_endpoint(
     machine: System, meeting: MeetingPlace, state: MemberState
 ) -> tuple[Finding, ...]:
-    """This node leads, but the endpoint never led it to itself."""
+    """Explain why this node, which leads, could not reach itself through the endpoint."""
     system = machine.afresh(Deadline(SECONDS_TO_EXPLAIN))
     diagnosis = diagnose_endpoints(system, [Endpoint(str(meeting), meeting.host)])
     errors = tuple(f for f in diagnosis.results.findings if f.severity == "error")
-    found = CheckResults(
-        errors or (leader_checks.leads_elsewhere(str(meeting), state.obstacle.words),)
-    )
-    return weigh(found, state.assumptions(cannot_bind=False, is_host_gone=bool(errors))).findings
+    findings = errors or (leader_checks.leads_elsewhere(str(meeting), state.obstacle.words),)
+    assumptions = state.assumptions(cannot_bind=False, is_host_gone=bool(errors))
+    return weigh(CheckResults(findings), assumptions).findings

@@ -30,48 +30,57 @@ PREFIXES_FOR_PYTHON = ("PYTHON", "LD_LIBRARY_PATH", "DYLD_")
 
 
 def interception_for(system: System, command: Sequence[str], job: JobSpec) -> Interception | None:
-    """None if the command has no use for the hook, which it would see among its variables."""
+    """Describe the launcher that the command may start later, or return None if it starts none.
+
+    The command would see the hook among its variables, so it gets the hook only if that is useful.
+    """
     if job.command.launcher or job.command.starts_others or not command:
         return None
-    found = job.command.interception or Interception(
-        is_possible=may_hide_a_launcher(system, command)
-    )
-    if not found.launcher:
-        found = _with_python_files(system, job, found)
-    if not (found.launcher or found.is_possible):
+    interception = job.command.interception
+    if not interception:
+        interception = Interception(is_possible=may_hide_a_launcher(system, command))
+    if not interception.launcher:
+        interception = _with_python_files(system, job, interception)
+    if not (interception.launcher or interception.is_possible):
         return None
     if obstacle := obstacle_in_command(command):
-        return found._replace(doubt=obstacle, is_possible=False)
-    return found
+        return interception._replace(doubt=obstacle, is_possible=False)
+    return interception
 
 
-def _with_python_files(system: System, job: JobSpec, found: Interception) -> Interception:
-    text = code_of(system, job.command.scripts)
-    launcher, is_a_worker = launcher_started_in_python(text), frameworks_used_by(system, text)
+def _with_python_files(system: System, job: JobSpec, interception: Interception) -> Interception:
+    """Add what the command's Python files show about a launcher."""
+    code = code_of(system, job.command.scripts)
+    launcher = launcher_started_in_python(code)
+    is_a_worker = bool(frameworks_used_by(system, code))
     if not launcher:
-        return found._replace(is_possible=found.is_possible and not is_a_worker)
+        return interception._replace(is_possible=interception.is_possible and not is_a_worker)
     # A worker may well do without its launcher, and a program may give it another PYTHONPATH.
-    is_unsure = is_a_worker or "PYTHONPATH" in text
-    return found._replace(launcher="" if is_unsure else launcher, is_possible=not found.doubt)
+    if is_a_worker or "PYTHONPATH" in code:
+        launcher = ""
+    return interception._replace(launcher=launcher, is_possible=not interception.doubt)
 
 
 def variables_for(interception: Interception, job: JobSpec, flags: Sequence[str]) -> dict[str, str]:
-    given = job.command.variables.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
-    if given:
+    """The variables that put the hook into every Python that the command starts."""
+    python_path = job.command.variables.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
+    if python_path:
         rule = hook.WAS_SET
     elif interception.guards_python_path:
         rule = hook.IS_GUARDED
+    elif python_path is None:
+        rule = hook.WAS_UNSET
     else:
-        rule = hook.WAS_UNSET if given is None else hook.WAS_EMPTY
+        rule = hook.WAS_EMPTY
     launchers = ",".join("+".join(words) for words in launcher_programs())
     return {
-        "PYTHONPATH": os.pathsep.join([FOLDER, given]) if given else FOLDER,
-        hook.VARIABLE: ":".join([rule, launchers, _check(flags)]),
+        "PYTHONPATH": os.pathsep.join([FOLDER, python_path]) if python_path else FOLDER,
+        hook.VARIABLE: ":".join([rule, launchers, _encoded_check(flags)]),
     }
 
 
-def _check(flags: Sequence[str]) -> str:
-    """How the hook runs preflight. The launcher's command goes at the end."""
+def _encoded_check(flags: Sequence[str]) -> str:
+    """Encode how the hook runs preflight. The hook appends the launcher's command."""
     bootstrap = BOOTSTRAP.format([os.path.abspath(folder) for folder in sys.path])
     options = ["-E"] if sys.flags.ignore_environment else []
     if sys.flags.no_site:

@@ -12,10 +12,30 @@ from contextlib import suppress
 
 from netdiag.commands.peer_tests.wire import SMALL_SEGMENT
 
-SO_ATTACH_FILTER, SO_MEMINFO = 26, 55
-DROPS = struct.Struct("32xI")  # of SO_MEMINFO's counters
-LOAD_BYTE, LOAD_HALF, AND, IF_EQUAL, IF_GREATER, RETURN = 0x30, 0x28, 0x54, 0x15, 0x25, 0x06
-TCP_FLAGS, FIRST_OPTION, SYN, ACK, SEGMENT_SIZE_OPTION = 13, 20, 0x02, 0x10, 0x0204
+SO_ATTACH_FILTER = 26
+SO_MEMINFO = 55
+DROPS = struct.Struct("32xI")  # The ninth counter of SO_MEMINFO counts the dropped packets.
+
+# These are operations of classic BPF.
+LOAD_BYTE = 0x30
+LOAD_HALF = 0x28
+AND = 0x54
+IF_EQUAL = 0x15
+IF_GREATER = 0x25
+RETURN = 0x06
+
+# These are offsets in the TCP header.
+TCP_FLAGS = 13
+FIRST_OPTION = 20
+
+SYN = 0x02
+ACK = 0x10
+SEGMENT_SIZE_OPTION = 0x0204  # The option has kind 2 and length 4.
+
+# A filter returns how many bytes of the packet to keep.
+KEEP_PACKET = 0xFFFFFFFF
+DROP_PACKET = 0
+
 # Each row is an operation, how many rows to skip if it holds and if not, and its operand.
 ONLY_SMALL_SYNS = (
     (LOAD_BYTE, 0, 0, TCP_FLAGS),
@@ -25,20 +45,23 @@ ONLY_SMALL_SYNS = (
     (IF_EQUAL, 0, 3, SEGMENT_SIZE_OPTION),
     (LOAD_HALF, 0, 0, FIRST_OPTION + 2),
     (IF_GREATER, 1, 0, SMALL_SEGMENT),
-    (RETURN, 0, 0, 0xFFFFFFFF),
-    (RETURN, 0, 0, 0),
+    (RETURN, 0, 0, KEEP_PACKET),
+    (RETURN, 0, 0, DROP_PACKET),
 )
 
 
 def hold_off_clients(listener: socket.socket) -> None:
     program = array.array("B", b"".join(struct.pack("HBBI", *row) for row in ONLY_SMALL_SYNS))
     with suppress(OSError):
-        listener.getsockopt(socket.SOL_SOCKET, SO_MEMINFO, DROPS.size)  # or nobody would notice
-        pointer = struct.pack("HP", len(ONLY_SMALL_SYNS), program.buffer_info()[0])
+        # If the kernel has no counter, nobody would notice a dropped SYN, so no filter is attached.
+        listener.getsockopt(socket.SOL_SOCKET, SO_MEMINFO, DROPS.size)
+        program_address, _ = program.buffer_info()
+        pointer = struct.pack("HP", len(ONLY_SMALL_SYNS), program_address)
         listener.setsockopt(socket.SOL_SOCKET, SO_ATTACH_FILTER, pointer)
 
 
 def has_held_off_a_client(listener: socket.socket) -> bool:
     with suppress(OSError, struct.error):
-        return bool(DROPS.unpack(listener.getsockopt(socket.SOL_SOCKET, SO_MEMINFO, DROPS.size))[0])
+        (drops,) = DROPS.unpack(listener.getsockopt(socket.SOL_SOCKET, SO_MEMINFO, DROPS.size))
+        return bool(drops)
     return False

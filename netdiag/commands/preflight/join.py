@@ -32,45 +32,45 @@ from netdiag.integrations.frameworks.catalog import (
 )
 
 CONNECT_SECONDS = 1.2
-# A leader greets within this, unless it is very busy. A store never does.
+# A leader greets within this time, unless it is very busy. A store never greets.
 SECONDS_BEFORE_ASKING = 0.5
 SECONDS_FOR_A_GREETING = 4.0
 
 
 class Connection(NamedTuple):
     channel: Channel
-    instance: str  # of the leader
+    instance: str  # This random id tells one leader from another.
 
 
 async def join(
     machine: System, job: JobSpec, address: str, token: bytes, deadline: Deadline
 ) -> Connection | Obstacle:
-    """`address` is one of those that the job's endpoint resolves to."""
+    """Try to join the leader at `address`, on the port where the job's nodes meet."""
     place = place_of(job)
     try:
         channel = await connect(address, place.port, CONNECT_SECONDS, small=True)
     except OSError as error:
         words = os.strerror(error.errno).lower() if error.errno else "no answer"
         return Obstacle(Occupant.NOTHING, words)
-    found: Connection | Obstacle | None = None
+    outcome: Connection | Obstacle | None = None
     try:
-        found = await _identify(
-            channel, place, partial(_jobs_server, machine, job, address), deadline
-        )
-        found = found or await _shake_hands(channel, job, token, deadline)
+        recognise = partial(_recognise_jobs_server, machine, job, address)
+        outcome = await _identify(channel, place, recognise, deadline)
+        if outcome is None:
+            outcome = await _shake_hands(channel, job, token, deadline)
     except Forged as error:
-        found = Obstacle(Occupant.OTHER_PREFLIGHT, f"{place} is open, but {error}")
+        outcome = Obstacle(Occupant.OTHER_PREFLIGHT, f"{place} is open, but {error}")
     except Broken as error:
         words = f"a program accepted the connection to {place}, but then {error}"
-        found = Obstacle(Occupant.SILENT, words)
+        outcome = Obstacle(Occupant.SILENT, words)
     finally:
-        if not isinstance(found, Connection):
+        if not isinstance(outcome, Connection):
             channel.close()
-    return found
+    return outcome
 
 
-def _patience(most: float, deadline: Deadline) -> float:
-    return min(most, max(deadline.left(), 2.0))
+def _seconds_to_wait(at_most: float, deadline: Deadline) -> float:
+    return min(at_most, max(deadline.left(), 2.0))
 
 
 async def _identify(
@@ -79,41 +79,57 @@ async def _identify(
     recognise: Callable[[bytes], Obstacle | None],
     deadline: Deadline,
 ) -> Obstacle | None:
-    """None where a preflight has the port. `recognise` knows the job's server by its greeting."""
-    seconds = _patience(SECONDS_FOR_A_GREETING, deadline)
-    opening = asyncio.ensure_future(channel.read(4, seconds))
+    """Say what has the port, or return None if it is a preflight.
+
+    `recognise` knows the job's server by its greeting, which is empty if the server is silent.
+    """
+    seconds = _seconds_to_wait(SECONDS_FOR_A_GREETING, deadline)
+    reading = asyncio.ensure_future(channel.read(4, seconds))
     try:
-        is_silent = not (await asyncio.wait([opening], timeout=SECONDS_BEFORE_ASKING))[0]
-        if is_silent and (server := await in_thread(lambda: recognise(b""))):
-            return server
-        first = await opening
+        done, _ = await asyncio.wait([reading], timeout=SECONDS_BEFORE_ASKING)
+        if not done:
+            server = await in_thread(lambda: recognise(b""))
+            if server:
+                return server
+        opening = await reading
     finally:
-        opening.cancel()
-        opening.add_done_callback(lambda done: done.cancelled() or done.exception())
-    if first != MAGIC[:4] and (server := recognise(first)):
-        return server
-    if first != MAGIC[:4] or first + await channel.read(len(MAGIC) - 4, seconds) != MAGIC:
-        return Obstacle(Occupant.STRANGER, f"{place} is open, but another program has it")
+        reading.cancel()
+        reading.add_done_callback(_discard_exception)
+    stranger = Obstacle(Occupant.STRANGER, f"{place} is open, but another program has it")
+    if opening != MAGIC[:4]:
+        return recognise(opening) or stranger
+    rest = await channel.read(len(MAGIC) - 4, seconds)
+    if opening + rest != MAGIC:
+        return stranger
     return None
+
+
+def _discard_exception(task: asyncio.Future[bytes]) -> None:
+    """Retrieve the task's exception, since asyncio logs one that nobody has retrieved."""
+    if not task.cancelled():
+        task.exception()
 
 
 async def _shake_hands(
     channel: Channel, job: JobSpec, token: bytes, deadline: Deadline
 ) -> Connection | Obstacle:
-    greeting = await channel.receive(_patience(HANDSHAKE_SECONDS, deadline), "greeting")
+    greeting = await channel.receive(_seconds_to_wait(HANDSHAKE_SECONDS, deadline), "greeting")
     nonce = os.urandom(16).hex()
     channel.writer.write(MAGIC[:4])
     channel.send("hello", protocol=PROTOCOL, version=VERSION, job=job.job_id, nonce=nonce)
-    if (other := str(greeting.get("job"))) != job.job_id:
-        await asyncio.sleep(0.1)  # a reset would overtake the hello, which that leader reports
-        is_same_id = job.server.run_id is None or other.endswith(f" {job.server.run_id}")
+    leaders_job = str(greeting.get("job"))
+    if leaders_job != job.job_id:
+        # Without a pause, the reset would overtake the hello, which that leader reports.
+        await asyncio.sleep(0.1)
+        is_same_id = job.server.run_id is None or leaders_job.endswith(f" {job.server.run_id}")
+        shown_id = shortened(leaders_job.strip(), 40)
         return Obstacle(
             Occupant.OTHER_PREFLIGHT if is_same_id else Occupant.OTHER_RENDEZVOUS,
-            f"the preflight of another job ('{shortened(other.strip(), 40)}') has {place_of(job)}",
+            f"the preflight of another job ('{shown_id}') has {place_of(job)}",
         )
     channel.authenticate(token, field(greeting, "nonce", str) + nonce, as_server=False)
     channel.send("proof")
-    await channel.receive(_patience(HANDSHAKE_SECONDS, deadline), "welcome")
+    await channel.receive(_seconds_to_wait(HANDSHAKE_SECONDS, deadline), "welcome")
     if greeting.get("protocol") != PROTOCOL:
         await asyncio.sleep(0.1)
         version = shortened(str(greeting.get("version")), 20)
@@ -122,7 +138,9 @@ async def _shake_hands(
     return Connection(channel, field(greeting, "instance", str))
 
 
-def _jobs_server(machine: System, job: JobSpec, address: str, greeting: bytes) -> Obstacle | None:
+def _recognise_jobs_server(
+    machine: System, job: JobSpec, address: str, greeting: bytes
+) -> Obstacle | None:
     place = place_of(job)
     if not place.may_be_jobs_port:
         return None
@@ -132,10 +150,10 @@ def _jobs_server(machine: System, job: JobSpec, address: str, greeting: bytes) -
         return converse(address, place.port, question, is_whole, Deadline(2), MAX_MESSAGE_BYTES)
 
     # A job of unknown kind most likely uses the framework that is taken by default.
-    frameworks = job.frameworks or first_matching(lambda one: one.detection.is_fallback)
+    frameworks = job.frameworks or first_matching(lambda framework: framework.detection.is_fallback)
     for rendezvous in rendezvous_of(frameworks):
         system = machine.afresh(Deadline(SECONDS_FOR_A_GREETING))
         with suppress(OSError):
-            if found := rendezvous.recognise_server(system, job, str(place), greeting, ask):
-                return found
+            if server := rendezvous.recognise_server(system, job, str(place), greeting, ask):
+                return server
     return None

@@ -31,7 +31,8 @@ SECONDS_FOR_AN_OPENING = 0.3
 
 
 def checked_node(node: NodeFacts, seen_as: str) -> NodeFacts:
-    if not (node := node._replace(seen_as=seen_as)).is_sound():
+    node = node._replace(seen_as=seen_as)
+    if not node.is_sound():
         raise Broken("it reported something that is no address or framework")
     return node
 
@@ -49,10 +50,14 @@ class JoinServer:
     ) -> None:
         self.instance = os.urandom(8).hex()
         self.hosts_id = hosts_id
-        self.channels: dict[int, Channel] = {}  # of those that have joined, by link
-        self._state, self._job_id, self._token = state, job_id, token
+        # This holds the channels of the nodes that have joined. The key is the link.
+        self.channels: dict[int, Channel] = {}
+        self._state = state
+        self._job_id = job_id
+        self._token = token
         self._capacity = max_nodes + MAX_SPARE_CONNECTIONS
-        self._on_event, self._on_job_client = on_event, on_job_client
+        self._on_event = on_event
+        self._on_job_client = on_job_client
         self._unjoined: OrderedDict[Channel, None] = OrderedDict()
         self._links = itertools.count()
 
@@ -65,15 +70,17 @@ class JoinServer:
             channel.close()
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        channel, link = Channel(reader, writer), next(self._links)
+        channel = Channel(reader, writer)
+        link = next(self._links)
         address = unmapped(address_of(writer.get_extra_info("peername") or ("0.0.0.0",)))
         self._unjoined[channel] = None
         if len(self._unjoined) + len(self.channels) > self._capacity:
-            self._unjoined.popitem(last=False)[0].close()
+            oldest, _ = self._unjoined.popitem(last=False)
+            oldest.close()
         try:
             with suppress(Broken, asyncio.CancelledError):
                 if await self._shake_hands(channel, address):
-                    await self._follow(channel, link, address)
+                    await self._relay_messages(channel, link, address)
         finally:
             self._unjoined.pop(channel, None)
             self.channels.pop(link, None)
@@ -81,7 +88,7 @@ class JoinServer:
             self._state.left(link, time.monotonic())
             self._on_event()
 
-    async def _follow(self, channel: Channel, link: int, address: str) -> None:
+    async def _relay_messages(self, channel: Channel, link: int, address: str) -> None:
         channel.limit = MAX_MESSAGE_BYTES
         join: Join = await channel.take(2 * HANDSHAKE_SECONDS, Join)
         join = join._replace(node=checked_node(join.node, address))
@@ -103,10 +110,11 @@ class JoinServer:
             "greeting", **identity, nonce=nonce, instance=self.instance, hosts=self.hosts_id
         )
         # torch's client hangs on silence, but tries again after a close.
-        if (opening := await channel.read(len(OPENING), HANDSHAKE_SECONDS)) != OPENING:
+        opening = await channel.read(len(OPENING), HANDSHAKE_SECONDS)
+        if opening != OPENING:
             with suppress(Broken):
                 opening += await channel.read(2, SECONDS_FOR_AN_OPENING)
-            if any(one.is_client(opening) for one in rendezvous_of(all_frameworks())):
+            if any(rendezvous.is_client(opening) for rendezvous in rendezvous_of(all_frameworks())):
                 self._on_job_client(address)
             return False
         hello = await channel.receive(HANDSHAKE_SECONDS, "hello")
@@ -120,7 +128,8 @@ class JoinServer:
             await channel.receive(HANDSHAKE_SECONDS, "proof")
         except Forged:
             self._state.turned_away(f"{address}, whose NETDIAG_TOKEN differs")
-            await channel.read(1, 1)  # let it read the welcome, and learn the same
+            # The node needs time to read the welcome, which shows it that the tokens differ.
+            await channel.read(1, 1)
             return False
         if hello.get("protocol") != PROTOCOL:
             who = f"{shortened(str(hello.get('version')), 20)} at {address}"

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from netdiag.commands.peer_tests.dialling import connect
 from netdiag.commands.peer_tests.requests import CONNECT_SECONDS
-from netdiag.commands.peer_tests.wire import MAGIC, Broken, in_thread, use_small_segments
+from netdiag.commands.peer_tests.wire import MAGIC, Broken, Channel, in_thread, use_small_segments
 from netdiag.commands.preflight.job_clients import has_held_off_a_client, hold_off_clients
 from netdiag.commands.preflight.join_server import JoinServer
 from netdiag.commands.preflight.leader_state import LeaderState, MeetingPhase, SendMessage
@@ -52,9 +52,11 @@ class Leader:
     ) -> None:
         use_small_segments(listener)
         job = self._job
-        is_fragile = any(one.dies_at_a_stranger for one in rendezvous_of(job.frameworks))
-        is_guarded = is_fragile and job.port and self.state.config.has_command
-        if is_guarded:
+        has_fragile_clients = any(
+            rendezvous.dies_at_a_stranger for rendezvous in rendezvous_of(job.frameworks)
+        )
+        holds_off_clients = has_fragile_clients and bool(job.port) and self.state.config.has_command
+        if holds_off_clients:
             hold_off_clients(listener)
         await self.server.open(listener)
         scout = asyncio.ensure_future(self._scout())
@@ -62,7 +64,7 @@ class Leader:
             while not self._is_done.is_set():
                 with suppress(asyncio.TimeoutError):
                     await asyncio.wait_for(self._is_done.wait(), SECONDS_BETWEEN_TICKS)
-                if is_guarded and has_held_off_a_client(listener):
+                if holds_off_clients and has_held_off_a_client(listener):
                     self.state.held_off_a_client(time.monotonic())
                 self.state.tick(time.monotonic())
                 self._act()
@@ -78,58 +80,86 @@ class Leader:
         return self.state.phase is not MeetingPhase.GATHERING
 
     def _act(self) -> None:
-        actions, self.state.actions = self.state.actions, []
+        actions = self.state.actions
+        self.state.actions = []
         for action in actions:
-            if not isinstance(action, SendMessage):
+            if isinstance(action, SendMessage):
+                self._send(action)
+            else:
                 self.server.stop_listening()
-                continue
-            body = packed(action.message)
-            for channel in filter(None, map(self.server.channels.get, action.links)):
-                channel.send_packed(body)
         if self.state.phase is MeetingPhase.DONE:
             self._is_done.set()
 
+    def _send(self, action: SendMessage) -> None:
+        body = packed(action.message)
+        for link in action.links:
+            if channel := self.server.channels.get(link):
+                channel.send_packed(body)
+
     def _on_job_client(self, address: str) -> None:
-        async def name_it() -> None:
-            found = await in_thread(
+        async def report_by_name() -> None:
+            reverse = await in_thread(
                 lambda: self._machine.afresh(Deadline(0.5)).reverse_lookup(address)
             )
-            names = found.names if isinstance(found, ReverseLookup) else ()
+            names = reverse.names if isinstance(reverse, ReverseLookup) else ()
             who = f"{names[0]} ({address})" if names else address
             self.state.saw_job_connect(who, time.monotonic())
             self._act()
 
-        if self._place.may_be_jobs_port:
-            self._naming = self._naming or asyncio.ensure_future(name_it())
+        if self._place.may_be_jobs_port and self._naming is None:
+            self._naming = asyncio.ensure_future(report_by_name())
 
     async def _scout(self) -> None:
-        """A host that stays away may be down, or at a meeting of its own. Nothing is sent to it."""
+        """Find out whether the absent hosts are down, or at a meeting of their own.
+
+        This only connects and reads, and sends nothing to them.
+        """
         job = self._job
+        if not job.hosts:
+            return
+        # Each pass goes on where the last one stopped, so that every host gets its turn.
         hosts = itertools.cycle(job.hosts)
-        while job.hosts:
+        while True:
             await asyncio.sleep(1)
             present = (member.node.listed_as for member in self.state.members.by_link.values())
-            done = {job.listed_as, *self.state.rivals, *present}
-            away = (host for host in itertools.islice(hosts, len(job.hosts)) if host not in done)
-            await asyncio.gather(*map(self._ask, itertools.islice(away, HOSTS_ASKED_AT_ONCE)))
+            accounted_for = {job.listed_as, *self.state.rivals, *present}
+            one_pass = itertools.islice(hosts, len(job.hosts))
+            absent = (host for host in one_pass if host not in accounted_for)
+            batch = itertools.islice(absent, HOSTS_ASKED_AT_ONCE)
+            await asyncio.gather(*map(self._scout_host, batch))
 
-    async def _ask(self, host: str) -> None:
+    async def _scout_host(self, host: str) -> None:
         system = self._machine.afresh(Deadline(2), retry_seconds=0)
         lookup = await in_thread(lambda: system.lookup(host))
-        is_rival, is_gone = False, not (isinstance(lookup, Unknown) or lookup.addresses)
-        for address in () if isinstance(lookup, Unknown) else lookup.addresses[:1]:
-            try:
-                channel = await connect(address, self._place.port, CONNECT_SECONDS, small=True)
-            except OSError as error:
-                # A firewall can give this error too, but not a failed ARP entry.
-                unanswered = known(self._machine.afresh(Deadline(1)).unanswered_neighbours())
-                is_gone = error.errno == errno.EHOSTUNREACH and address in unanswered
-                break
-            with suppress(Broken):
-                if await channel.read(len(MAGIC), 1) == MAGIC:
-                    greeting = await channel.receive(1, "greeting")
-                    is_other = greeting.get("instance") != self.server.instance
-                    own = self._job.job_id, self.server.hosts_id
-                    is_rival = is_other and (greeting.get("job"), greeting.get("hosts")) == own
-            channel.close()
-        self.state.scouted(host, is_rival=is_rival, is_gone=is_gone)
+        if isinstance(lookup, Unknown):
+            self.state.scouted(host, is_rival=False, is_gone=False)
+            return
+        if not lookup.addresses:
+            self.state.scouted(host, is_rival=False, is_gone=True)
+            return
+        address = lookup.addresses[0]
+        try:
+            channel = await connect(address, self._place.port, CONNECT_SECONDS, small=True)
+        except OSError as error:
+            # A firewall can cause EHOSTUNREACH too, but it leaves no failed ARP entry.
+            unanswered = known(self._machine.afresh(Deadline(1)).unanswered_neighbours())
+            is_gone = error.errno == errno.EHOSTUNREACH and address in unanswered
+            self.state.scouted(host, is_rival=False, is_gone=is_gone)
+            return
+        is_rival = await self._greets_as_rival(channel)
+        channel.close()
+        self.state.scouted(host, is_rival=is_rival, is_gone=False)
+
+    async def _greets_as_rival(self, channel: Channel) -> bool:
+        """True if the other end is another leader, with the same job id and the same hosts."""
+        try:
+            if await channel.read(len(MAGIC), 1) != MAGIC:
+                return False
+            greeting = await channel.receive(1, "greeting")
+        except Broken:
+            return False
+        return (
+            greeting.get("instance") != self.server.instance
+            and greeting.get("job") == self._job.job_id
+            and greeting.get("hosts") == self.server.hosts_id
+        )

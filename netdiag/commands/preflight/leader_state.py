@@ -31,16 +31,16 @@ from netdiag.facts.node_facts import MASTER, Dial, MeetingRecord, NodeFacts, nam
 from netdiag.integrations.frameworks.catalog import announces_name
 
 MAX_STRANGERS_NOTED = 4
-# How often the tests start again because the nodes changed.
+# The tests start again at most this often because the nodes have changed.
 MAX_RESTARTS = 5
-# For a node to look itself up, and for its answer to arrive.
+# A node gets this long to look itself up, and for its answer to arrive.
 SECONDS_TO_DESCRIBE = 2 * LOOKUP_SECONDS + timing.OUTAGE_SECONDS
 
 
 class MeetingPhase(Enum):
     GATHERING = auto()
-    CLOSING = auto()  # the leader's own node may still come in, by loopback
-    DESCRIBING = auto()  # a node joins first, and its own lookups may be slow
+    CLOSING = auto()  # The leader's own node may still come in, by loopback.
+    DESCRIBING = auto()  # A node describes itself after it has joined, since lookups may be slow.
     DIALLING = auto()
     PAUSED = auto()
     REPAIRING = auto()
@@ -54,7 +54,7 @@ class SendMessage(NamedTuple):
 
 
 class StopListening(NamedTuple):
-    """Comes before any verdict, since the job needs the port."""
+    """This action comes before any verdict is sent, since the job needs the port."""
 
 
 class LeaderState:
@@ -72,20 +72,25 @@ class LeaderState:
         self.record: MeetingRecord | None = None
         self.verdict: PreflightVerdict | None = None
         self.rivals: list[str] = []
-        self.config, self._began, self._deadline = config, now, deadline
-        self._due = deadline  # when the present phase ends
+        self.config = config
+        self._began = now
+        self._deadline = deadline
+        self._phase_ends = deadline
         self._next_note = now + timing.GRACE_SECONDS
         self._last_arrival = now
-        self._departed: dict[str, bool] = {}  # by name: whether it left during the tests
+        # For the name of each node that has left, this says whether it left during the tests.
+        self._departed: dict[str, bool] = {}
         self._strangers: dict[str, None] = {}
         self._gone_hosts: set[str] = set()
         self._other_version: str | None = None
         self._tested: list[Member] = []
-        self._positions: dict[int, int] = {}  # of the tested members, by link
+        self._positions: dict[int, int] = {}  # This maps a link to its position in `_tested`.
         self._rounds = DialRounds((), ())
-        self._awaited: set[int] = set()  # the links that owe an answer in this phase
-        self._round = self._restarts = 0
-        self._has_repaired = self._has_changed = False
+        self._awaited: set[int] = set()  # These links owe an answer in this phase.
+        self._round = 0
+        self._restarts = 0
+        self._has_repaired = False
+        self._has_changed = False
 
     def joined(self, link: int, join: messages.Join, now: float) -> None:
         if self.verdict:
@@ -101,15 +106,14 @@ class LeaderState:
         self.members.add(member)
         self._departed.pop(member.node.name, None)
         self._last_arrival = now
-        if self.verdict:  # a departure above was one restart too many
+        # Choosing among the members for each arrival would cost N x N, so this only counts them.
+        may_be_complete = len(self.members.by_link) >= self.config.max_nodes
+        if self.verdict:
+            # A call of `left` above has caused one restart too many.
             self._send([member], messages.Decided(self.verdict))
         elif self.phase is MeetingPhase.CLOSING and member.node.leads:
             self._start_tests(now)
-        # Choosing among the members for each arrival would cost N x N.
-        elif (
-            self.phase is MeetingPhase.GATHERING
-            and len(self.members.by_link) >= self.config.max_nodes
-        ):
+        elif self.phase is MeetingPhase.GATHERING and may_be_complete:
             self._review(now)
         elif 0 < len(self._tested) < self.config.max_nodes and member in self.members.chosen():
             self._gather_again(now)
@@ -131,56 +135,64 @@ class LeaderState:
             ):
                 if self._rounds.note(self._positions[link], results):
                     self._awaited.remove(link)
-                    self._end_round(now)
+                    if not self._awaited:
+                        self._end_round(now)
             case messages.Repaired(self._round) if (
                 self.phase is MeetingPhase.REPAIRING and link in self._awaited
             ):
                 self._note_repair(member, message, now)
 
     def left(self, link: int, now: float) -> None:
-        if (member := self.members.by_link.get(link)) is None:
+        member = self.members.by_link.get(link)
+        if member is None:
             return
         self.members.remove(member)
         if self.verdict:
-            self.phase = self.phase if self.members.by_link else MeetingPhase.DONE
+            if not self.members.by_link:
+                self.phase = MeetingPhase.DONE
             return
-        self._departed[member.node.name] = was_tested = member in self._tested
+        was_tested = member in self._tested
+        self._departed[member.node.name] = was_tested
         if was_tested:
             if not self.config.is_jobs_port and self.config.has_command:
-                # It may have started its job, which would not show on this port.
+                # The node may have started its job, which would not show on this port.
                 self._deadline = min(self._deadline, now + timing.OUTAGE_SECONDS)
             self._gather_again(now)
 
     def saw_job_connect(self, who: str, now: float) -> None:
-        """The job's own client has come to the port, and will not wait for long."""
+        """End the checks, since the job's own client is at the port, and will not wait long."""
         if not self.verdict and self.config.has_command:
             self._decide(now, f"{who} has already started the job, without these checks")
 
     def held_off_a_client(self, now: float) -> None:
-        """It sends its SYN again soon, and must find the job's own server then."""
+        """End the checks, since the client soon tries again, and must find the job's own server."""
         if not self.verdict and self.config.has_command:
             self._decide(now, "something, maybe a worker without preflight, is trying to connect")
 
     def saw_other_version(self, who: str, now: float) -> None:
-        self._other_version, self._last_arrival = who, now
+        self._other_version = who
+        self._last_arrival = now
 
     def turned_away(self, stranger: str) -> None:
         if len(self._strangers) < MAX_STRANGERS_NOTED:
             self._strangers[stranger] = None
 
     def scouted(self, host: str, *, is_rival: bool, is_gone: bool) -> None:
-        self.rivals += [host] * (is_rival and host not in self.rivals)
-        (self._gone_hosts.add if is_gone else self._gone_hosts.discard)(host)
+        if is_rival and host not in self.rivals:
+            self.rivals.append(host)
+        if is_gone:
+            self._gone_hosts.add(host)
+        else:
+            self._gone_hosts.discard(host)
 
     def tick(self, now: float) -> None:
         if self.phase is MeetingPhase.GATHERING:
             self._review(now)
-        elif now < self._due:
+        elif now < self._phase_ends:
             if self.phase is MeetingPhase.RELEASING:
                 self._send(list(self.members.by_link.values()), messages.Ping())
             elif self.phase is MeetingPhase.DESCRIBING and now >= self._next_note:
-                slow = names(self.members.by_link[link].node for link in self._awaited)
-                self._say_waiting(f"{slow}, whose own lookups are slow", now)
+                self._say_waiting(f"{self._awaited_names()}, whose own lookups are slow", now)
         elif self.phase is MeetingPhase.CLOSING:
             self._start_tests(now)
         elif self.phase is MeetingPhase.PAUSED:
@@ -188,33 +200,49 @@ class LeaderState:
         elif self.phase is MeetingPhase.RELEASING:
             self.phase = MeetingPhase.DONE
         elif self.phase is not MeetingPhase.DONE:
-            silent = names(self.members.by_link[link].node for link in self._awaited)
-            self._decide(now, gap=NotRun(f"the tests from {silent}", "no results came back", True))
+            check = f"the tests from {self._awaited_names()}"
+            self._decide(now, gap=NotRun(check, "no results came back", needed=True))
+
+    def _enter(self, phase: MeetingPhase, *, until: float) -> None:
+        self.phase = phase
+        self._phase_ends = until
+
+    def _awaited_names(self) -> str:
+        return names(self.members.by_link[link].node for link in self._awaited)
 
     def _review(self, now: float) -> None:
-        config, chosen, record = self.config, self.members.chosen(), self._record(now)
-        is_broken = any(f.id != MISSING.id and f.severity == "error" for f in check_roster(record))
-        is_broken &= not record.lost  # a node that was lost may be restarted
-        if len(chosen) >= config.max_nodes:
-            may_be_mixed = not config.is_jobs_port and self.members.has_other_command()
-            due = self._last_arrival + timing.SECONDS_FOR_THE_SAME_COMMAND * may_be_mixed
-        elif is_outvoted(record):
-            due = self._last_arrival + timing.OUTAGE_SECONDS
-        elif is_broken or self._other_version or len(chosen) >= config.min_nodes:
-            due = self._last_arrival + timing.GRACE_SECONDS
-        else:
-            due = self._deadline
-        if now >= min(due, self._deadline, *(member.deadline for member in chosen)):
+        """End the gathering if it is time, or else tell the members who is still missing."""
+        min_nodes = self.config.min_nodes
+        chosen = self.members.chosen()
+        record = self._record(now)
+        gathering_ends = self._gathering_ends(record, len(chosen))
+        if now >= min(gathering_ends, self._deadline, *(member.deadline for member in chosen)):
             if any(member.node.leads for member in chosen):
                 self._start_tests(now)
             else:
-                self.phase, self._due = MeetingPhase.CLOSING, now + timing.GRACE_SECONDS
+                self._enter(MeetingPhase.CLOSING, until=now + timing.GRACE_SECONDS)
         elif now >= self._next_note:
             text = ""
-            if len(chosen) < config.min_nodes:
-                text = f"{absent(record)}: {len(chosen)} of {config.min_nodes} are here"
-                text += f", and {why}" if (why := shortfall(record)) else ""
+            if len(chosen) < min_nodes:
+                text = f"{absent(record)}: {len(chosen)} of {min_nodes} are here"
+                if why := shortfall(record):
+                    text += f", and {why}"
             self._say_waiting(text, now)
+
+    def _gathering_ends(self, record: MeetingRecord, node_count: int) -> float:
+        """The time until which it is worth waiting for more nodes."""
+        config = self.config
+        has_error = any(f.id != MISSING.id and f.severity == "error" for f in check_roster(record))
+        is_broken = has_error and not record.lost  # A node that was lost may be restarted.
+        if node_count >= config.max_nodes:
+            if not config.is_jobs_port and self.members.has_other_command():
+                return self._last_arrival + timing.SECONDS_FOR_THE_SAME_COMMAND
+            return self._last_arrival
+        if is_outvoted(record):
+            return self._last_arrival + timing.OUTAGE_SECONDS
+        if is_broken or self._other_version or node_count >= config.min_nodes:
+            return self._last_arrival + timing.GRACE_SECONDS
+        return self._deadline
 
     def _say_waiting(self, text: str, now: float) -> None:
         self._next_note = now + timing.SECONDS_BETWEEN_NOTES
@@ -222,9 +250,13 @@ class LeaderState:
         self._send(list(self.members.by_link.values()), note)
 
     def _gather_again(self, now: float) -> None:
-        self._tested, self._rounds, self._awaited = [], DialRounds((), ()), set()
+        self._tested = []
+        self._rounds = DialRounds((), ())
+        self._awaited = set()
         self._restarts += 1
-        self.phase, self._last_arrival, self._has_repaired = MeetingPhase.GATHERING, now, False
+        self.phase = MeetingPhase.GATHERING
+        self._last_arrival = now
+        self._has_repaired = False
         if self._restarts > MAX_RESTARTS:
             self._decide(now, "nodes kept coming and going")
 
@@ -232,10 +264,11 @@ class LeaderState:
         if self._other_version:
             self._decide(now, "the versions of netdiag cannot talk to each other")
             return
-        self._tested = self._tested or self.members.chosen()
+        if not self._tested:
+            self._tested = self.members.chosen()
         self._awaited = {member.link for member in self._tested if not member.is_described}
         if self._awaited:
-            self.phase, self._due = MeetingPhase.DESCRIBING, now + SECONDS_TO_DESCRIBE
+            self._enter(MeetingPhase.DESCRIBING, until=now + SECONDS_TO_DESCRIBE)
             self._next_note = now + timing.GRACE_SECONDS
             return
         nodes = [member.node for member in self._tested]
@@ -247,7 +280,10 @@ class LeaderState:
         self._start_round(now)
 
     def _wait_for_name(self, dial: Dial, now: float) -> float:
-        """Kubernetes publishes late. Elsewhere, a name that is missing now stays missing."""
+        """The seconds that a dial may wait for its name to resolve.
+
+        Kubernetes publishes names late. Elsewhere, a name that is missing now stays missing.
+        """
         if dial.purpose != MASTER or not dial.is_main:
             return 0
         if kubernetes_service(dial.host) or _awaits_its_record(self._tested[dial.target].node):
@@ -260,48 +296,51 @@ class LeaderState:
             return
         requests, seconds = self._rounds.begin(now)
         seconds += timing.OUTAGE_SECONDS
-        self.phase, self._due, self._round = MeetingPhase.DIALLING, now + seconds, self._round + 1
+        self._enter(MeetingPhase.DIALLING, until=now + seconds)
+        self._round += 1
         self._awaited = {self._tested[position].link for position in requests}
-        for position, own in requests.items():
-            self._send([self._tested[position]], messages.DialRound(self._round, own, seconds))
+        for position, dials in requests.items():
+            self._send([self._tested[position]], messages.DialRound(self._round, dials, seconds))
         idle = [m for link, m in self.members.by_link.items() if link not in self._awaited]
         self._send(idle, messages.Waiting("", seconds))
 
     def _end_round(self, now: float) -> None:
-        if self._awaited:
-            return
         self._rounds.end_round()
         if self._rounds.is_settled:
             self._end_tests(now)
         else:
-            self.phase, self._due = MeetingPhase.PAUSED, self._rounds.next_round
+            self._enter(MeetingPhase.PAUSED, until=self._rounds.next_round)
             self.tick(now)
 
     def _end_tests(self, now: float) -> None:
-        record, is_measuring = self._record(now), self._rounds.is_measuring
+        record = self._record(now)
+        is_measuring = self._rounds.is_measuring
         may_measure = self.config.tests.bandwidth and (is_measuring or not has_fault(record))
         if may_measure and self._rounds.add_measurements():
             self._start_round(now)
-            return
-        nodes = record.nodes
-        is_wanted = nodes and not self._has_repaired and all(node.wants_fix for node in nodes)
-        if (
-            not is_wanted
-            or is_measuring
-            or any(f.severity == "error" for f in check_roster(record))
-            or not has_fault(record)
-        ):
-            self._decide(now)
-        else:
+        elif not is_measuring and self._should_repair(record):
             self._start_repairs(record, now)
+        else:
+            self._decide(now)
+
+    def _should_repair(self, record: MeetingRecord) -> bool:
+        if self._has_repaired or not record.nodes:
+            return False
+        if not all(node.wants_fix for node in record.nodes):
+            return False
+        if any(finding.severity == "error" for finding in check_roster(record)):
+            return False
+        return has_fault(record)
 
     def _start_repairs(self, record: MeetingRecord, now: float) -> None:
-        nodes, seconds = record.nodes, SECONDS_TO_DESCRIBE
-        self.phase, self._due, self._round = MeetingPhase.REPAIRING, now + seconds, self._round + 1
+        self._enter(MeetingPhase.REPAIRING, until=now + SECONDS_TO_DESCRIBE)
+        self._round += 1
         self._awaited = {member.link for member in self._tested}
-        self._has_repaired, self._has_changed = True, False
-        for member, request in zip(self._tested, plan_repairs(nodes, record.dials), strict=True):
-            self._send([member], messages.RepairRound(self._round, request, seconds))
+        self._has_repaired = True
+        self._has_changed = False
+        requests = plan_repairs(record.nodes, record.dials)
+        for member, request in zip(self._tested, requests, strict=True):
+            self._send([member], messages.RepairRound(self._round, request, SECONDS_TO_DESCRIBE))
 
     def _note_repair(self, member: Member, reply: messages.Repaired, now: float) -> None:
         self._awaited.remove(member.link)
@@ -309,15 +348,22 @@ class LeaderState:
         if reply.has_moved:
             seen_as = meeting_address(member.node, [other.node for other in self._tested])
         member.node = reply.node._replace(id=member.node.id, seen_as=seen_as)
-        self._has_changed |= reply.has_changed
-        if not self._awaited:
-            self._start_tests(now) if self._has_changed else self._decide(now)
+        if reply.has_changed:
+            self._has_changed = True
+        if self._awaited:
+            return
+        if self._has_changed:
+            self._start_tests(now)
+        else:
+            self._decide(now)
 
     def _record(self, now: float) -> MeetingRecord:
         config = self.config
         nodes = tuple(member.node for member in self._tested or self.members.chosen())
-        is_short = len(nodes) < config.min_nodes
-        is_gone = bool(self._gone_hosts - {node.listed_as for node in nodes})
+        lost: tuple[str, ...] = ()
+        if len(nodes) < config.min_nodes:
+            lost = tuple(name for name, was_tested in self._departed.items() if was_tested)
+        is_host_gone = bool(self._gone_hosts - {node.listed_as for node in nodes})
         return MeetingRecord(
             endpoint=config.endpoint,
             min_nodes=config.min_nodes,
@@ -327,18 +373,21 @@ class LeaderState:
             dials=self._rounds.results(),
             waited=now - self._began,
             departed=tuple(self._departed),
-            lost=tuple(name for name, tested in self._departed.items() if tested and is_short),
+            lost=lost,
             rivals=tuple(self.rivals),
             strangers=tuple(self._strangers),
             caveat=config.allocation.caveat,
             is_too_large=config.allocation.is_too_small,
-            may_run_anyway=not config.is_absence_an_error(is_host_gone=is_gone),
+            may_run_anyway=not config.is_absence_an_error(is_host_gone=is_host_gone),
             other_version=self._other_version or "",
             min_bandwidth=config.tests.min_bandwidth,
         )
 
     def _decide(self, now: float, abandoned: str = "", gap: NotRun | None = None) -> None:
-        """`abandoned` says why the checks end early, in which case nothing may stop the job."""
+        """Work out the verdict, and send it to the members.
+
+        `abandoned` says why the checks end early, in which case nothing may stop the job.
+        """
         gaps = (gap,) if gap else ()
         self.record = self._record(now)._replace(abandoned=abandoned, not_run=gaps)
         self.verdict = verdict_of(
@@ -350,13 +399,14 @@ class LeaderState:
         self._send([m for m in everyone if m in included], messages.Decided(self.verdict))
         others = [member for member in everyone if member not in included]
         if self.config.is_jobs_port:
-            gap = NotRun("the tests of this process", "it was not needed to complete the job", True)
-            results = self.verdict.results.plus_not_run(gap)
+            reason = "it was not needed to complete the job"
+            untested = NotRun("the tests of this process", reason, needed=True)
+            results = self.verdict.results.plus_not_run(untested)
             self._send(others, messages.Decided(self.verdict._replace(results=results)))
         else:
             self._send(others, messages.Deferred())
-        self.phase = MeetingPhase.RELEASING if everyone else MeetingPhase.DONE
-        self._due = now + timing.OUTAGE_SECONDS + len(everyone) / 200
+        phase = MeetingPhase.RELEASING if everyone else MeetingPhase.DONE
+        self._enter(phase, until=now + timing.OUTAGE_SECONDS + len(everyone) / 200)
 
     def _send(self, members: list[Member], message: ToMember) -> None:
         if members:
@@ -364,6 +414,6 @@ class LeaderState:
 
 
 def _awaits_its_record(node: NodeFacts) -> bool:
-    """A pod whose name a Service of its own will publish, as under Kubeflow."""
+    """True for a pod whose name a Service of its own will publish, as under Kubeflow."""
     names_trouble = (p.trouble for p in node.predictions if announces_name(p.name))
     return node.is_pod and not any(names_trouble)

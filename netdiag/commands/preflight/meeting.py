@@ -53,7 +53,9 @@ from netdiag.facts.occupants import Obstacle, Occupant
 if TYPE_CHECKING:
     from netdiag.commands.preflight.leader import Leader
 
-FIRST_PAUSE, LONGEST_PAUSE = 0.03, 0.5
+FIRST_PAUSE = 0.03
+LONGEST_PAUSE = 0.5
+MAX_ADDRESSES_TRIED = 4
 UNRESOLVED = "its name does not resolve"
 OTHER_PROGRAMS = (Occupant.SILENT, Occupant.STRANGER, Occupant.OTHER_STORE, Occupant.FINISHED_JOB)
 
@@ -74,104 +76,132 @@ class Meeting:
         self._place = plan.place
         self._config = plan.meeting_config(request)
         self._deadline = deadline
-        self._host_checks, self._on_waiting = host_checks, on_waiting
+        self._host_checks = host_checks
+        self._on_waiting = on_waiting
         self._id = os.urandom(8).hex()
         now = time.monotonic()
         self._state = MemberState(self._config, now, now + deadline.left())
-        self._should_lead = self._came_by_loopback = False
+        self._should_lead = False
+        self._came_by_loopback = False
         self._leader: Leader | None = None
         self._leading: asyncio.Future[None] | None = None
         self._bind_error: OSError | None = None
         self._subject = subject_of(plan.job.job_id, self._place.port)
         self._notice = PortNotice(self._subject, plan.job.max_nodes, request.token)
-        self._address = ""  # of the endpoint, as last tried
-        self._has_looked_for_a_service = self._is_at_a_cluster_ip = False
-        self._reason, self._reason_expires = UNRESOLVED, Deadline(0)
+        self._address = ""  # Of the endpoint's addresses, this one was tried last.
+        self._has_looked_for_a_service = False
+        self._is_at_a_cluster_ip = False
+        # This caches why the endpoint's name does not resolve.
+        self._reason = UNRESOLVED
+        self._reason_expires = Deadline(0)
 
     async def hold(self) -> PreflightVerdict | StartUnchecked:
         answerer = await answer_dials(self._id, self._request.token)
         try:
-            ending = await self._take_part(answerer.sockets[0].getsockname()[1])
+            dial_port = answerer.sockets[0].getsockname()[1]
+            ending = await self._take_part(dial_port)
             if isinstance(ending, Blocked):
-                from netdiag.commands.preflight.blocked import explain
-
-                await self._stop_leading()
-                ending = await in_thread(
-                    lambda: explain(
-                        self._plan.machine, self._plan.job, self._state, self._bind_error
-                    )
-                )
-                if isinstance(ending, PreflightVerdict):
-                    if self._is_at_a_cluster_ip and self._plan.has_command:
-                        await self._notice.open(self._place.port)  # No other port is forwarded.
-                    await self._notice.tell(ending)
+                return await self._explain_obstacle()
             return ending
         finally:
             answerer.close()
             self._notice.close()
             await self._stop_leading()
 
+    async def _explain_obstacle(self) -> PreflightVerdict | StartUnchecked:
+        """Find out what has blocked this node. If that stops the job, tell the other nodes."""
+        from netdiag.commands.preflight.blocked import explain
+
+        plan = self._plan
+        await self._stop_leading()
+        ending = await in_thread(
+            lambda: explain(plan.machine, plan.job, self._state, self._bind_error)
+        )
+        if isinstance(ending, PreflightVerdict):
+            if self._is_at_a_cluster_ip and plan.has_command:
+                # The Service forwards no port but the job's.
+                await self._notice.open(self._place.port)
+            await self._notice.tell(ending)
+        return ending
+
     def _time_left(self) -> Deadline:
         return Deadline(self._state.search_ends - time.monotonic())
 
-    async def _take_part(self, port: int) -> MeetingEnd:
-        pause, note = FIRST_PAUSE, Deadline(GRACE_SECONDS)
+    async def _take_part(self, dial_port: int) -> MeetingEnd:
+        """Look for the leader until the meeting ends. This node answers dials on `dial_port`."""
+        pause = FIRST_PAUSE
+        quiet_time = Deadline(GRACE_SECONDS)
         while True:
-            found = await self._find_leader()
-            if isinstance(found, Connection):
-                self._notice.close()
-                obstacle = self._state.obstacle
-                try:
-                    if verdict := await self._attend(found, port):
-                        return verdict
-                    found.channel.close()
-                    await self._stop_leading()  # the next meeting needs a leader of its own
-                except Broken as error:
-                    if self._came_by_loopback and self._leader and self._leader.state.verdict:
-                        # Slow lookups made it late for its own meeting, so no leader was lost.
-                        self._state.obstacle = obstacle
-                        return self._after_own_meeting(self._leader)
-                    self._state.lost_leader(str(error), time.monotonic())
-                finally:
-                    found.channel.close()
-            elif not isinstance(found, Obstacle):
-                return found
-            elif ending := await self._obstructed(found):
-                return ending
-            elif note.passed():
-                words = await self._reason_for(found)
-                self._on_waiting(f"the leader at {self._place}: {words}")
+            outcome = await self._find_leader()
+            if isinstance(outcome, Connection):
+                if ending := await self._attend_and_close(outcome, dial_port):
+                    return ending
+            elif isinstance(outcome, Obstacle):
+                if ending := await self._obstructed(outcome):
+                    return ending
+                if quiet_time.passed():
+                    reason = await self._reason_for(outcome)
+                    self._on_waiting(f"the leader at {self._place}: {reason}")
+            else:
+                return outcome
             await asyncio.sleep(pause)
             pause = min(pause * 1.3, LONGEST_PAUSE)
 
-    async def _obstructed(self, obstacle: Obstacle) -> MeetingEnd | None:
-        plan, state = self._plan, self._state
-        is_taken = obstacle.occupant in OTHER_PROGRAMS and plan.job.port
-        if is_taken and self._bind_error:
-            await self._notice.open(NOTICE_PORT)
-        elif is_taken or self._is_at_a_cluster_ip:
-            port = self._place.port if self._is_at_a_cluster_ip else NOTICE_PORT
-            if verdict := await ask_for_notice(
-                self._address, port, self._subject, self._request.token
-            ):
+    async def _attend_and_close(self, connection: Connection, dial_port: int) -> MeetingEnd | None:
+        """Return how the meeting ends, or None if this node should look for a leader again."""
+        self._notice.close()
+        earlier_obstacle = self._state.obstacle
+        try:
+            if verdict := await self._attend(connection, dial_port):
                 return verdict
-        is_refused = obstacle.occupant is Occupant.NOTHING and obstacle.words != UNRESOLVED
-        if is_refused and not (self._should_lead or self._has_looked_for_a_service):
-            self._has_looked_for_a_service = True
-            if read_config(plan.machine).pod:
-                from netdiag.commands.preflight.blocked import wait_at_a_cluster_ip
+            connection.channel.close()
+            await self._stop_leading()  # The next meeting needs a leader of its own.
+        except Broken as error:
+            if self._came_by_loopback and self._leader and self._leader.state.verdict:
+                # Slow lookups made this node late for its own meeting, so no leader was lost.
+                self._state.obstacle = earlier_obstacle
+                return self._after_own_meeting(self._leader)
+            self._state.lost_leader(str(error), time.monotonic())
+        finally:
+            connection.channel.close()
+        return None
 
-                if wait := await in_thread(
-                    lambda: wait_at_a_cluster_ip(
-                        plan.machine, plan.job, self._address, has_command=plan.has_command
-                    )
-                ):
-                    self._is_at_a_cluster_ip = True
-                    state.hurry(wait.seconds, wait.assumptions, time.monotonic())
-        return state.obstructed(obstacle, bool(self._bind_error), time.monotonic())
+    async def _obstructed(self, obstacle: Obstacle) -> MeetingEnd | None:
+        """Return how the meeting ends, or None if this node should try to join again."""
+        is_port_taken = obstacle.occupant in OTHER_PROGRAMS and bool(self._plan.job.port)
+        if is_port_taken and self._bind_error:
+            await self._notice.open(NOTICE_PORT)
+        elif is_port_taken or self._is_at_a_cluster_ip:
+            port = self._place.port if self._is_at_a_cluster_ip else NOTICE_PORT
+            verdict = await ask_for_notice(self._address, port, self._subject, self._request.token)
+            if verdict:
+                return verdict
+        cannot_connect = obstacle.occupant is Occupant.NOTHING and obstacle.words != UNRESOLVED
+        if cannot_connect and not (self._should_lead or self._has_looked_for_a_service):
+            self._has_looked_for_a_service = True
+            await self._hurry_at_a_cluster_ip()
+        return self._state.obstructed(obstacle, bool(self._bind_error), time.monotonic())
+
+    async def _hurry_at_a_cluster_ip(self) -> None:
+        plan = self._plan
+        if not read_config(plan.machine).pod:
+            return
+        from netdiag.commands.preflight.blocked import wait_at_a_cluster_ip
+
+        wait = await in_thread(
+            lambda: wait_at_a_cluster_ip(
+                plan.machine, plan.job, self._address, has_command=plan.has_command
+            )
+        )
+        if wait:
+            self._is_at_a_cluster_ip = True
+            self._state.hurry(wait.seconds, wait.assumptions, time.monotonic())
 
     async def _reason_for(self, obstacle: Obstacle) -> str:
-        """In a pod, a name can stay missing for minutes, and for reasons that are worth saying."""
+        """Say why this node is still waiting.
+
+        In a pod, a name can stay missing for minutes, and for reasons that are worth saying.
+        """
         if self._is_at_a_cluster_ip:
             return f"{obstacle.words}, and that is a cluster IP, which no pod takes for its own"
         if obstacle.words != UNRESOLVED or not read_config(self._plan.machine).pod:
@@ -180,9 +210,10 @@ class Meeting:
             from netdiag.commands.one_host.endpoints import diagnose_endpoints
 
             system = self._plan.machine.afresh(Deadline(GRACE_SECONDS))
-            found = await in_thread(lambda: diagnose_endpoints(system, [self._place.endpoint]))
-            errors = (f.summary for f in found.results.findings if f.severity == "error")
-            self._reason, self._reason_expires = next(errors, UNRESOLVED), Deadline(5)
+            diagnosis = await in_thread(lambda: diagnose_endpoints(system, [self._place.endpoint]))
+            errors = (f.summary for f in diagnosis.results.findings if f.severity == "error")
+            self._reason = next(errors, UNRESOLVED)
+            self._reason_expires = Deadline(5)
         return self._reason
 
     async def _find_leader(self) -> Connection | Obstacle | MeetingEnd:
@@ -193,56 +224,71 @@ class Meeting:
         system = plan.machine.afresh(Deadline(seconds), retry_seconds=0)
         if not self._should_lead:
             self._should_lead = await in_thread(partial(should_start_server, system, plan.job))
-        if self._should_lead and not self._leader and (refusal := self._become_leader()):
-            return refusal
-        found: Connection | Obstacle = Obstacle(Occupant.NOTHING, UNRESOLVED)
-        for address in (await in_thread(partial(addresses_of, system, self._place.host)))[:4]:
-            found, self._address = await self._join(address), address
-            if isinstance(found, Connection) or found.occupant is not Occupant.NOTHING:
+        if self._should_lead and not self._leader:
+            ending = self._become_leader()
+            if ending:
+                return ending
+        addresses = await in_thread(partial(addresses_of, system, self._place.host))
+        outcome: Connection | Obstacle = Obstacle(Occupant.NOTHING, UNRESOLVED)
+        for address in addresses[:MAX_ADDRESSES_TRIED]:
+            outcome = await self._join(address)
+            self._address = address
+            if isinstance(outcome, Connection) or outcome.occupant is not Occupant.NOTHING:
                 break
-        if isinstance(found, Obstacle) and self._leader and self._time_left().passed():
-            self._state.obstacle = found
+        if isinstance(outcome, Obstacle) and self._leader and self._time_left().passed():
+            self._state.obstacle = outcome
             return await self._join_own_leader(self._leader)
-        return found
+        return outcome
 
     async def _join(self, address: str) -> Connection | Obstacle:
         plan = self._plan
         return await join(plan.machine, plan.job, address, self._request.token, self._time_left())
 
     async def _join_own_leader(self, leader: "Leader") -> Connection | MeetingEnd:
-        """The endpoint has not led this node to itself, or the meeting ended before it came."""
-        found = await self._join("127.0.0.1")
-        if isinstance(found, Connection):
+        """Join this node's own leader by loopback.
+
+        The endpoint has not led this node to itself, or the gathering ended before it came.
+        """
+        outcome = await self._join("127.0.0.1")
+        if isinstance(outcome, Connection):
             self._came_by_loopback = True
-            return found
+            return outcome
         return self._after_own_meeting(leader)
 
     def _after_own_meeting(self, leader: "Leader") -> MeetingEnd:
-        record, verdict = leader.state.record, leader.state.verdict
+        record = leader.state.record
+        verdict = leader.state.verdict
         if record and verdict and (record.abandoned or len(record.nodes) >= record.min_nodes):
-            gap = NotRun("the tests of this node", "it came too late for its own meeting", True)
+            reason = "it came too late for its own meeting"
+            gap = NotRun("the tests of this node", reason, needed=True)
             return verdict._replace(results=verdict.results.plus_not_run(gap))
         return self._state.give_up()
 
     def _become_leader(self) -> MeetingEnd | None:
+        """Try to start the leader. Return an ending only if another try cannot succeed."""
         from netdiag.checks.job.tracker import too_few_files
         from netdiag.commands.preflight.leader import Leader
         from netdiag.commands.preflight.leader_state import LeaderState
 
-        size = self._plan.job.max_nodes
-        free = raise_file_limit(size + MAX_SPARE_CONNECTIONS + 4 * DIALS_AT_ONCE)
-        if (missing := size + 3 * min(size, DIALS_AT_ONCE) + 16 - free) > 0:
-            warning = too_few_files(size, free, missing)._replace(severity="warning")
+        plan = self._plan
+        size = plan.job.max_nodes
+        free_files = raise_file_limit(size + MAX_SPARE_CONNECTIONS + 4 * DIALS_AT_ONCE)
+        needed_files = size + 3 * min(size, DIALS_AT_ONCE) + 16
+        if needed_files > free_files:
+            missing = needed_files - free_files
+            warning = too_few_files(size, free_files, missing)._replace(severity="warning")
             return StartUnchecked("the leader may not open a file for each node", (warning,))
         try:
             listener = listen_everywhere(self._place.port, 4096)
         except OSError as error:
             self._bind_error = error
-            # A taken port may be this job's other node on this host, or its live store.
-            return None if error.errno == errno.EADDRINUSE else self._state.give_up()
+            if error.errno == errno.EADDRINUSE:
+                # Another node of this job on this host may have the port, or the job's live store.
+                return None
+            return self._state.give_up()
         self._notice.close()
         self._bind_error = None
-        plan, now = self._plan, time.monotonic()
+        now = time.monotonic()
         state = LeaderState(
             self._config, self._id, plan.command_id, now, now + self._deadline.left()
         )
@@ -251,106 +297,119 @@ class Meeting:
         return None
 
     async def _stop_leading(self) -> None:
-        """Members that have joined get their verdict first, even if this node needs none."""
+        """End this node's leader, but only after those that have joined have their verdict."""
         if self._leader and self._leading:
             if not (self._leader.state.members.by_link or self._leader.state.verdict):
                 self._leading.cancel()
             await asyncio.wait([self._leading])
         self._leader = self._leading = None
 
-    async def _attend(self, connection: Connection, port: int) -> PreflightVerdict | None:
-        """None if the meeting was another command's. Raises Broken if the leader is lost."""
-        channel, state = connection.channel, self._state
-        known = await self._known_from(connection, port)
-        channel.post(messages.Join(known, state.deadline - time.monotonic(), self._plan.command_id))
+    async def _attend(self, connection: Connection, dial_port: int) -> PreflightVerdict | None:
+        """Answer the leader's requests, and return its verdict.
+
+        Return None if the meeting was another command's, and raise Broken if the leader is lost.
+        """
+        channel = connection.channel
+        state = self._state
+        basic_facts = await self._basic_facts(connection, dial_port)
+        seconds_left = state.deadline - time.monotonic()
+        channel.post(messages.Join(basic_facts, seconds_left, self._plan.command_id))
         state.joined(time.monotonic())
-        work = asyncio.ensure_future(self._answer(channel, None, known))
+        answering = asyncio.ensure_future(self._answer(channel, None, basic_facts))
         try:
             while True:
                 message = await channel.take(
                     state.silence_ends - time.monotonic(), *messages.TO_MEMBER
                 )
-                if ending := state.received(message, time.monotonic()):
-                    if not ending.is_sound():
+                if verdict := state.received(message, time.monotonic()):
+                    if not verdict.is_sound():
                         raise Broken("it sent a verdict on nodes that it does not list")
-                    return ending
+                    return verdict
                 if isinstance(message, messages.Deferred):
                     return None
                 if isinstance(message, messages.Waiting) and message.text:
                     self._on_waiting(message.text)
                 elif isinstance(message, messages.DialRound | messages.RepairRound):
-                    work.cancel()
-                    # Beside this loop, so that a verdict or a new round can cut it short.
-                    work = asyncio.ensure_future(self._answer(channel, message, known))
+                    answering.cancel()
+                    # The answer runs as a task, so that a verdict or a new round can cut it short.
+                    answering = asyncio.ensure_future(self._answer(channel, message, basic_facts))
         finally:
-            work.cancel()
+            answering.cancel()
 
     async def _answer(
         self,
         channel: Channel,
         request: messages.DialRound | messages.RepairRound | None,
-        known: NodeFacts,
+        basic_facts: NodeFacts,
     ) -> None:
-        """With no request, it sends the description that every member owes."""
+        """Answer a request. With no request, send the description that every member owes."""
         try:
             if request is None:
-                channel.post(messages.Described(await self._describe(known)))
+                channel.post(messages.Described(await self._describe(basic_facts)))
             elif isinstance(request, messages.DialRound):
                 results = await dial_all(self._plan.machine, request.requests, self._request.token)
                 channel.post(messages.Dialled(request.round, results))
             elif self._request.fix:
-                job, before, node = self._plan.job, self.repairs, await self._describe(known)
-                system = self._patient_system({})
-                proposed = await in_thread(lambda: propose(system, job, node, request.request))
-                self.repairs = Repairs(before.variables | proposed.variables, proposed.notes)
-                has_changed = self.repairs.variables != before.variables
-                has_moved = has_moved_server(job.frameworks, self.repairs.variables)
-                node = await self._describe(known)
-                channel.post(messages.Repaired(request.round, node, has_changed, has_moved))
-        except Exception as error:  # our own bug must not stop the job, here or on the others
+                channel.post(await self._repair(request, basic_facts))
+        except Exception as error:
+            # A bug in netdiag must not stop the job, here or on the other nodes.
             channel.post(messages.Crashed(repr(error)))
 
+    async def _repair(
+        self, request: messages.RepairRound, basic_facts: NodeFacts
+    ) -> messages.Repaired:
+        """Adopt the settings that --fix proposes, and describe this node as it is with them."""
+        job = self._plan.job
+        earlier = self.repairs
+        node = await self._describe(basic_facts)
+        system = self._patient_system({})
+        proposed = await in_thread(lambda: propose(system, job, node, request.request))
+        self.repairs = Repairs(earlier.variables | proposed.variables, proposed.notes)
+        has_changed = self.repairs.variables != earlier.variables
+        has_moved = has_moved_server(job.frameworks, self.repairs.variables)
+        repaired_node = await self._describe(basic_facts)
+        return messages.Repaired(request.round, repaired_node, has_changed, has_moved)
+
     def _patient_system(self, repairs: Mapping[str, str]) -> System:
-        """Its answers may stop the job, so it tries a failed lookup again."""
+        """A System that tries a failed lookup again, since its answers may stop the job."""
         # A wrapper in the command sets its variables after --fix has set its own.
         variables = {**repairs, **self._plan.job.command.variables}
         return self._plan.machine.afresh(Deadline(LOOKUP_SECONDS), variables, SECONDS_TO_CONFIRM)
 
-    async def _describe(self, known: NodeFacts) -> NodeFacts:
+    async def _describe(self, basic_facts: NodeFacts) -> NodeFacts:
         system = self._patient_system(self.repairs.variables)
         job = self._plan.job.with_command(repairs=self.repairs.variables)
-        node = await in_thread(lambda: describe(system, job, known))
+        node = await in_thread(lambda: describe(system, job, basic_facts))
         return node._replace(
             host_findings=await asyncio.shield(self._host_checks),
             not_run=(*self.repairs.notes, *node.not_run),
         )
 
-    async def _known_from(self, connection: Connection, port: int) -> NodeFacts:
+    async def _basic_facts(self, connection: Connection, dial_port: int) -> NodeFacts:
         """What the plan and the connection to the leader show about this node."""
-        plan, leader = self._plan, self._leader
-        is_own = leader is not None and connection.instance == leader.server.instance
-        if self._leading and not is_own:  # the endpoint leads to another leader, who will say so
+        plan = self._plan
+        leader = self._leader
+        is_own_leader = leader is not None and connection.instance == leader.server.instance
+        if self._leading and not is_own_leader:
+            # The endpoint leads to another leader, which will report that this node leads too.
             self._leading.cancel()
             self._leader = self._leading = None
-        source, leader_at = (
-            unmapped(address_of(connection.channel.writer.get_extra_info(end) or ("127.0.0.1",)))
-            for end in ("sockname", "peername")
-        )
+        leads = self._should_lead and (is_own_leader or not plan.job.server.joins_endpoint_anyway)
         node = NodeFacts(
             id=self._id,
-            port=port,
+            port=dial_port,
             min_nodes=plan.job.min_nodes,
             max_nodes=plan.job.max_nodes,
             rank=plan.job.rank,
             listed_as=plan.job.listed_as,
-            leads=self._should_lead and (is_own or not plan.job.server.joins_endpoint_anyway),
+            leads=leads,
             wants_fix=self._request.fix,
-            source=source,
-            leader_at=leader_at,
+            source=_address_at(connection.channel, "sockname"),
+            leader_at=_address_at(connection.channel, "peername"),
             assumptions=plan.assumptions,
         )
         node = introduce(plan.machine.afresh(Deadline(LOOKUP_SECONDS)), plan.job, node)
-        if is_own and self._came_by_loopback and self._state.obstacle.words:
+        if is_own_leader and self._came_by_loopback and self._state.obstacle.words:
             from netdiag.commands.preflight.blocked import why_not_by_the_endpoint
 
             findings = await in_thread(
@@ -358,3 +417,8 @@ class Meeting:
             )
             return node._replace(findings=findings)
         return node
+
+
+def _address_at(channel: Channel, end: str) -> str:
+    """The address at one end of the connection, which is "sockname" or "peername"."""
+    return unmapped(address_of(channel.writer.get_extra_info(end) or ("127.0.0.1",)))

@@ -25,7 +25,11 @@ class MeetingConfig(NamedTuple):
     assumptions: tuple[Assumption, ...] = ()
 
     def is_absence_an_error(self, *, is_host_gone: bool) -> bool:
-        """On the job's port, a node without preflight shows itself by its job's connections."""
+        """True if a node that does not come to the meeting counts as an error.
+
+        The node may just run no preflight. Only on the job's port would its job's connections
+        show that.
+        """
         if not self.has_command:
             return True
         return self.is_deadline_the_jobs and (self.is_jobs_port or is_host_gone)

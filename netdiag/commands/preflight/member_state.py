@@ -20,12 +20,12 @@ from netdiag.core.version import VERSION
 from netdiag.facts.occupants import Obstacle, Occupant
 from netdiag.facts.spec import ServerKind
 
-# For a leader that was a stale attempt, or is being restarted, to be replaced.
+# A lost leader may have been a stale attempt, or be restarting. Its successor gets this long.
 SECONDS_FOR_A_NEW_LEADER = 5.0
-# For a program that holds the port to end, as the previous job may be doing.
+# A program that holds the port gets this long to end, since it may be the previous job.
 SECONDS_FOR_THE_PORT = 9.0
 SECONDS_FOR_A_FINISHED_JOB = 60.0
-# For the node that should lead to say that the store on its port is a leftover.
+# The node that should lead gets this long to say that the store on its port is a leftover.
 SECONDS_FOR_A_NOTICE = 10.0
 LEADER_IS_GONE = Assumption(
     "the leader has ended", "the others may have had its verdict, and started the job"
@@ -39,7 +39,7 @@ FOR_EVER = float("inf")
 class StartUnchecked(NamedTuple):
     reason: str
     findings: tuple[Finding, ...] = ()
-    is_needed: bool = True  # False where the job, by its nature, holds no meeting
+    is_needed: bool = True  # This is false where the job, by its nature, holds no meeting.
 
 
 class Blocked(NamedTuple):
@@ -53,21 +53,27 @@ MeetingEnd = PreflightVerdict | StartUnchecked | Blocked
 
 class MemberState:
     def __init__(self, config: MeetingConfig, now: float, deadline: float) -> None:
-        self._config, self.deadline = config, deadline
-        self.search_ends = deadline  # sooner, once a leader has been lost
+        self._config = config
+        self.deadline = deadline
+        # The node looks for a leader until this time, which can come before the deadline.
+        self.search_ends = deadline
         self.obstacle = Obstacle(Occupant.NOTHING, "")
-        self.silence_ends = now  # while joined: when the leader counts as lost
+        # Once the node has joined, a leader that is silent until this time counts as lost.
+        self.silence_ends = now
         self._obstacle_began = now
-        self._loss: str | None = None  # how a leader was lost
+        self._loss: str | None = None  # This says how a leader was lost.
         self._assumptions = config.assumptions
 
     def hurry(self, seconds: float, assumptions: tuple[Assumption, ...], now: float) -> None:
-        """Something shows that no leader will come, if these assumptions hold."""
+        """End the search within `seconds`, since no leader will come if these assumptions hold."""
         self.search_ends = min(self.search_ends, now + seconds)
         self._assumptions += assumptions
 
     def obstructed(self, obstacle: Obstacle, cannot_bind: bool, now: float) -> MeetingEnd | None:
-        """None while it is worth trying again. `cannot_bind` is for the node that should lead."""
+        """Note a failed attempt to join. Return the ending, or None if the node should try again.
+
+        `cannot_bind` is true if this node should lead, but cannot listen on the port.
+        """
         if obstacle.occupant != self.obstacle.occupant or not self.obstacle.words:
             self._obstacle_began = now
         self.obstacle = obstacle
@@ -78,7 +84,9 @@ class MemberState:
             if obstacle.occupant is Occupant.OTHER_STORE and isinstance(ending, StartUnchecked):
                 return ending
             return self.give_up()
-        return self.give_up() if self._loss and isinstance(ending, Blocked) else ending
+        if self._loss and isinstance(ending, Blocked):
+            return self.give_up()
+        return ending
 
     def give_up(self) -> MeetingEnd:
         if self._loss is None:
@@ -89,7 +97,7 @@ class MemberState:
         )
 
     def assumptions(self, *, cannot_bind: bool, is_host_gone: bool) -> tuple[Assumption, ...]:
-        """On which it rests that what has blocked this node would stop its job too."""
+        """The assumptions under which what has blocked this node would stop its job too."""
         if self._blocks_the_job(cannot_bind, is_host_gone):
             return self._assumptions
         if self.obstacle.occupant is Occupant.NOTHING and not cannot_bind:
@@ -97,7 +105,8 @@ class MemberState:
         return (*self._assumptions, JOB_IS_BLOCKED_TOO)
 
     def _blocks_the_job(self, cannot_bind: bool, is_host_gone: bool) -> bool:
-        config, occupant = self._config, self.obstacle.occupant
+        config = self._config
+        occupant = self.obstacle.occupant
         if not config.has_command:
             return True
         if occupant is Occupant.OTHER_PREFLIGHT:
@@ -112,7 +121,8 @@ class MemberState:
 
     def joined(self, now: float) -> None:
         self.obstacle = Obstacle(Occupant.NOTHING, "")
-        self.silence_ends = now + LONGEST_DIAL + 2 * OUTAGE_SECONDS  # a round may be under way
+        # A round of dials may be under way, and the leader is silent until it ends.
+        self.silence_ends = now + LONGEST_DIAL + 2 * OUTAGE_SECONDS
 
     def received(self, message: messages.ToMember, now: float) -> PreflightVerdict | None:
         match message:
@@ -123,17 +133,19 @@ class MemberState:
             case messages.Deferred():
                 self.search_ends = self.deadline = max(self.deadline, now + OUTAGE_SECONDS)
             case messages.Waiting() | messages.DialRound() | messages.RepairRound():
-                longest = max(self.deadline - now, 0) + 600
-                self.silence_ends = now + min(message.seconds, longest) + OUTAGE_SECONDS
+                longest_silence = max(self.deadline - now, 0) + 600
+                self.silence_ends = now + min(message.seconds, longest_silence) + OUTAGE_SECONDS
         return None
 
     def lost_leader(self, how: str, now: float) -> None:
-        """The connection ended, or `silence_ends` has passed."""
-        self._loss, self.search_ends = how, now + SECONDS_FOR_A_NEW_LEADER
+        """Note that the connection has ended, or that `silence_ends` has passed."""
+        self._loss = how
+        self.search_ends = now + SECONDS_FOR_A_NEW_LEADER
 
     def _patience(self, obstacle: Obstacle, cannot_bind: bool) -> tuple[float, MeetingEnd]:
         """How long the obstacle must last, and what follows then."""
-        config, blocked = self._config, Blocked(obstacle)
+        config = self._config
+        blocked = Blocked(obstacle)
         match obstacle.occupant:
             case Occupant.OWN_JOB:
                 is_needed = config.tests.mesh or config.server is not ServerKind.STANDING
@@ -143,27 +155,34 @@ class MemberState:
                 reason = "the versions of netdiag cannot talk to each other"
                 return 0, StartUnchecked(reason, (differing,))
             case Occupant.FINISHED_JOB:
-                return SECONDS_FOR_A_FINISHED_JOB if cannot_bind else FOR_EVER, blocked
+                patience = SECONDS_FOR_A_FINISHED_JOB if cannot_bind else FOR_EVER
+                return patience, blocked
             case Occupant.OTHER_STORE if config.server is ServerKind.SHARED:
                 # The job's own store lacks its key for a moment.
                 shared = leader_checks.shared_store(config.endpoint)
                 return GRACE_SECONDS, StartUnchecked(obstacle.words, (shared,))
             case Occupant.OTHER_STORE if not (cannot_bind and config.is_read_from_launcher):
-                return 0 if cannot_bind else SECONDS_FOR_A_NOTICE, StartUnchecked(obstacle.words)
+                patience = 0 if cannot_bind else SECONDS_FOR_A_NOTICE
+                return patience, StartUnchecked(obstacle.words)
             case Occupant.STRANGER | Occupant.SILENT if config.server is ServerKind.STANDING:
                 reason = f"something, maybe the job's server, already listens on {config.endpoint}"
-                patience = GRACE_SECONDS * (obstacle.occupant is Occupant.SILENT)
+                patience = GRACE_SECONDS if obstacle.occupant is Occupant.SILENT else 0
                 return patience, StartUnchecked(reason)
             case Occupant.OTHER_PREFLIGHT:
-                return OUTAGE_SECONDS if config.has_command else FOR_EVER, blocked
-            case Occupant.OTHER_RENDEZVOUS:  # its job may go on to start a store that c10d shares
+                patience = OUTAGE_SECONDS if config.has_command else FOR_EVER
+                return patience, blocked
+            case Occupant.OTHER_RENDEZVOUS:
+                # The other preflight's job may go on to start a store that c10d shares.
                 is_final = cannot_bind and config.server is not ServerKind.SHARED
-                return SECONDS_FOR_THE_PORT if is_final else FOR_EVER, blocked
+                patience = SECONDS_FOR_THE_PORT if is_final else FOR_EVER
+                return patience, blocked
         if cannot_bind:
             return SECONDS_FOR_THE_PORT, blocked
         if obstacle.occupant is Occupant.NOTHING or config.is_read_from_launcher:
             return FOR_EVER, blocked
-        # It may be the job's own server, on a node that ran no preflight.
-        is_stranger = obstacle.occupant is Occupant.STRANGER
-        patience = SECONDS_FOR_A_NOTICE if is_stranger else OUTAGE_SECONDS
-        return patience if config.has_command else FOR_EVER, blocked
+        if not config.has_command:
+            return FOR_EVER, blocked
+        # The occupant may be the job's own server, on a node that ran no preflight.
+        if obstacle.occupant is Occupant.STRANGER:
+            return SECONDS_FOR_A_NOTICE, blocked
+        return OUTAGE_SECONDS, blocked

@@ -1,6 +1,7 @@
 """Who has joined the leader, and which of them make up this meeting. No I/O."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from netdiag.commands.preflight.meeting_config import MeetingConfig
 from netdiag.commands.preflight.messages import CommandId
@@ -12,7 +13,7 @@ SECONDS_BETWEEN_ATTEMPTS = 3.0
 
 @dataclass(eq=False)
 class Member:
-    link: int  # its connection
+    link: int  # The leader's server gives each connection such a number.
     node: NodeFacts
     command: CommandId
     deadline: float
@@ -23,21 +24,36 @@ class Member:
         self.is_described = True
 
 
+class _AttemptKey(NamedTuple):
+    """What two attempts to start the same node have in common."""
+
+    machine: str
+    rank_or_name: int | str | None
+    command: str
+
+
 class Members:
     def __init__(self, config: MeetingConfig, own_id: str, own_command: CommandId) -> None:
-        self._config, self._own_id, self._own_command = config, own_id, own_command
+        self._config = config
+        self._own_id = own_id
+        self._own_command = own_command
         self.by_link: dict[int, Member] = {}
         self._by_id: dict[str, Member] = {}
-        self._by_attempt: dict[tuple[str, object, str], Member] = {}
-        self._chosen: list[Member] | None = []
+        self._by_attempt: dict[_AttemptKey, Member] = {}
+        self._chosen: list[Member] | None = []  # None means that they must be chosen again.
 
     def earlier_connection_of(self, node: NodeFacts) -> Member | None:
         return self._by_id.get(node.id)
 
     def stale_attempt(self, member: Member) -> Member | None:
-        """Of two runs of one command in one place on one machine, the earlier is left over."""
+        """The leftover of an earlier attempt, if any. It may be `member` itself.
+
+        If one machine runs one command twice, as the same rank or host, the earlier is left over.
+        """
         key = _attempt_of(member)
-        other = self._by_attempt.get(key) if key[1] is not None else None
+        if key.rank_or_name is None:
+            return None
+        other = self._by_attempt.get(key)
         if not other or other.link not in self.by_link:
             return None
         if abs(other.node.started - member.node.started) <= SECONDS_BETWEEN_ATTEMPTS:
@@ -54,7 +70,10 @@ class Members:
         self._chosen = None
 
     def chosen(self) -> list[Member]:
-        """The others are further tasks of a host, or belong to another command."""
+        """The members that make up this meeting, in the job's order.
+
+        The others are further tasks of a host, or belong to another command.
+        """
         if self._chosen is None:
             self._chosen = self._choose()
         return self._chosen
@@ -64,24 +83,12 @@ class Members:
         return any(member.command.without_numbers != own for member in self.chosen())
 
     def _choose(self) -> list[Member]:
-        config, own = self._config, self._own_command
-
-        def preference(member: Member) -> tuple[bool, bool, bool]:
-            is_unlike = member.command.without_numbers != own.without_numbers
-            return member.node.id != self._own_id, member.command != own, is_unlike
-
-        first_in: dict[str, Member] = {}
+        config = self._config
+        first_by_host: dict[str, Member] = {}
         chosen = []
-        for member in sorted(self.by_link.values(), key=preference):
-            first = first_in.setdefault(member.node.listed_as or member.node.machine, member)
-            # Under a launcher, each of its processes is a node, even on one host.
-            is_one_a_host = (
-                config.hosts and member.node.listed_as and not config.is_read_from_launcher
-            )
-            is_other_job = not config.is_jobs_port and (
-                first.command.without_numbers != member.command.without_numbers
-            )
-            if first is member or not (is_one_a_host or is_other_job):
+        for member in sorted(self.by_link.values(), key=self._preference):
+            first = first_by_host.setdefault(member.node.listed_as or member.node.machine, member)
+            if first is member or self._may_share_a_host(member, first):
                 chosen.append(member)
         order = {host: position for position, host in enumerate(config.hosts)}
 
@@ -92,7 +99,24 @@ class Members:
         # One too many may take part, since a surplus node may be what is wrong.
         return sorted(chosen[: config.max_nodes + 1], key=position)
 
+    def _preference(self, member: Member) -> tuple[bool, bool, bool]:
+        """Sort the leader's own node first, then those with its command, then similar ones."""
+        own = self._own_command
+        is_unlike = member.command.without_numbers != own.without_numbers
+        return member.node.id != self._own_id, member.command != own, is_unlike
 
-def _attempt_of(member: Member) -> tuple[str, object, str]:
+    def _may_share_a_host(self, member: Member, first: Member) -> bool:
+        """True if `member` is a node of this job too, although `first` comes from the same host."""
+        config = self._config
+        # Under a launcher, each of its processes is a node, even on one host.
+        if config.hosts and member.node.listed_as and not config.is_read_from_launcher:
+            return False
+        # On netdiag's own port, another command means another job.
+        is_same_command = first.command.without_numbers == member.command.without_numbers
+        return config.is_jobs_port or is_same_command
+
+
+def _attempt_of(member: Member) -> _AttemptKey:
     node = member.node
-    return node.machine, node.listed_as if node.rank is None else node.rank, member.command.exact
+    rank_or_name = node.listed_as if node.rank is None else node.rank
+    return _AttemptKey(node.machine, rank_or_name, member.command.exact)

@@ -12,11 +12,11 @@ class CommandId(NamedTuple):
     """Hashes that tell jobs apart where nothing else does. The command itself may be secret."""
 
     exact: str = ""
-    without_numbers: str = ""  # the same on nodes that differ only in a rank or an address
+    without_numbers: str = ""  # This is the same on nodes that differ only in a rank or an address.
 
 
 class Join(NamedTuple):
-    node: NodeFacts  # only what needs no lookup
+    node: NodeFacts  # This holds only the facts that need no lookup.
     seconds_left: float
     command: CommandId = CommandId()
 
@@ -34,7 +34,7 @@ class Repaired(NamedTuple):
     round: int
     node: NodeFacts
     has_changed: bool
-    has_moved: bool  # it will reach the tracker by another address
+    has_moved: bool  # The node will reach the tracker by another address.
 
 
 class Crashed(NamedTuple):
@@ -43,19 +43,19 @@ class Crashed(NamedTuple):
 
 class Waiting(NamedTuple):
     text: str
-    seconds: float  # here and below: the leader's next message comes within this time
+    seconds: float  # The leader's next message comes within this time.
 
 
 class DialRound(NamedTuple):
     round: int
     requests: tuple[DialRequest, ...]
-    seconds: float
+    seconds: float  # The leader's next message comes within this time.
 
 
 class RepairRound(NamedTuple):
     round: int
     request: RepairRequest
-    seconds: float
+    seconds: float  # The leader's next message comes within this time.
 
 
 class Decided(NamedTuple):
@@ -71,7 +71,7 @@ class Deferred(NamedTuple):
 
 
 class Ping(NamedTuple):
-    """Makes a member's kernel repeat the reset by which that member closed its connection."""
+    """This makes a member's kernel repeat the reset by which that member closed its connection."""
 
 
 ToLeader = Join | Described | Dialled | Repaired | Crashed

@@ -14,8 +14,8 @@ from netdiag.engine.host.system import System
 from netdiag.engine.probes.extras import Wanted
 from netdiag.facts.spec import JobServer, ServerKind
 
-DISCARD_PORT = 9  # nothing listens there, so a host that is up answers with a reset
-STAYS_SO = Assumption("the server is not just starting", ONLY_STRICT_STOPS_IT)
+DISCARD_PORT = 9  # Nothing listens there, so a host that is up answers with a reset.
+NOT_JUST_STARTING = Assumption("the server is not just starting", ONLY_STRICT_STOPS_IT)
 
 
 def probe_endpoint(
@@ -32,42 +32,55 @@ def probe_endpoint(
         seconds = min(CONNECT_SECONDS, max(deadline.left(), 1))
         return diagnose_ports(machine, [target], Deadline(seconds), Wanted())
 
-    def states_in(diagnosis: ProbeDiagnosis) -> set[str]:
-        return {found.outcome.state for found in diagnosis.probes}
-
     def is_blocked(states: set[str]) -> bool:
         """A host that is still starting is silent on every port, and the job would wait for it."""
-        return "rejected" in states or bool(states_in(probe(DISCARD_PORT)) & {"open", "closed"})
+        if "rejected" in states:
+            return True
+        return bool(_states_in(probe(DISCARD_PORT)) & {"open", "closed"})
 
-    waits, confirming = server.is_awaited, deadline.capped(SECONDS_TO_CONFIRM)
+    confirmation = deadline.capped(SECONDS_TO_CONFIRM)
     while True:
-        is_last, pause = confirming.passed(), Deadline(SECONDS_BETWEEN_ROUNDS)
-        states = states_in(diagnosis := probe(place.port))
+        is_confirmed = confirmation.passed()
+        next_probe = Deadline(SECONDS_BETWEEN_ROUNDS)
+        diagnosis = probe(place.port)
+        states = _states_in(diagnosis)
         if "open" in states:
             return CheckResults()
         if states & {"closed", "unresolved"}:
-            confirming = deadline.capped(SECONDS_TO_CONFIRM)
-            if not waits:
+            confirmation = deadline.capped(SECONDS_TO_CONFIRM)
+            if not server.is_awaited:
                 break
-        elif is_last and is_blocked(states):
+        elif is_confirmed and is_blocked(states):
             return diagnosis.results
-        elif is_last and not waits:
+        elif is_confirmed and not server.is_awaited:
             break
-        if waits and deadline.passed():
-            return diagnosis.results
-        if waits:
+        if server.is_awaited:
+            if deadline.passed():
+                return diagnosis.results
             on_waiting(f"the server at {place}: it is {' or '.join(sorted(states))}")
-        time.sleep(pause.left())
+        time.sleep(next_probe.left())
+    return _results_without_waiting(diagnosis, place, server, has_command)
 
-    is_standing = server.kind is ServerKind.STANDING
-    if "unresolved" in states:  # the checks of the name say why
+
+def _states_in(diagnosis: ProbeDiagnosis) -> set[str]:
+    return {probe.outcome.state for probe in diagnosis.probes}
+
+
+def _results_without_waiting(
+    diagnosis: ProbeDiagnosis, place: MeetingPlace, server: JobServer, has_command: bool
+) -> CheckResults:
+    """Judge an endpoint that is not open, where this node does not wait for the server."""
+    states = _states_in(diagnosis)
+    if "unresolved" in states:  # The checks of the name say why it does not resolve.
         return CheckResults((), (NotRun(f"the probe of {place}", "its name does not resolve"),))
     if "closed" in states:
-        if is_standing and not all(found.listeners is not None for found in diagnosis.probes):
-            return weigh(diagnosis.results, [STAYS_SO])
+        is_standing = server.kind is ServerKind.STANDING
+        if is_standing and any(probe.listeners is None for probe in diagnosis.probes):
+            return weigh(diagnosis.results, [NOT_JUST_STARTING])
         reason = "its host answers, but nothing listens there yet"
         return CheckResults((), (NotRun(f"connecting to {place}", reason),))
     if not has_command:
         return diagnosis.results
-    gap = NotRun(f"connecting to {place}", "its host does not answer, and may be starting", True)
-    return weigh(diagnosis.results, [STAYS_SO]).plus_not_run(gap)
+    reason = "its host does not answer, and may be starting"
+    gap = NotRun(f"connecting to {place}", reason, needed=True)
+    return weigh(diagnosis.results, [NOT_JUST_STARTING]).plus_not_run(gap)

@@ -11,7 +11,7 @@ DEFAULT_PORT = 29399
 
 
 class MeetingPlace(NamedTuple):
-    host: str  # It is empty where the job names none.
+    host: str  # This is empty where the job names no host.
     port: int
     # This is false if netdiag has picked the port, so that the job's server cannot be there.
     may_be_jobs_port: bool
@@ -28,4 +28,5 @@ def place_of(job: JobSpec) -> MeetingPlace:
     port = job.port
     if port is None:
         port = job.server.guessed_port or DEFAULT_PORT
-    return MeetingPlace(job.host or "", port, bool(job.port or job.server.guessed_port))
+    may_be_jobs_port = bool(job.port or job.server.guessed_port)
+    return MeetingPlace(job.host or "", port, may_be_jobs_port)

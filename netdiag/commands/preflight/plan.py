@@ -24,7 +24,7 @@ from netdiag.integrations.launchers.catalog import with_variables_of
 
 class Plan(NamedTuple):
     job: JobSpec
-    # This host has the job's variables here. Call `afresh` for a System with a deadline.
+    # This is this host, with the job's variables. Call `afresh` for a System with a deadline.
     machine: System
     command_id: CommandId = CommandId()
     # This says why the nodes hold no meeting.
@@ -62,7 +62,10 @@ class Plan(NamedTuple):
 def make_plan(
     system: System, command: Sequence[str], flags: JobFlags, lookups: Deadline | None
 ) -> Plan:
-    """`lookups` limits the search for this host among the job's. It is None under --local."""
+    """Read the job, and decide how to check it.
+
+    `lookups` limits the search for this host among the job's hosts. It is None under --local.
+    """
     job = read_job(system, command, flags, lookups)
     if command:
         job = with_hidden_settings(system, command, flags, job)
@@ -71,14 +74,16 @@ def make_plan(
     if job.command.remote:  # The launcher's own hosts count, and not what the scheduler suggests.
         job = job._replace(guesses=frozenset())
     no_meeting = _why_no_meeting(job, is_local=not lookups)
-    is_relevant = command and lookups and job.max_nodes != 1 and not job.command.starts_others
-    should_probe = no_meeting and job.host and job.port and (flags.endpoint or is_relevant)
+    has_endpoint = bool(job.host and job.port)
+    may_join_others = job.max_nodes != 1 and not job.command.starts_others
+    needs_endpoint = bool(command and lookups and may_join_others)
+    is_worth_a_probe = bool(flags.endpoint) or needs_endpoint
     return Plan(
         job=job,
         machine=with_variables_of(job, system),
         command_id=_command_id(command),
         no_meeting=no_meeting,
-        should_probe=bool(should_probe),
+        should_probe=bool(no_meeting) and has_endpoint and is_worth_a_probe,
         overruled=_overruled(job, flags),
         has_command=bool(command),
         assumptions=assumptions_of(job) if command else (),
@@ -103,14 +108,19 @@ def _why_no_meeting(job: JobSpec, *, is_local: bool) -> str | None:
 
 def _command_id(command: Sequence[str]) -> CommandId:
     text = "\0".join(command)
-    texts = (text, re.sub("[0-9]+", "", text))
-    return CommandId(*(hashlib.sha256(os.fsencode(one)).hexdigest()[:8] for one in texts))
+    without_numbers = re.sub("[0-9]+", "", text)
+    return CommandId(exact=_short_hash(text), without_numbers=_short_hash(without_numbers))
+
+
+def _short_hash(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:8]
 
 
 def _overruled(job: JobSpec, flags: JobFlags) -> tuple[NotRun, ...]:
     if not job.command.launcher:
         return ()
-    place, endpoint = place_of(job), flags.endpoint
+    place = place_of(job)
+    endpoint = flags.endpoint
     overruled = []
     if flags.nodes and not job.min_nodes <= flags.nodes <= job.max_nodes:
         overruled.append("--nodes")

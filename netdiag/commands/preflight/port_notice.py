@@ -19,8 +19,9 @@ from netdiag.engine.host.listener import listen_everywhere
 
 NOTICE_PORT = DEFAULT_PORT - 1
 MAGIC = b"netdiag-notice\n"
-SECONDS_FOR_AN_ANSWER, SECONDS_FOR_LATE_NODES = 1.0, 5.0
-# Longer than a node waits for its port to be freed.
+SECONDS_FOR_AN_ANSWER = 1.0
+SECONDS_FOR_LATE_NODES = 5.0
+# This is longer than a node waits for its port to be freed.
 SECONDS_FOR_THE_VERDICT = 90.0
 
 
@@ -37,19 +38,20 @@ class PortNotice:
         self._server: asyncio.Server | None = None
         self._channels: set[Channel] = set()
         self._verdict: PreflightVerdict | None = None
-        self._told = 0
+        self._nodes_told = 0
 
     async def open(self, port: int) -> None:
         if not self._server:
-            with suppress(OSError):  # The others then start unchecked.
+            with suppress(OSError):  # Without a notice, the other nodes start unchecked.
                 listener = listen_everywhere(port, 4096)
                 self._server = await asyncio.start_server(self._serve, sock=listener)
 
     async def tell(self, verdict: PreflightVerdict) -> None:
-        self._verdict, patience = verdict, Deadline(SECONDS_FOR_LATE_NODES)
+        self._verdict = verdict
+        deadline = Deadline(SECONDS_FOR_LATE_NODES)
         for channel in self._channels:
             channel.post(messages.Decided(verdict))
-        while self._server and self._told < self._max_nodes - 1 and not patience.passed():
+        while self._server and self._nodes_told < self._max_nodes - 1 and not deadline.passed():
             await asyncio.sleep(0.05)
 
     def close(self) -> None:
@@ -70,9 +72,10 @@ class PortNotice:
                 self._channels.add(channel)
                 if self._verdict:
                     channel.post(messages.Decided(self._verdict))
-                await channel.read(1, None)  # until the node has the verdict, and closes
+                # The node closes the connection once it has the verdict, which ends this read.
+                await channel.read(1, None)
         if self._verdict and channel in self._channels:
-            self._told += 1
+            self._nodes_told += 1
         self._channels.discard(channel)
         channel.close()
 
@@ -80,7 +83,7 @@ class PortNotice:
 async def ask_for_notice(
     address: str, port: int, subject: str, token: bytes
 ) -> PreflightVerdict | None:
-    """None unless this job's preflight on that host has stopped its job."""
+    """Return the verdict with which this job's preflight on that host has stopped, if it has."""
     try:
         channel = await connect(address, port, SECONDS_FOR_AN_ANSWER, small=True)
     except OSError:
@@ -88,13 +91,12 @@ async def ask_for_notice(
     try:
         if await channel.read(len(MAGIC), SECONDS_FOR_AN_ANSWER) != MAGIC:
             return None
-        channel.send("question", subject=subject, nonce=(nonce := os.urandom(16).hex()))
+        nonce = os.urandom(16).hex()
+        channel.send("question", subject=subject, nonce=nonce)
         channel.authenticate(token, nonce, as_server=False)
         channel.limit = MAX_MESSAGE_BYTES
-        verdict: PreflightVerdict = (
-            await channel.take(SECONDS_FOR_THE_VERDICT, messages.Decided)
-        ).verdict
-        return verdict if verdict.is_sound() else None
+        notice: messages.Decided = await channel.take(SECONDS_FOR_THE_VERDICT, messages.Decided)
+        return notice.verdict if notice.verdict.is_sound() else None
     except Broken:
         return None
     finally:

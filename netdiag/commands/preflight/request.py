@@ -19,7 +19,7 @@ class Request(NamedTuple):
     fix: bool = False
     # If a script starts a launcher, the hook runs another preflight with these flags.
     own_flags: Sequence[str] = ()
-    # In that other preflight, this is the launcher's process id.
+    # In a preflight that the hook runs, this is the launcher's process id.
     waiting_launcher: int = 0
 
 

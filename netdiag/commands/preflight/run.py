@@ -35,7 +35,7 @@ from netdiag.integrations.launchers.catalog import all_launchers
 class Decision(NamedTuple):
     results: CheckResults
     status: Status
-    settings: dict[str, str]  # that --fix keeps
+    settings: dict[str, str]  # --fix keeps these variables for the job.
     starts_job: bool
     is_strict: bool
 
@@ -50,7 +50,7 @@ class Preflight(NamedTuple):
     request: Request
     verdict: PreflightVerdict
     endpoint: str | None
-    job: JobSpec | None = None  # A saved meeting has none.
+    job: JobSpec | None = None  # This is None for a saved meeting.
     repairs: Repairs = Repairs()
     records: Sequence[MeetingRecord] = ()  # This node has led these meetings.
     is_silent: bool = False  # Nothing was checked yet, and a later preflight will report.
@@ -64,13 +64,16 @@ class Preflight(NamedTuple):
 
     def decided(self, tolerance: Tolerance) -> Decision:
         results = self.verdict.results.ranked(tolerance.ignored)
-        has_failed = (status := results.status(tolerance.strict)) == "failed"
+        status = results.status(tolerance.strict)
+        has_failed = status == "failed"
         starts_job = bool(self.request.command) and (tolerance.warn_only or not has_failed)
         settings = {} if has_failed else self.repairs.variables
         return Decision(results, status, settings, starts_job, tolerance.strict)
 
     def command_with(self, settings: dict[str, str]) -> tuple[list[str], dict[str, str]]:
-        words, variables = list(self.request.command), dict(settings)
+        """The job's command and its further variables, with these settings and the hook."""
+        words = list(self.request.command)
+        variables = dict(settings)
         job = self.job or JobSpec()
         if job.command.interception and job.command.interception.is_possible:
             variables |= variables_for(job.command.interception, job, self.request.own_flags)
@@ -97,26 +100,34 @@ def run_preflight(
     lookups = None if request.is_local_only else Deadline(usual_timeout / 10)
     plan = make_plan(system, request.command, request.flags, lookups)
     plan = _with_interception(plan, request)
-    job, remote = plan.job, plan.job.command.remote
+    job = plan.job
+    remote = job.command.remote
     if _is_checked_later(job.command):
         return Preflight(request, PreflightVerdict(CheckResults()), None, job, is_silent=True)
     if remote and len(remote.hosts) > 1 and not request.is_local_only:
         record, repairs = check_remote_hosts(plan.machine, remote, plan.assumptions, request)
         preflight = Preflight.of_record(record, request)
         return preflight._replace(job=job, repairs=repairs, records=[record])
+    return _check_from_this_node(plan, request, notes_until)
 
+
+def _check_from_this_node(
+    plan: Plan, request: Request, notes_until: Callable[[Deadline], OnWaiting]
+) -> Preflight:
+    """Check the job as one of its nodes, and add what was left unchecked."""
+    job = plan.job
     timeout = timeout_for(job, plan.assumptions, request.timeout, has_command=plan.has_command)
     # Time is kept back to explain a failure, which takes probes of its own.
     deadline = Deadline(max(timeout - request.seconds_spent - SECONDS_TO_EXPLAIN, timeout * 0.7))
-    missed = _why_the_launcher_is_missed(job.command.interception)
-    if missed and plan.no_meeting:
-        plan = plan._replace(no_meeting=missed)
+    why_missed = _why_the_launcher_is_missed(job.command.interception)
+    if why_missed and plan.no_meeting:
+        plan = plan._replace(no_meeting=why_missed)
     verdict, repairs, records = _check(plan, request, deadline, notes_until(deadline))
 
     gaps = _left_out_of_a_meeting(job) if verdict.pairs_tested else []
     gaps += plan.overruled
-    if missed and not plan.no_meeting:
-        gaps.append(NotRun("the checks of the script's launcher", missed, needed=True))
+    if why_missed and not plan.no_meeting:
+        gaps.append(NotRun("the checks of the script's launcher", why_missed, needed=True))
     if request.tests.bandwidth and not verdict.speeds:
         gaps.append(NotRun("the throughput test", "no two hosts could connect", needed=True))
     scheduled = CheckResults() if request.is_local_only else check_scheduled(job)
@@ -136,10 +147,13 @@ def _with_interception(plan: Plan, request: Request) -> Plan:
     if request.waiting_launcher:
         job = plan.job.with_command(waiting_launcher=request.waiting_launcher, interception=None)
         return plan._replace(job=job)
-    found = interception_for(plan.machine, request.command, plan.job)
-    plan = plan._replace(job=plan.job.with_command(interception=found))
-    may_start_one = found and found.is_possible and not found.launcher
-    if may_start_one and plan.no_meeting and plan.job.max_nodes != 1 and not request.is_local_only:
+    interception = interception_for(plan.machine, request.command, plan.job)
+    plan = plan._replace(job=plan.job.with_command(interception=interception))
+    if not interception:
+        return plan
+    may_start_launcher = interception.is_possible and not interception.launcher
+    may_have_peers_to_check = plan.job.max_nodes != 1 and not request.is_local_only
+    if may_start_launcher and plan.no_meeting and may_have_peers_to_check:
         later = "If the command starts a launcher, they are checked then"
         return plan._replace(no_meeting=f"{plan.no_meeting}. {later}")
     return plan
@@ -179,17 +193,17 @@ def _check(plan: Plan, request: Request, deadline: Deadline, on_waiting: OnWaiti
 
 
 def _without_meeting(plan: Plan, deadline: Deadline, on_waiting: OnWaiting) -> CheckResults:
-    machine, job, has_command = plan.machine, plan.job, plan.has_command
+    job = plan.job
     probed = CheckResults()
     if plan.should_probe:
         from netdiag.commands.preflight.named_endpoint import probe_endpoint
 
         probed = probe_endpoint(
-            machine, plan.place, job.server, deadline, on_waiting, has_command=has_command
+            plan.machine, plan.place, job.server, deadline, on_waiting, has_command=plan.has_command
         )
-    alone = check_alone(machine, job, deadline, has_command=has_command)
-    said = {finding.id for finding in probed.findings}
-    further = (finding for finding in alone.findings if finding.id not in said)
+    alone = check_alone(plan.machine, job, deadline, has_command=plan.has_command)
+    reported_ids = {finding.id for finding in probed.findings}
+    further = (finding for finding in alone.findings if finding.id not in reported_ids)
     return probed.plus(*further).plus_not_run(*alone.not_run)
 
 
@@ -202,7 +216,8 @@ def _with_meeting(
     from netdiag.commands.preflight.meeting import Meeting
     from netdiag.commands.preflight.siblings import await_sibling, check_for_siblings
 
-    job, task = plan.job, plan.job.allocation.task
+    job = plan.job
+    task = job.allocation.task
     records: list[MeetingRecord] = []
 
     async def meet() -> tuple[PreflightVerdict, Repairs]:
@@ -213,7 +228,8 @@ def _with_meeting(
         if isinstance(ending, PreflightVerdict):
             return ending, meeting.repairs
         # Other nodes may be running by now, so nothing found here may stop this one.
-        findings = (*ending.findings, *await host_checks)
+        host_findings = await host_checks
+        findings = (*ending.findings, *host_findings)
         gap = NotRun(BETWEEN_NODES, ending.reason, ending.is_needed)
         return PreflightVerdict(CheckResults(findings, (gap,))), meeting.repairs
 

@@ -12,14 +12,18 @@ TYPE_CHECKING = False  # Importing `typing` would cost every Python program mill
 if TYPE_CHECKING:
     from typing import Any  # noqa: F401 (Only the type comments use it.)
 
-# `RULE:LAUNCHERS:CHECK`, with no character that a shell treats specially.
+# This variable holds `RULE:LAUNCHERS:CHECK`, with no character that a shell treats specially.
 VARIABLE = "NETDIAG_HOOK"
 # The rule says what PYTHONPATH would hold in place of this folder, had the job run alone.
-WAS_SET = "set"  # Nothing, since it had other entries.
-WAS_UNSET = "unset"  # Nothing, or the empty entry that `PYTHONPATH=lib:$PYTHONPATH` leaves.
-WAS_EMPTY = "empty"  # The same, but the variable was there.
-IS_GUARDED = "guarded"  # Nothing, since the script adds a colon only before a value.
-# Tells the child that a launcher waits for its answer, and holds the launcher's own variables.
+# PYTHONPATH had other entries, so nothing takes the folder's place.
+WAS_SET = "set"
+# PYTHONPATH was unset, so `PYTHONPATH=lib:$PYTHONPATH` would have left an empty entry.
+WAS_UNSET = "unset"
+# PYTHONPATH was empty. That leaves an empty entry too, but the variable was there.
+WAS_EMPTY = "empty"
+# The script adds a colon only before a value, so nothing takes the folder's place.
+IS_GUARDED = "guarded"
+# This tells the child that a launcher waits for its answer, and holds the launcher's own variables.
 ASKER = "NETDIAG_HOOK_ASKER"
 
 
@@ -50,7 +54,7 @@ def program_in(command_line):
 
 def is_launcher(program, launchers):
     # type: (list[str], str) -> bool
-    """`launchers` is a list such as `torchrun,ray+start`."""
+    """True if the program is among `launchers`, a list such as `torchrun,ray+start`."""
     if not program:
         return False
     name = os.path.basename(program[0])
@@ -88,7 +92,8 @@ def step_in(folder):
     _restore_search_path(folder, rule)
     if sys.version_info[0] < 3:
         return
-    command_line = getattr(sys, "orig_argv", None) or _read_own("cmdline").split("\0")[:-1]
+    # Python has `orig_argv` from version 3.10 on.
+    command_line = getattr(sys, "orig_argv", None) or _read_proc("cmdline").split("\0")[:-1]
     program = program_in(command_line)
     if not is_launcher(program, launchers):
         return
@@ -105,7 +110,7 @@ def step_in(folder):
         _restart(command_line, program, answer["command"], answer["variables"])
 
 
-def _read_own(name):
+def _read_proc(name):
     # type: (str) -> str
     with open("/proc/self/" + name, "rb") as file:
         return os.fsdecode(file.read())
@@ -113,14 +118,15 @@ def _read_own(name):
 
 def _restore_search_path(folder, rule):
     # type: (str, str) -> None
-    """Python reads an empty entry of PYTHONPATH as the current folder."""
+    """Make `sys.path` what it would be without the hook."""
     path = os.environ["PYTHONPATH"]
     position = sys.path.index(folder)
     del sys.path[position]
     if rule in (WAS_UNSET, WAS_EMPTY) and path != folder:
+        # Python reads an empty entry of PYTHONPATH as the current folder.
         here = os.getcwd()
         if here not in sys.path[:position]:
-            sys.path[position:] = [here] + [one for one in sys.path[position:] if one != here]
+            sys.path[position:] = [here] + [entry for entry in sys.path[position:] if entry != here]
 
 
 def _ask_preflight(check, program):
@@ -132,7 +138,8 @@ def _ask_preflight(check, program):
 
     netdiag = json.loads(base64.b64decode(check).decode())
     # The script may have changed the variables by which netdiag's Python finds its libraries.
-    variables, launchers_own = dict(os.environ), {}
+    variables = dict(os.environ)
+    launchers_own = {}
     for name in list(variables) + list(netdiag["variables"]):
         if name.startswith(tuple(netdiag["prefixes"])):
             launchers_own[name] = os.environ.get(name)
@@ -154,7 +161,8 @@ def _ask_preflight(check, program):
             env=variables,
         ) as child:
             assert child.stdout
-            return dict(json.loads(child.stdout.read().decode().splitlines()[-1]))
+            last_line = child.stdout.read().decode().splitlines()[-1]
+            return dict(json.loads(last_line))
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
@@ -166,7 +174,7 @@ def _restart(command_line, program, new_program, variables):
     os.environ.update(variables)
     script = program[0]
     # A script that the kernel ran through its `#!` line gives the process its name.
-    if os.sep in script and _read_own("comm").strip() == os.path.basename(script)[:15]:
+    if os.sep in script and _read_proc("comm").strip() == os.path.basename(script)[:15]:
         os.execv(script, new_program)
     before_arguments = command_line[: len(command_line) - len(program) + 1]
     os.execv(sys.executable, before_arguments + new_program[1:])
