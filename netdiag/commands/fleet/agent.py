@@ -9,6 +9,8 @@ from netdiag.commands.fleet import messages
 from netdiag.core.deadline import DEFAULT_TIMEOUT, Deadline
 from netdiag.engine.host.live import LiveSystem
 
+REQUESTS = (messages.DescribeHost, messages.DialPeers, messages.Recount, messages.Look)
+
 
 class FleetAgent:
     def __init__(self) -> None:
@@ -39,12 +41,9 @@ class FleetAgent:
 
 
 def main(lifetime: float) -> None:
-    # A link that has died never closes the input.
+    # If the connection to the terminal dies, the input never closes, so a timer ends the agent.
     threading.Timer(lifetime, os._exit, [0]).start()
-    agent, requests = (
-        FleetAgent(),
-        (messages.DescribeHost, messages.DialPeers, messages.Recount, messages.Look),
-    )
+    agent = FleetAgent()
     for line in sys.stdin.buffer:
-        request = messages.from_line(line, *requests)
+        request = messages.from_line(line, *REQUESTS)
         threading.Thread(target=agent.reply, args=[request], daemon=True).start()

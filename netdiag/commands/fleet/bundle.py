@@ -44,5 +44,5 @@ def _files(*, compiled: bool) -> Iterator[tuple[str, str | bytes]]:
 
 @cache
 def bundle(*, compiled: bool) -> bytes:
-    """Compiled code suits only this version of Python, and saves each host half a second."""
+    """The zip. Compiled code saves each host half a second, but suits only this Python version."""
     return zipped(_files(compiled=compiled))

@@ -25,15 +25,22 @@ from netdiag.integrations.frameworks.catalog import (
     with_backends,
 )
 
-SECONDS_FOR_PEERS_NAMES, SECONDS_FOR_COUNTERS = 1.5, 2.0
+SECONDS_FOR_PEERS_NAMES = 1.5
+# The two readings of the error counters are at least this far apart.
+SECONDS_FOR_COUNTERS = 2.0
 
 
 class HostTests:
     def __init__(self, machine: System, request: DescribeHost) -> None:
-        variables = dict(entry.partition("=")[::2] for entry in request.variables)
+        variables = {}
+        for entry in request.variables:
+            name, _, value = entry.partition("=")
+            variables[name] = value
         self._machine = machine.afresh(Deadline(request.seconds), variables)
-        self._request, self._id = request, os.urandom(8).hex()
-        self._counters, self._counted = known(machine.rdma_counters()), time.monotonic()
+        self._request = request
+        self._id = os.urandom(8).hex()
+        self._counters = known(machine.rdma_counters())
+        self._counted_at = time.monotonic()
         self._loop = asyncio.new_event_loop()
         self._server = self._loop.run_until_complete(answer_dials(self._id, request.token.encode()))
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
@@ -41,26 +48,37 @@ class HostTests:
     def _own_address(self) -> str:
         system = self._machine.afresh(Deadline(SECONDS_FOR_PEERS_NAMES))
         system.begin_lookups(self._request.peers)
-        choices = (choose_address(system, peer) for peer in (*self._request.peers, None))
-        return next((c.address for c in choices if c and not is_loopback(c.address)), "127.0.0.1")
+        # The last try names no peer, and takes any address that another host could use.
+        for peer in (*self._request.peers, None):
+            choice = choose_address(system, peer)
+            if choice and not is_loopback(choice.address):
+                return choice.address
+        return "127.0.0.1"
 
     def describe(self) -> NodeFacts:
         system = self._machine
         job = JobSpec(with_backends(system, self._request.frameworks))
         is_for_any_job = self._request.is_for_any_job
-        host_checks = system.in_background(
+        wait_for_host_checks = system.in_background(
             lambda: confirmed_host_results(system, job, is_for_any_job=is_for_any_job)
         )
-        address, port = self._own_address(), self._server.sockets[0].getsockname()[1]
-        known_so_far = NodeFacts(
-            self._id, port, 0, 0, source=address, leader_at=address, seen_as=address
+        address = self._own_address()
+        basic_facts = NodeFacts(
+            id=self._id,
+            port=self._server.sockets[0].getsockname()[1],
+            min_nodes=0,
+            max_nodes=0,
+            source=address,
+            leader_at=address,
+            seen_as=address,
         )
-        node, results = describe(system, job, known_so_far), host_checks()
-        if is_for_any_job:  # Peers will look up the name that it would hand out as rank 0.
-            names = (predict(system, n, job) for n in job.frameworks if announces_name(n))
-            node = node._replace(
-                predictions=(*node.predictions, *(p for p in names if not p.trouble))
-            )
+        node = describe(system, job, basic_facts)
+        results = wait_for_host_checks()
+        if is_for_any_job:
+            # Peers will look up the name that this host would hand out as rank 0.
+            as_rank_0 = (predict(system, n, job) for n in job.frameworks if announces_name(n))
+            usable = [prediction for prediction in as_rank_0 if not prediction.trouble]
+            node = node._replace(predictions=(*node.predictions, *usable))
         guesses = [
             f for f in results.findings if f.id in ABOUT_OWN_ADDRESSES or f.severity != "error"
         ]
@@ -78,6 +96,6 @@ class HostTests:
     def recount(self) -> tuple[Finding, ...]:
         if not self._counters:
             return ()
-        time.sleep(max(self._counted + SECONDS_FOR_COUNTERS - time.monotonic(), 0))
-        now = known(self._machine.afresh(Deadline(1)).rdma_counters())
-        return tuple(growing_counters(self._counters, now, time.monotonic() - self._counted))
+        time.sleep(max(self._counted_at + SECONDS_FOR_COUNTERS - time.monotonic(), 0))
+        latest = known(self._machine.afresh(Deadline(1)).rdma_counters())
+        return tuple(growing_counters(self._counters, latest, time.monotonic() - self._counted_at))

@@ -1,4 +1,4 @@
-"""For preflight in front of a launcher that starts the other nodes: check them as `fleet` does."""
+"""Check the hosts of a launcher that starts the other nodes itself, as `fleet` does."""
 
 import re
 from collections.abc import Sequence
@@ -48,41 +48,49 @@ def check_launchers_hosts(
         return record, Repairs()
     settings = settings_to_try(record, remote)
     if isinstance(settings, str):
-        return record._replace(not_run=(*record.not_run, NotRun("--fix", settings))), Repairs()
+        return _unrepaired(record, reason=settings)
     repaired = check(settings)
     if has_fault(repaired):
-        gap = NotRun("--fix", f"{' and '.join(settings)} did not help")
-        return record._replace(not_run=(*record.not_run, gap)), Repairs()
+        return _unrepaired(record, reason=f"{' and '.join(settings)} did not help")
     return repaired, Repairs(settings)
 
 
-def _as_one_job(found: Survey, assumptions: Sequence[Assumption]) -> MeetingRecord:
-    """Only what was tested between the nodes shows that this very job would fail."""
+def _unrepaired(record: MeetingRecord, reason: str) -> tuple[MeetingRecord, Repairs]:
+    return record._replace(not_run=(*record.not_run, NotRun("--fix", reason))), Repairs()
+
+
+def _as_one_job(surveyed: Survey, assumptions: Sequence[Assumption]) -> MeetingRecord:
+    """Turn a survey into the record of a meeting, in which a host's own errors are warnings.
+
+    Only what was tested between the nodes shows that this very job would fail.
+    """
     nodes = tuple(
         node._replace(
             findings=(),
             host_findings=CheckResults((*node.findings, *node.host_findings)).softened().findings,
             assumptions=tuple(assumptions),
         )
-        for node in found.record.nodes
+        for node in surveyed.record.nodes
     )
-    not_run = [*(gap.not_run for gap in found.gaps), *found.not_run]
-    if found.unreached:
+    not_run = []
+    if surveyed.unreached:
         reason = "it does not answer, though the launcher may know another way"
-        not_run.insert(0, NotRun(f"the checks of {named(found.unreached)}", reason, needed=True))
-    others = (blame.finding for blame in found.blames if blame.finding.id != UNREACHED.id)
+        not_run.append(NotRun(f"the checks of {named(surveyed.unreached)}", reason, needed=True))
+    not_run += [gap.not_run for gap in surveyed.gaps]
+    not_run += surveyed.not_run
+    others = (blame.finding for blame in surveyed.blames if blame.finding.id != UNREACHED.id)
     findings = CheckResults(tuple(others)).softened().findings
     return MeetingRecord(
         nodes=nodes,
-        dials=found.record.dials,
-        min_bandwidth=found.record.min_bandwidth,
+        dials=surveyed.record.dials,
+        min_bandwidth=surveyed.record.min_bandwidth,
         not_run=tuple(not_run),
         findings=findings,
     )
 
 
 def settings_to_try(record: MeetingRecord, remote: RemoteHosts) -> dict[str, str] | str:
-    """For --fix, or why there are none. A launcher gives all its hosts the same values."""
+    """The settings that --fix should try, or the reason why there are none."""
     by_node = []
     for node in record.nodes:
         settings: dict[str, str] = {}
@@ -94,8 +102,11 @@ def settings_to_try(record: MeetingRecord, remote: RemoteHosts) -> dict[str, str
         by_node.append(settings)
     if not any(by_node):
         return "netdiag knows no setting that would help; name the framework with --for"
-    if any(settings != by_node[0] for settings in by_node):
+    # A launcher gives all its hosts the same values.
+    common = by_node[0]
+    if any(settings != common for settings in by_node):
         return "the hosts would need different settings"
-    if stuck := [name for name in by_node[0] if not re.fullmatch(remote.can_pass, name)]:
-        return f"the launcher would not pass {stuck[0]} on to its hosts"
-    return by_node[0]
+    for name in common:
+        if not re.fullmatch(remote.can_pass, name):
+            return f"the launcher would not pass {name} on to its hosts"
+    return common

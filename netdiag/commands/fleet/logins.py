@@ -13,9 +13,12 @@ from netdiag.core.deadline import Deadline
 from netdiag.core.limits import MAX_LOGINS_AT_ONCE
 
 Result = TypeVar("Result")
-SECONDS_FOR_A_SLOT = 2.0  # after that, a host that hangs lets the next one start
+SECONDS_FOR_A_SLOT = 2.0  # After this time, a login that hangs lets the next one start.
 # By default, sshd begins to drop connections once 10 are not yet authenticated.
-FEWEST_AT_ONCE, GROWTH_BY_LOGIN, MAX_ATTEMPTS = 4, 0.25, 8
+FEWEST_AT_ONCE = 4
+# Each login that is not turned away adds this many slots. Each one that is halves their number.
+GROWTH_BY_LOGIN = 0.25
+MAX_ATTEMPTS = 8
 
 
 class Silent(Lost):
@@ -31,19 +34,23 @@ async def in_time(session: Session, work: Awaitable[Result]) -> Result:
 
 class Logins:
     def __init__(self, seconds_each: float, deadline: Deadline) -> None:
-        self._seconds_each, self._deadline = seconds_each, deadline
+        self._seconds_each = seconds_each
+        self._deadline = deadline
         self._slots = asyncio.Semaphore(MAX_LOGINS_AT_ONCE)
-        self._slot_count, self._wanted = MAX_LOGINS_AT_ONCE, float(MAX_LOGINS_AT_ONCE)
+        self._slot_count = MAX_LOGINS_AT_ONCE
+        self._wanted_slots = float(MAX_LOGINS_AT_ONCE)
 
     async def log_in(self, session: Session, lifetime: float) -> bool:
-        """As `Session.open`."""
-        refusals, silent_since = 0, None
+        """Open the session, with retries. Return False if the host has no Python 3.10."""
+        refusals = 0
+        silent_since = None
         while True:
             try:
                 return await self._attempt(session, lifetime)
             except Lost as problem:
                 if is_silence(str(problem)):
-                    silent_since = silent_since or session.began
+                    if not silent_since:
+                        silent_since = session.began
                     if time.monotonic() - silent_since >= SECONDS_TO_CONFIRM:
                         raise Silent(str(problem)) from None
                 else:
@@ -69,10 +76,11 @@ class Logins:
 
     def _free_slot(self, *, is_refused: bool) -> None:
         if is_refused:
-            self._wanted = max(self._wanted / 2, FEWEST_AT_ONCE)
+            self._wanted_slots = max(self._wanted_slots / 2, FEWEST_AT_ONCE)
         else:
-            self._wanted = min(self._wanted + GROWTH_BY_LOGIN, MAX_LOGINS_AT_ONCE)
+            self._wanted_slots = min(self._wanted_slots + GROWTH_BY_LOGIN, MAX_LOGINS_AT_ONCE)
+        # A semaphore cannot shrink, so a used slot is given back only while there are too few.
         self._slot_count -= 1
-        while self._slot_count < int(self._wanted):
+        while self._slot_count < int(self._wanted_slots):
             self._slot_count += 1
             self._slots.release()

@@ -11,11 +11,11 @@ from netdiag.facts.views import NodeView
 
 
 class DescribeHost(NamedTuple):
-    token: str  # for the dials between the agents
+    token: str  # This authenticates the dials between the agents.
     frameworks: tuple[str, ...]
-    peers: tuple[str, ...]  # the route to one of them gives the host's address
+    peers: tuple[str, ...]  # The route to one of these gives the host's address.
     seconds: float
-    variables: tuple[str, ...] = ()  # NAME=VALUE, which the job's launcher will pass on
+    variables: tuple[str, ...] = ()  # The job's launcher will pass these on. Each is NAME=VALUE.
     is_for_any_job: bool = True
 
 
@@ -32,7 +32,7 @@ class PeersDialled(NamedTuple):
 
 
 class Recount(NamedTuple):
-    """Asks which error counters have grown since `DescribeHost`."""
+    """The question which error counters have grown since `DescribeHost`."""
 
 
 class Recounted(NamedTuple):
@@ -56,9 +56,13 @@ def as_line(message: Any) -> bytes:
 
 
 def from_line(line: bytes, *shapes: type) -> Any:
-    """None for anything else, such as the output of a login script."""
+    """Decode a message of one of these classes.
+
+    Return None for any other line, such as the output of a login script.
+    """
+    by_name = {shape.__name__: shape for shape in shapes}
     try:
         document = json.loads(line)
-        return decode({s.__name__: s for s in shapes}[document["type"]], document["fields"])
+        return decode(by_name[document["type"]], document["fields"])
     except (ValueError, LookupError, TypeError, RecursionError):
         return None

@@ -20,6 +20,7 @@ from netdiag.commands.fleet.targets import Targets
 from netdiag.commands.peer_tests.plan import plan_dials
 from netdiag.commands.peer_tests.rounds import DialRounds
 from netdiag.commands.peer_tests.settings import PeerTests
+from netdiag.core.deadline import Deadline
 from netdiag.core.errors import BadInput
 from netdiag.core.findings import Blame, CheckResults, Finding, Gap, NotRun
 from netdiag.core.limits import MAX_MESH_NODES
@@ -36,6 +37,7 @@ from netdiag.facts.spec import JobSpec
 from netdiag.facts.speeds import End, Speeds
 from netdiag.facts.views import NodeView
 
+# An agent that has lost its terminal ends by itself this long after the deadline.
 SECONDS_OF_AN_ORPHAN = 30.0
 PEERS_TO_ROUTE_BY = 3
 WITHOUT_PYTHON = "it has no Python 3.10 or later"
@@ -54,10 +56,11 @@ class Survey(NamedTuple):
 
     names: tuple[str, ...]
     record: PeerResults
-    blames: tuple[Blame, ...] = ()  # from outside the record: logins, shell checks, Kubernetes
+    # These come from outside the record: from logins, shell checks, counters and Kubernetes.
+    blames: tuple[Blame, ...] = ()
     unreached: tuple[str, ...] = ()
     not_run: tuple[NotRun, ...] = ()
-    gaps: tuple[Gap, ...] = ()  # those that leave a host unchecked
+    gaps: tuple[Gap, ...] = ()  # Each of these leaves some hosts unchecked.
 
     def is_sound(self) -> bool:
         return self.record.is_sound()
@@ -84,41 +87,16 @@ def survey(
 async def survey_through(
     sessions: Sessions, targets: Targets, options: FleetOptions, patience: Patience
 ) -> Survey:
-    token, deadline = os.urandom(16).hex(), patience.whole
-    logins = Logins(patience.one_login, patience.logins)
-
-    async def describe(session: Session) -> NodeFacts | tuple[Finding, ...]:
-        if not await logins.log_in(session, deadline.left() + SECONDS_OF_AN_ORPHAN):
-            return await in_time(session, _check_by_shell(session, options))
-        peers = tuple(p for p in targets.peers[: PEERS_TO_ROUTE_BY + 1] if p != session.name)
-        seconds = session.patience.left() * 0.8
-        request = messages.DescribeHost(
-            token, options.frameworks, peers, seconds, options.variables, options.is_for_any_job
-        )
-        node: NodeFacts = (
-            await in_time(session, session.ask(request, messages.HostDescribed))
-        ).node
-        if not node.is_sound():
-            raise Lost("it sent facts that make no sense")
-        is_own_shell = session.name == targets.run_here
-        traits = tuple(t for t in node.traits if not (is_own_shell and t.group == VARIABLES))
-        return node._replace(listed_as=session.name, traits=traits)
-
-    work = {name: describe(session) for name, session in sessions.by_name.items()}
-    found = await sessions.gather("checking hosts", work, patience.logins)
-    nodes = [one for name in targets.commands if isinstance(one := found.get(name), NodeFacts)]
-    rounds = DialRounds(
-        nodes, plan_dials(nodes, options.tests.mesh, is_for_any_job=options.is_for_any_job)
-    )
+    deadline = patience.whole
+    answers = await _check_hosts(sessions, targets, options, patience)
+    in_given_order = (answers.get(name) for name in targets.commands)
+    nodes = [answer for answer in in_given_order if isinstance(answer, NodeFacts)]
+    dials = plan_dials(nodes, options.tests.mesh, is_for_any_job=options.is_for_any_job)
+    rounds = DialRounds(nodes, dials)
     is_complete = await run_rounds(
         sessions, nodes, rounds, deadline, bandwidth=options.tests.bandwidth
     )
-    recounts = {
-        node.name: sessions.by_name[node.name].ask(messages.Recount(), messages.Recounted)
-        for node in nodes
-        if node.has_rdma and node.name not in sessions.lost and deadline.left() > 3
-    }
-    grown = await sessions.gather("reading counters", recounts, deadline)
+    counter_findings = await _read_counters(sessions, nodes, deadline)
 
     record = PeerResults(
         tuple(nodes),
@@ -126,14 +104,16 @@ async def survey_through(
         is_for_any_job=options.is_for_any_job,
         min_bandwidth=options.tests.min_bandwidth,
     )
-    by_shell = {name: one for name, one in found.items() if not isinstance(one, NodeFacts)}
+    shell_findings = {
+        name: answer for name, answer in answers.items() if not isinstance(answer, NodeFacts)
+    }
     # Where no other host answers, the fault may as well be this machine's.
-    has_another_answered = found.keys() - {targets.run_here}
+    has_another_answered = any(name != targets.run_here for name in answers)
     silent = {name: sessions.lost[name] for name in sessions.silent} if has_another_answered else {}
     lost = {name: why for name, why in sessions.lost.items() if name not in silent}
-    own = {**by_shell, **{name: reply.findings for name, reply in grown.items()}}
-    blames = [*check_unreached(silent), *merged_by_kind(own.items())]
-    gaps = [*login_gaps(lost), *_gaps(record, list(by_shell), options, is_complete)]
+    findings_by_host = shell_findings | counter_findings
+    blames = [*check_unreached(silent), *merged_by_kind(findings_by_host.items())]
+    gaps = [*login_gaps(lost), *_gaps(record, list(shell_findings), options, is_complete)]
     not_run = []
     if len(nodes) == 1:
         is_needed = len(targets.commands) > 1
@@ -141,16 +121,59 @@ async def survey_through(
     if not is_complete:
         not_run.append(NotRun("some of the peer tests", TIME_RAN_OUT, needed=True))
     if targets.objects:
-        blames[:0] = check_objects(targets.objects, _observed_in(record))
+        blames = [*check_objects(targets.objects, _observed_in(record)), *blames]
         not_run += gaps_in(targets.objects)
     return Survey(
-        tuple(targets.commands),
-        record,
-        tuple(blames),
-        tuple(name for name in targets.commands if name in silent),
-        tuple(not_run),
-        tuple(gaps),
+        names=tuple(targets.commands),
+        record=record,
+        blames=tuple(blames),
+        unreached=tuple(name for name in targets.commands if name in silent),
+        not_run=tuple(not_run),
+        gaps=tuple(gaps),
     )
+
+
+async def _check_hosts(
+    sessions: Sessions, targets: Targets, options: FleetOptions, patience: Patience
+) -> dict[str, NodeFacts | tuple[Finding, ...]]:
+    """Log in to each host, and get its facts. A host without Python gives only findings."""
+    token = os.urandom(16).hex()
+    logins = Logins(patience.one_login, patience.logins)
+
+    async def describe(session: Session) -> NodeFacts | tuple[Finding, ...]:
+        has_python = await logins.log_in(session, patience.whole.left() + SECONDS_OF_AN_ORPHAN)
+        if not has_python:
+            return await in_time(session, _check_by_shell(session, options))
+        peers = tuple(p for p in targets.peers[: PEERS_TO_ROUTE_BY + 1] if p != session.name)
+        seconds = session.patience.left() * 0.8
+        request = messages.DescribeHost(
+            token, options.frameworks, peers, seconds, options.variables, options.is_for_any_job
+        )
+        reply = await in_time(session, session.ask(request, messages.HostDescribed))
+        node: NodeFacts = reply.node
+        if not node.is_sound():
+            raise Lost("it sent facts that make no sense")
+        traits = node.traits
+        if session.name == targets.run_here:
+            # This host has this shell's variables, which cannot be compared with a login's.
+            traits = tuple(trait for trait in traits if trait.group != VARIABLES)
+        return node._replace(listed_as=session.name, traits=traits)
+
+    work = {name: describe(session) for name, session in sessions.by_name.items()}
+    return await sessions.gather("checking hosts", work, patience.logins)
+
+
+async def _read_counters(
+    sessions: Sessions, nodes: list[NodeFacts], deadline: Deadline
+) -> dict[str, tuple[Finding, ...]]:
+    """Ask each host with RDMA which of its error counters have grown during the tests."""
+    recounts = {
+        node.name: sessions.by_name[node.name].ask(messages.Recount(), messages.Recounted)
+        for node in nodes
+        if node.has_rdma and node.name not in sessions.lost and deadline.left() > 3
+    }
+    replies = await sessions.gather("reading counters", recounts, deadline)
+    return {name: reply.findings for name, reply in replies.items()}
 
 
 def _gaps(
@@ -164,7 +187,7 @@ def _gaps(
         unproven = [
             node.name
             for position, node in enumerate(record.nodes)
-            if not {End(position, True), End(position, False)} <= speeds.proven
+            if not {End(position, sends=True), End(position, sends=False)} <= speeds.proven
         ]
         if unproven:
             check = f"the throughput test of {named(unproven)}"
@@ -177,13 +200,12 @@ def _observed_in(record: PeerResults) -> Observed:
         and dial.outcome in (DialOutcome.UNRESOLVED, DialOutcome.LOOKUP_TIMED_OUT)
         for dial in record.dials
     )
-    own_findings = (one for node in record.nodes for one in (*node.findings, *node.host_findings))
+    blames, _ = compare_with_blame(record)
+    own_findings = (f for node in record.nodes for f in (*node.findings, *node.host_findings))
     return Observed(
-        have_dials_failed=any(
-            b.finding.id == UNREACHABLE.id for b in compare_with_blame(record)[0]
-        ),
+        have_dials_failed=any(blame.finding.id == UNREACHABLE.id for blame in blames),
         have_names_failed=have_names_failed,
-        is_dns_silent=any(one.id == DEAD.id for one in own_findings),
+        is_dns_silent=any(finding.id == DEAD.id for finding in own_findings),
     )
 
 
@@ -193,7 +215,8 @@ async def _check_by_shell(session: Session, options: FleetOptions) -> tuple[Find
     from netdiag.commands.snapshots.script import script_for
     from netdiag.commands.snapshots.transcript import parse_transcript
 
-    system = PastedSystem(parse_transcript(await session.run_script(script_for([]))))
+    output = await session.run_script(script_for([]))
+    system = PastedSystem(parse_transcript(output))
     try:
         results: CheckResults = diagnose_host(system, JobSpec(options.frameworks)).results
     except BadInput:
@@ -205,10 +228,12 @@ def gather_views(
     targets: Targets, patience: Patience, on_progress: OnProgress
 ) -> tuple[list[NodeView], list[NotRun]]:
     async def look(logins: Logins, session: Session) -> NodeView:
-        if not await logins.log_in(session, patience.whole.left() + SECONDS_OF_AN_ORPHAN):
+        has_python = await logins.log_in(session, patience.whole.left() + SECONDS_OF_AN_ORPHAN)
+        if not has_python:
             raise Lost(WITHOUT_PYTHON)
         request = messages.Look(session.patience.left() * 0.7)
-        view: NodeView = (await in_time(session, session.ask(request, messages.Looked))).view
+        reply = await in_time(session, session.ask(request, messages.Looked))
+        view: NodeView = reply.view
         if not view.is_sound():
             raise Lost("it sent a view that makes no sense")
         return view._replace(hostname=session.name)

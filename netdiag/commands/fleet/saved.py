@@ -10,7 +10,7 @@ FILE = "fleet.json"
 
 
 def _add_headlines(document: Document) -> None:
-    """In format 1, a gap had only its whole reason, with a quotation and advice at the end."""
+    """Migrate format 1, whose gaps have only the whole reason, with its quotation and advice."""
     for gap in document.get("gaps", ()):
         gap.setdefault("headline", re.split(r' \("|\. ', gap["not_run"]["reason"])[0])
 
@@ -23,7 +23,7 @@ def files_to_save(survey: Survey) -> dict[str, str]:
 
 
 def read_survey(folder: str, min_bandwidth: float | None = None) -> Survey:
-    """A `min_bandwidth` replaces the one that the survey was taken with."""
+    """Read a saved survey. A `min_bandwidth` replaces the one that it was taken with."""
     survey = FORMAT.read(os.path.join(folder, FILE), Survey)
     if min_bandwidth:
         return survey._replace(record=survey.record._replace(min_bandwidth=min_bandwidth))

@@ -16,7 +16,10 @@ from netdiag.core.text import shortened
 # The agent needs the host's site-packages, where it reads the versions of the job's libraries.
 AGENT = agent_command((3, 10), "-B")
 AGENT_MODULE = "netdiag.commands.fleet.agent"
-SECONDS_TO_LEAVE, KEPT_BYTES, KEPT_LINES = 1.0, 2000, 4
+SECONDS_TO_LEAVE = 1.0
+# A session keeps this much of the end of its stderr, to say why the host was lost.
+KEPT_BYTES = 2000
+KEPT_LINES = 4
 
 
 class Lost(Exception):
@@ -25,25 +28,33 @@ class Lost(Exception):
 
 class Session:
     def __init__(self, name: str, command: list[str]) -> None:
-        self.name, self._command = name, command
-        self._process: Any = None  # once it is open, with all three pipes
-        self._complaints = b""
-        self._reading: Any = None
-        self.began = 0.0  # its latest attempt to log in
-        self.patience = Deadline(0)  # for its login and its own checks
+        self.name = name
+        self._command = command
+        self._process: Any = None  # `open` starts this process, with all three pipes.
+        self._stderr_tail = b""
+        self._stderr_reader: Any = None
+        self.began = 0.0  # The latest attempt to log in began at this time.
+        self.patience = Deadline(0)  # The login and the host's own checks must end by this time.
 
     async def open(self, lifetime: float) -> bool:
-        """False where the host has no Python 3.10, and a shell waits for a script instead."""
-        self._complaints = b""
-        pipes: Any = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
+        """Log in, and start the agent.
+
+        Return False if the host has no Python 3.10. A shell then waits for a script instead.
+        """
+        self._stderr_tail = b""
         try:
-            # In a session of its own, so that it cannot ask for a password at the terminal.
+            # In a session of its own, the process cannot ask for a password at the terminal.
             self._process = await asyncio.create_subprocess_exec(
-                *self._command, start_new_session=True, limit=MAX_MESSAGE_BYTES, **pipes
+                *self._command,
+                start_new_session=True,
+                limit=MAX_MESSAGE_BYTES,
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                stderr=asyncio.subprocess.PIPE,
             )
         except OSError as error:
             raise Lost(f"{self._command[0]} cannot be run: {error.strerror}") from None
-        self._reading = asyncio.ensure_future(self._read_complaints())
+        self._stderr_reader = asyncio.ensure_future(self._read_stderr())
         greeting = None
         while greeting is None:
             greeting = read_greeting(await self._line())
@@ -55,8 +66,9 @@ class Session:
 
     async def ask(self, request: object, shape: type) -> Any:
         self._write(messages.as_line(request))
-        while (reply := messages.from_line(await self._line(), shape, messages.Failed)) is None:
-            pass
+        reply = None
+        while reply is None:
+            reply = messages.from_line(await self._line(), shape, messages.Failed)
         if isinstance(reply, messages.Failed):
             raise Lost(f"netdiag failed there with {shortened(reply.error)}")
         return reply
@@ -65,23 +77,25 @@ class Session:
         self._write(script.encode())
         self._process.stdin.close()
         output = b""
-        while len(output) < MAX_MESSAGE_BYTES and (piece := await self._process.stdout.read(65536)):
+        while len(output) < MAX_MESSAGE_BYTES:
+            piece = await self._process.stdout.read(65536)
+            if not piece:
+                break
             output += piece
         return output.decode(errors="replace")
 
     def last_words(self) -> str:
-        """Through a jump host, ssh gives the cause some lines before its last."""
-        lines = self._complaints.decode(errors="replace").strip().splitlines()
+        """The last lines of stderr. Through a jump host, ssh gives the cause before its last."""
+        lines = self._stderr_tail.decode(errors="replace").strip().splitlines()
         kept = (shortened(line.strip().rstrip(".")) for line in lines[-KEPT_LINES:] if line.strip())
         return "; ".join(kept)
 
     def why_it_is_late(self) -> str:
         if not self._process:
             return "its turn to log in did not come"
-        words = self.last_words()
-        return (
-            f"it did not answer in time, after: {words}" if words else "it did not answer in time"
-        )
+        if words := self.last_words():
+            return f"it did not answer in time, after: {words}"
+        return "it did not answer in time"
 
     def signal(self, number: int) -> None:
         if self._process and self._process.returncode is None:
@@ -89,11 +103,15 @@ class Session:
                 os.killpg(self._process.pid, number)
 
     async def close(self, *, is_answering: bool) -> None:
-        """SIGTERM comes before SIGKILL, so that srun can cancel its job."""
+        """End the process. SIGTERM comes before SIGKILL, so that srun can cancel its job."""
         if not self._process:
             return
         self._process.stdin.close()
-        for number in (0,) * is_answering + (signal.SIGTERM, signal.SIGKILL):
+        numbers: list[int] = [signal.SIGTERM, signal.SIGKILL]
+        if is_answering:
+            # Signal 0 does nothing, so an agent that answers first gets time to end by itself.
+            numbers.insert(0, 0)
+        for number in numbers:
             self.signal(number)
             with suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._process.wait(), SECONDS_TO_LEAVE / 2)
@@ -109,11 +127,11 @@ class Session:
         except ValueError:
             raise Lost("it sent a line that is longer than netdiag's limit") from None
         if not line:
-            await asyncio.wait([self._reading], timeout=SECONDS_TO_LEAVE)
+            await asyncio.wait([self._stderr_reader], timeout=SECONDS_TO_LEAVE)
             raise Lost(self.last_words() or "the connection ended without a message")
-        await asyncio.sleep(0)  # a host that prints without end must not hold up the others
+        await asyncio.sleep(0)  # A host that prints without end must not hold up the others.
         return line
 
-    async def _read_complaints(self) -> None:
+    async def _read_stderr(self) -> None:
         while piece := await self._process.stderr.read(65536):
-            self._complaints = (self._complaints + piece)[-KEPT_BYTES:]
+            self._stderr_tail = (self._stderr_tail + piece)[-KEPT_BYTES:]

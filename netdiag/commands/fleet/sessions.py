@@ -13,8 +13,10 @@ from netdiag.core.limits import MAX_FLEET_HOSTS
 from netdiag.core.open_files import raise_file_limit
 
 Result = TypeVar("Result")
-OnProgress = Callable[[str, int, int], None]  # the stage, how many are done, and of how many
-FILES_FOR_A_HOST, SPARE_FILES = 4, 64
+# The arguments are the stage, the number of hosts that are done, and the number of all its hosts.
+OnProgress = Callable[[str, int, int], None]
+FILES_FOR_A_HOST = 4
+SPARE_FILES = 64
 
 
 class Sessions:
@@ -26,13 +28,14 @@ class Sessions:
                 f"There are {len(commands):,} hosts, and the limit is {MAX_FLEET_HOSTS:,}, because "
                 "each needs a process here. Check them in parts."
             )
-        if raise_file_limit(wanted := FILES_FOR_A_HOST * len(commands) + SPARE_FILES) < wanted:
+        wanted = FILES_FOR_A_HOST * len(commands) + SPARE_FILES
+        if raise_file_limit(wanted) < wanted:
             raise BadInput(
                 f"These hosts need {wanted:,} open files; raise `ulimit -Hn`, or check fewer."
             )
         self.by_name = {name: Session(name, command) for name, command in commands.items()}
-        self.lost: dict[str, str] = {}  # why, by name
-        self.silent: set[str] = set()  # those of the lost that do not answer on the network
+        self.lost: dict[str, str] = {}  # This maps the name of each lost host to the reason.
+        self.silent: set[str] = set()  # These lost hosts do not answer on the network.
         self._on_progress = on_progress
         self._handlers: dict[int, Any] = {}
 
@@ -44,7 +47,8 @@ class Sessions:
 
     async def __aexit__(self, *_: object) -> None:
         closing = (
-            one.close(is_answering=one.name not in self.lost) for one in self.by_name.values()
+            session.close(is_answering=session.name not in self.lost)
+            for session in self.by_name.values()
         )
         await asyncio.gather(*closing)
         for number, handler in self._handlers.items():
@@ -77,7 +81,8 @@ class Sessions:
         for done in range(len(work)):
             self._on_progress(stage, done, len(work))
             try:
-                tasks.pop(await asyncio.wait_for(finished.get(), deadline.left() + 0.01)).result()
+                name = await asyncio.wait_for(finished.get(), deadline.left() + 0.01)
+                tasks.pop(name).result()  # This raises any error of the task other than Lost.
             except asyncio.TimeoutError:
                 break
         for name, task in tasks.items():

@@ -20,18 +20,18 @@ from netdiag.integrations.schedulers.catalog import find_cluster
 
 
 class Targets(NamedTuple):
-    commands: dict[str, list[str]]  # by name, in the order given
-    peers: tuple[str, ...]  # by which the hosts can find the route to each other
-    run_here: str | None = None  # the host that needs no login, and so has this shell's variables
+    commands: dict[str, list[str]]  # The keys are the hosts' names, in the order given.
+    peers: tuple[str, ...]  # The hosts find the route to each other by these names or addresses.
+    run_here: str | None = None  # This host needs no login, and so has this shell's variables.
     objects: kubernetes.Objects | None = None
 
 
 def choose_targets(
     system: System, choice: HostChoice, deadline: Deadline, *, with_objects: bool
 ) -> Targets:
-    """With `with_objects`, it also reads the Services and policies of pods."""
+    """Choose the hosts or pods. With `with_objects`, also read the pods' Services and policies."""
     kubectl = Kubectl(choice.namespace, choice.selector, choice.container)
-    if choice.via == KUBECTL or any(kubectl):
+    if choice.via == KUBECTL or kubectl.namespace or kubectl.selector or kubectl.container:
         if choice.via not in (AUTO, KUBECTL):
             raise BadInput("--namespace, --selector and --container go only with --via kubectl.")
         given = read_given(system, choice.hosts, choice.hostfile)
@@ -48,11 +48,13 @@ def choose_targets(
 
 def hosts_as_targets(system: System, hosts: Sequence[Host], transport: Transport) -> Targets:
     names = tuple(host.name for host in hosts)
-    here = position_in(system, read_config(system), names)
+    own_position = position_in(system, read_config(system), names)
     commands = {
-        host.name: transport.command(host, at == here, AGENT) for at, host in enumerate(hosts)
+        host.name: transport.command(host, position == own_position, AGENT)
+        for position, host in enumerate(hosts)
     }
-    return Targets(commands, names, next((n for n in names if commands[n] == AGENT), None))
+    run_here = next((name for name in names if commands[name] == AGENT), None)
+    return Targets(commands, names, run_here)
 
 
 def pods_as_targets(
@@ -63,20 +65,17 @@ def pods_as_targets(
     *,
     with_objects: bool,
 ) -> Targets:
-    resources = ("pods", "services", "endpointslices", "networkpolicies")[
-        : 4 if with_objects else 1
-    ]
-    lists = system.side_by_side(lambda r: kubectl.get(r, deadline, selected=r == "pods"), resources)
-    found = kubernetes.parse_list(lists[0], kubernetes.parse_pod)
-    if isinstance(found, Unknown) and not names:
-        raise BadInput(f"Cannot list the pods: {found.reason}.")
-    pods = () if isinstance(found, Unknown) else found
-    if names:
-        pods = tuple(pod for pod in pods if pod.name in names)
-    else:
-        pods = tuple(pod for pod in pods if pod.phase not in ("Succeeded", "Failed"))
-        pods = tuple(pod for pod in pods if not pod.is_being_deleted)
-    if not (names := names or [pod.name for pod in pods]):
+    resources = ["pods"]
+    if with_objects:
+        resources += ["services", "endpointslices", "networkpolicies"]
+    answers = system.side_by_side(
+        lambda resource: kubectl.get(resource, deadline, selected=resource == "pods"), resources
+    )
+    listings = dict(zip(resources, answers, strict=True))
+    pods = _chosen_pods(kubernetes.parse_list(listings["pods"], kubernetes.parse_pod), names)
+    if not names:
+        names = [pod.name for pod in pods]
+    if not names:
         raise BadInput(
             f"No running pod matches the selector '{kubectl.selector}' in that namespace."
         )
@@ -86,12 +85,23 @@ def pods_as_targets(
     )
     if not with_objects:
         return targets
-    objects = kubernetes.Objects(
-        pods,
-        kubernetes.parse_list(lists[1], kubernetes.parse_service)
-        if pods
-        else Unknown("no pod could be read"),
-        kubernetes.parse_list(lists[2], kubernetes.parse_slice),
-        kubernetes.parse_list(lists[3], kubernetes.parse_policy),
-    )
-    return targets._replace(objects=objects)
+    services: tuple[kubernetes.Service, ...] | Unknown = Unknown("no pod could be read")
+    if pods:
+        services = kubernetes.parse_list(listings["services"], kubernetes.parse_service)
+    slices = kubernetes.parse_list(listings["endpointslices"], kubernetes.parse_slice)
+    policies = kubernetes.parse_list(listings["networkpolicies"], kubernetes.parse_policy)
+    return targets._replace(objects=kubernetes.Objects(pods, services, slices, policies))
+
+
+def _chosen_pods(
+    listed: tuple[kubernetes.Pod, ...] | Unknown, names: Sequence[str]
+) -> tuple[kubernetes.Pod, ...]:
+    """The pods with these names, or without names, all that have not ended."""
+    if isinstance(listed, Unknown):
+        if not names:
+            raise BadInput(f"Cannot list the pods: {listed.reason}.")
+        return ()
+    if names:
+        return tuple(pod for pod in listed if pod.name in names)
+    unfinished = (pod for pod in listed if pod.phase not in ("Succeeded", "Failed"))
+    return tuple(pod for pod in unfinished if not pod.is_being_deleted)
