@@ -1,1 +1,1 @@
-"""Text and JSON. The only package that prints."""
+"""Reports as text and JSON. No other package prints."""

@@ -7,7 +7,7 @@ from netdiag.core.findings import CheckResults, failing_severities
 from netdiag.core.text import shown
 from netdiag.report.results import finding_text
 
-LEVELS = {"error": "error", "warning": "warning", "info": "notice"}
+GITHUB_LEVELS = {"error": "error", "warning": "warning", "info": "notice"}
 
 
 def junit_xml(
@@ -15,24 +15,24 @@ def junit_xml(
 ) -> str:
     suite = ElementTree.Element("testsuite", name=f"netdiag {command}")
 
-    def case(name: str) -> ElementTree.Element:
+    def add_case(name: str) -> ElementTree.Element:
         return ElementTree.SubElement(suite, "testcase", classname="netdiag", name=shown(name))
 
     failing = failing_severities(strict)
     for finding in results.findings:
+        case = add_case(finding.id)
         if finding.severity in failing:
-            note = ElementTree.SubElement(
-                case(finding.id), "failure", message=shown(finding.summary)
-            )
+            details = ElementTree.SubElement(case, "failure", message=shown(finding.summary))
         else:
-            note = ElementTree.SubElement(case(finding.id), "system-out")
-        note.text = finding_text(finding)
+            details = ElementTree.SubElement(case, "system-out")
+        details.text = finding_text(finding)
     for check in results.not_run:
-        ElementTree.SubElement(case(check.check), "skipped", message=shown(check.reason))
+        ElementTree.SubElement(add_case(check.check), "skipped", message=shown(check.reason))
     if results.status(strict) == "ok":
-        ElementTree.SubElement(case(command), "system-out").text = shown(headline)
-    counts = {"tests": "testcase", "failures": "*/failure", "skipped": "*/skipped"}
-    suite.attrib |= {name: str(len(suite.findall(path))) for name, path in counts.items()}
+        ElementTree.SubElement(add_case(command), "system-out").text = shown(headline)
+    suite.set("tests", str(len(suite.findall("testcase"))))
+    suite.set("failures", str(len(suite.findall("*/failure"))))
+    suite.set("skipped", str(len(suite.findall("*/skipped"))))
     root = ElementTree.Element("testsuites")
     root.append(suite)
     ElementTree.indent(root)
@@ -41,5 +41,7 @@ def junit_xml(
 
 def annotations(results: CheckResults) -> Iterator[str]:
     for finding in results.findings:
-        message = finding_text(finding).partition(": ")[2].replace("%", "%25").replace("\n", "%0A")
-        yield f"::{LEVELS[finding.severity]} title=netdiag {finding.id}::{message}"
+        _severity, _, text = finding_text(finding).partition(": ")
+        # GitHub reads an annotation from one line, and decodes these two escapes.
+        message = text.replace("%", "%25").replace("\n", "%0A")
+        yield f"::{GITHUB_LEVELS[finding.severity]} title=netdiag {finding.id}::{message}"

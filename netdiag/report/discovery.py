@@ -1,4 +1,4 @@
-"""What a watched source does, as lines."""
+"""The changes and failures of a discovery source, and the report on Julia's announcements."""
 
 import sys
 from collections.abc import Iterator
@@ -25,48 +25,54 @@ def print_changes(events: list[Event], *, as_json: bool) -> None:
 def change_lines(event: Event) -> list[str]:
     fields = event.fields
     slots = {host["name"]: host["slots"] for host in fields["hosts"]}
-    signs = (("+", fields["added"]), ("~", fields["changed"]))
-    lines = [f"{sign} {with_port(name, slots[name])}" for sign, names in signs for name in names]
-    return lines + [f"- {name}" for name in fields["removed"]]
+    added = [f"+ {with_port(name, slots[name])}" for name in fields["added"]]
+    changed = [f"~ {with_port(name, slots[name])}" for name in fields["changed"]]
+    removed = [f"- {name}" for name in fields["removed"]]
+    return added + changed + removed
 
 
 def trouble_lines(event: Event) -> list[str]:
-    """Repeats are counted, and shown ever more seldom: the 1st, 2nd, 4th, and then each 64th."""
+    """The lines that say that discovery has failed or recovered.
+
+    A failure that repeats is shown the 1st, 2nd, 4th, 8th time and so on, and then each 64th time.
+    """
     if event.kind == "discovery-recovered":
         return ["discovery works again"]
     if event.kind != "discovery-failed":
         return []
     count, age = event.fields["count"], event.fields["age"]
-    if count & (count - 1) and count % 64:
+    is_power_of_two = count & (count - 1) == 0
+    if not is_power_of_two and count % 64 != 0:
         return []
-    again = f" ({count} times)" if count > 1 else ""
-    kept = "no hosts are known yet" if age is None else f"keeping the hosts of {age:.0f} s ago"
+    repeats = f" ({count} times)" if count > 1 else ""
+    fallback = "no hosts are known yet" if age is None else f"keeping the hosts of {age:.0f} s ago"
     return [
-        f"discovery failed{again}: {event.fields['error']}; {kept}",
+        f"discovery failed{repeats}: {event.fields['error']}; {fallback}",
         *event.fields["traceback"].splitlines(),
     ]
 
 
-def announcements_json(found: Announcements) -> dict[str, object]:
+def announcements_json(announcements: Announcements) -> dict[str, object]:
     slots: dict[str, int] = {}
-    for worker in found.workers:
+    for worker in announcements.workers:
         slots[worker.address] = slots.get(worker.address, 0) + 1
     return {
         "hosts": [{"name": name, "slots": count} for name, count in slots.items()],
-        "workers": [worker._asdict() for worker in found.workers],
-        "ambiguous": [ambiguity._asdict() for ambiguity in found.ambiguous],
-        "unfinished": found.unfinished,
+        "workers": [worker._asdict() for worker in announcements.workers],
+        "ambiguous": [ambiguity._asdict() for ambiguity in announcements.ambiguous],
+        "unfinished": announcements.unfinished,
     }
 
 
-def announcements_text(found: Announcements) -> Iterator[Row]:
-    parts = [f"{counted(len(found.workers), 'worker')} recovered"]
-    parts += [f"{counted(len(found.ambiguous), 'port')} ambiguous"] if found.ambiguous else []
-    parts += [f"{found.unfinished:,} still to come"] if found.unfinished else []
+def announcements_text(announcements: Announcements) -> Iterator[Row]:
+    parts = [f"{counted(len(announcements.workers), 'worker')} recovered"]
+    if announcements.ambiguous:
+        parts.append(f"{counted(len(announcements.ambiguous), 'port')} ambiguous")
+    if announcements.unfinished:
+        parts.append(f"{announcements.unfinished:,} still to come")
     yield headline(f"{listed(parts)}.")
-    yield from (Row(with_port(*worker), "  ") for worker in found.workers)
-    for port, candidates in found.ambiguous:
-        yield Row(
-            f"port {port} is on " + (" or ".join(candidates[:8]) or "an address that never came"),
-            "  ",
-        )
+    for worker in announcements.workers:
+        yield Row(with_port(worker.address, worker.port), "  ")
+    for ambiguity in announcements.ambiguous:
+        addresses = " or ".join(ambiguity.candidates[:8]) or "an address that never came"
+        yield Row(f"port {ambiguity.port} is on {addresses}", "  ")

@@ -9,7 +9,10 @@ from netdiag.report.results import headline
 
 def kind_text(kind: FindingKind) -> Iterator[Row]:
     yield headline(f"{kind.id}: {kind.title}.")
-    yield from (Row(), Row(kind.meaning), Row(), Row(kind.remedy, "Remedy: "))
+    yield Row()
+    yield Row(kind.meaning)
+    yield Row()
+    yield Row(kind.remedy, "Remedy: ")
 
 
 def kind_json(kind: FindingKind) -> dict[str, str]:

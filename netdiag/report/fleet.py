@@ -17,11 +17,12 @@ from netdiag.report.output import Row, print_note, table
 from netdiag.report.preflight import matrix_json, measurement_rows
 from netdiag.report.results import gravest_trouble, headline, results_rows
 
-SECONDS_BEFORE_A_NOTE, SECONDS_BETWEEN_NOTES = 3.0, 10.0
+SECONDS_BEFORE_A_NOTE = 3.0
+SECONDS_BETWEEN_NOTES = 10.0
 
 
 def host_list(names: list[str]) -> str:
-    """As both `sbatch --exclude` and `--hosts` take it."""
+    """Join the names in a form that both `sbatch --exclude` and `--hosts` take."""
     return ",".join(folded(names, only_at_the_end=True))
 
 
@@ -35,7 +36,7 @@ def fleet_json(verdict: FleetVerdict, pairs: PreflightVerdict) -> dict[str, obje
 
 
 def unchecked_note(verdict: FleetVerdict) -> str:
-    """For stderr, beside a list that has no place for these hosts."""
+    """The note on stderr that names the hosts which neither --good nor --bad lists."""
     by_reason: dict[str, list[str]] = {}
     for name, gap in verdict.why_unchecked.items():
         by_reason.setdefault(gap.not_run.reason, []).append(name)
@@ -44,27 +45,42 @@ def unchecked_note(verdict: FleetVerdict) -> str:
 
 
 def fleet_answer(verdict: FleetVerdict, pairs: PreflightVerdict) -> str:
-    total, bad = len(verdict.hosts), verdict.named("bad")
-    unreached, unchecked = verdict.named("unreached"), verdict.named("unchecked")
-    parts = [f"{named(unreached, 6)} could not be reached"] if unreached else []
-    parts += [f"{named(unchecked, 6)} could not be checked"] if unchecked else []
-    parts += [f"{named(bad, 6)} {'is' if len(bad) == 1 else 'are'} bad"] if bad else []
-    if parts:
-        others = CheckResults(tuple(f for f in verdict.results.findings if f.id != UNREACHED.id))
-        why = ""
-        if bad or (unchecked and others.status() == "failed"):
-            why = f": {gravest_trouble(others)}"
-        elif unchecked:
-            first = verdict.why_unchecked[unchecked[0]]
-            why = f": {first.headline or first.not_run.reason}"
-        return f"Of {counted(total, 'host')}, {', and '.join(parts)}{why}."
+    total = len(verdict.hosts)
+    bad = verdict.named("bad")
+    unreached = verdict.named("unreached")
+    unchecked = verdict.named("unchecked")
+    problems = []
+    if unreached:
+        problems.append(f"{named(unreached, 6)} could not be reached")
+    if unchecked:
+        problems.append(f"{named(unchecked, 6)} could not be checked")
+    if bad:
+        problems.append(f"{named(bad, 6)} {'is' if len(bad) == 1 else 'are'} bad")
+    if problems:
+        reason = _reason_suffix(verdict, bad, unchecked)
+        return f"Of {counted(total, 'host')}, {', and '.join(problems)}{reason}."
     if trouble := gravest_trouble(verdict.results):
         return f"No host of {total:,} is bad, but {trouble}."
-    if gap := next((gap for gap in verdict.results.not_run if gap.needed), None):
-        return f"No host of {total:,} was found bad, but {gap.check} did not run ({gap.reason})."
+    for gap in verdict.results.not_run:
+        if gap.needed:
+            return (
+                f"No host of {total:,} was found bad, but {gap.check} did not run ({gap.reason})."
+            )
     if total == 1:
         return f"{verdict.hosts[0].name} is good by its own checks."
     return f"All {total:,} hosts are good: {counted(pairs.pairs_tested, 'pair')} of them connected."
+
+
+def _reason_suffix(verdict: FleetVerdict, bad: list[str], unchecked: list[str]) -> str:
+    """The end of the headline, which says why hosts are bad or unchecked."""
+    # The headline has already said which hosts could not be reached.
+    other_results = CheckResults(tuple(f for f in verdict.results.findings if f.id != UNREACHED.id))
+    if bad or (unchecked and other_results.status() == "failed"):
+        return f": {gravest_trouble(other_results)}"
+    if unchecked:
+        gap = verdict.why_unchecked[unchecked[0]]
+        return f": {gap.headline or gap.not_run.reason}"
+    return ""
 
 
 def fleet_text(verdict: FleetVerdict, pairs: PreflightVerdict, verbose: bool) -> Iterator[Row]:
@@ -84,7 +100,7 @@ def fleet_text(verdict: FleetVerdict, pairs: PreflightVerdict, verbose: bool) ->
 
 @contextmanager
 def progress() -> Iterator[OnProgress]:
-    """A bar on a terminal, and elsewhere a line now and then."""
+    """Show progress on stderr: as a bar on a terminal, and elsewhere as a line now and then."""
     if sys.stderr.isatty():
         from rich.console import Console
         from rich.progress import BarColumn, MofNCompleteColumn, Progress

@@ -26,9 +26,8 @@ class FleetOutputs(NamedTuple):
 def publish_fleet(verdict: FleetVerdict, outputs: FleetOutputs) -> None:
     results = verdict.results
     pairs = verdict_of(verdict.survey.record, results, outputs.mesh, all_links=True)
-    document = envelope(
-        "fleet", results.status(outputs.strict), results, fleet_json(verdict, pairs)
-    )
+    status = results.status(outputs.strict)
+    document = envelope("fleet", status, results, fleet_json(verdict, pairs))
     if outputs.listed:
         if names := verdict.named(*outputs.listed):
             print_value(host_list(names))

@@ -7,25 +7,30 @@ from netdiag.facts.prediction import Prediction
 from netdiag.facts.readings import Predictions
 from netdiag.report.output import Row, table
 
-NAMES_A_LINE = 4  # more would leave no room for the outcome at 80 columns
+# More names would leave no room for the outcome at 80 columns.
+NAMES_PER_LINE = 4
 
 
-def frameworks_json(found: Predictions) -> dict[str, object]:
+def frameworks_json(predicted: Predictions) -> dict[str, object]:
     document: dict[str, object] = {
-        "frameworks": [
-            {
-                "name": p.name,
-                "address": p.address,
-                "rule": p.rule,
-                "usable": None if p.unknown else p.trouble is None,
-                "trouble": p.trouble,
-                "interfaces": [link.interface for link in p.links],
-                "worker_address": p.worker_address,
-            }
-            for p in found.predictions
-        ]
+        "frameworks": [_prediction_json(prediction) for prediction in predicted.predictions]
     }
-    return document | {name: dict(one.facts) for name, one in found.readings.items() if one.facts}
+    for name, reading in predicted.readings.items():
+        if reading.facts:
+            document[name] = dict(reading.facts)
+    return document
+
+
+def _prediction_json(prediction: Prediction) -> dict[str, object]:
+    return {
+        "name": prediction.name,
+        "address": prediction.address,
+        "rule": prediction.rule,
+        "usable": None if prediction.unknown else prediction.trouble is None,
+        "trouble": prediction.trouble,
+        "interfaces": [link.interface for link in prediction.links],
+        "worker_address": prediction.worker_address,
+    }
 
 
 def _outcome(prediction: Prediction, verbose: bool) -> str:
@@ -33,25 +38,25 @@ def _outcome(prediction: Prediction, verbose: bool) -> str:
         return "unknown"
     if prediction.address is None:
         return f"FAILS: it {prediction.trouble}"
-    names = [link.interface or link.address for link in prediction.links[1:]]
-    others = f" + {listed(names, 99 if verbose else 1)}" if names else ""
     if prediction.trouble:
         verdict = "DOUBTFUL" if prediction.is_doubtful else "NOT USABLE"
         return f"{verdict}: it {prediction.trouble} ({prediction.rule})"
+    other_links = [link.interface or link.address for link in prediction.links[1:]]
+    limit = 99 if verbose else 1
+    others = f" + {listed(other_links, limit)}" if other_links else ""
     worker = f"; a worker here is {prediction.worker_address}" if prediction.worker_address else ""
     return f"ok: {prediction.address}{others} ({prediction.rule}){worker}"
 
 
-def frameworks_rows(found: Predictions, verbose: bool) -> Iterator[Row]:
-    """Frameworks that agree share a line."""
+def frameworks_rows(predicted: Predictions, verbose: bool) -> Iterator[Row]:
+    """The table's rows, in which frameworks with the same outcome share a line."""
     by_outcome: dict[str, list[str]] = {}
-    for prediction in found.predictions:
+    for prediction in predicted.predictions:
         by_outcome.setdefault(_outcome(prediction, verbose), []).append(prediction.name)
-    pairs = [
-        (", ".join(names[start : start + NAMES_A_LINE]), outcome)
-        for outcome, names in by_outcome.items()
-        for start in range(0, len(names), NAMES_A_LINE)
-    ]
-    readings = found.readings.values()
-    yield from table([*(reading.row for reading in readings if reading.row), *pairs])
+    readings = predicted.readings.values()
+    pairs = [reading.row for reading in readings if reading.row]
+    for outcome, names in by_outcome.items():
+        for start in range(0, len(names), NAMES_PER_LINE):
+            pairs.append((", ".join(names[start : start + NAMES_PER_LINE]), outcome))
+    yield from table(pairs)
     yield from (Row(reading.note, "  ") for reading in readings if reading.note)

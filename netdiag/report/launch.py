@@ -25,7 +25,10 @@ def fault_words(fault: Fault) -> str:
 
 
 class LaunchDisplay:
-    """Threads call it. A closed or full stream loses output, and never the job."""
+    """The printer of a launch's output, which several threads call.
+
+    If a stream is closed or full, output is lost but the job goes on.
+    """
 
     def __init__(self, log_folder: str | None) -> None:
         self._lock = threading.Lock()
@@ -37,69 +40,72 @@ class LaunchDisplay:
         if not lines:
             return
         tag = b"[%d] " % rank
+        # The last byte is a newline, which must not get a tag after it.
+        tagged = tag + lines[:-1].replace(b"\n", b"\n" + tag) + b"\n"
         with self._lock, suppress(OSError):
-            write_all(2 if is_stderr else 1, tag + lines[:-1].replace(b"\n", b"\n" + tag) + b"\n")
+            write_all(2 if is_stderr else 1, tagged)
         if self._log_folder is not None:
             with suppress(OSError), open(f"{self._log_folder}/rank-{rank}.log", "ab") as log:
                 log.write(lines)
 
     def events(self, events: list[Event]) -> None:
-        rows = [row for event in events for row in _rows(event)]
+        rows = [row for event in events for row in _event_rows(event)]
         if any(event.kind == "print" for event in events):
             with self._lock:
                 print_worker_text(events, to_stderr=False)
         self._show(rows)
 
     def ending(self, ending: LaunchResult) -> None:
-        fault = ending.first_fault
-        rows = [
-            Row(
-                f"the job failed: {ending.reason}"
-                if ending.status
-                else "every worker has finished",
-                "launch: ",
-            )
-        ]
-        if fault:
-            rows.append(
-                Row(
-                    f"first, {fault_words(fault)}" + "; its last output:" * bool(fault.last_output),
-                    "launch: ",
-                )
-            )
-            rows += [
-                Row(masked_log_line(line), "    ", verbatim=True) for line in fault.last_output
-            ]
+        if ending.status:
+            rows = [Row(f"the job failed: {ending.reason}", "launch: ")]
+        else:
+            rows = [Row("every worker has finished", "launch: ")]
+        if fault := ending.first_fault:
+            text = f"first, {fault_words(fault)}"
+            if fault.last_output:
+                text += "; its last output:"
+            rows.append(Row(text, "launch: "))
+            for line in fault.last_output:
+                rows.append(Row(masked_log_line(line), "    ", verbatim=True))
         self._show(rows)
 
     def _show(self, rows: list[Row]) -> None:
-        # Without the lock for long: a stalled stdout must not keep the heartbeats from going out.
-        is_locked = bool(rows) and self._lock.acquire(timeout=0.5)
+        is_locked = False
+        if rows:
+            # A stalled stdout holds the lock, and must not keep the heartbeats from going out.
+            is_locked = self._lock.acquire(timeout=0.5)
         with suppress(OSError):
             print_rows(rows, sys.stderr)
         if is_locked:
             self._lock.release()
 
 
-def _rows(event: Event) -> Iterator[Row]:
-    fields, lines = event.fields, trouble_lines(event)
-    if event.kind == "starting":
-        again = f" (restart {fields['restarts']})" if fields["restarts"] else ""
-        lines = [
-            f"starting {counted(fields['workers'], 'worker')} on {named(fields['hosts'], 6)}{again}"
-        ]
-    elif event.kind == "failed":
-        fault = Fault(*(fields[key] for key in Fault._fields))
-        lines = [f"{fault_words(fault)}; leaving {fault.host} out for {fields['cooldown']:g} s"]
-        lines += fault.last_output if fault.rank is None else ()
-    elif event.kind == "hosts-changed":
-        lines = ["the hosts have changed"]
-    elif event.kind == "short":
-        lines = [f"waiting: {fields['reason']}"]
-    elif event.kind == "hosts":
-        lines = [f"discovery: {' '.join(change_lines(event)[:12]) or 'no hosts'}"]
-    elif event.kind == "error":
-        lines = [line for _, line in event_lines([event])]
-    elif event.kind == "finding":
-        yield from finding_rows(Finding(**fields))
-    yield from (Row(line, "launch: ") for line in lines)
+def _event_rows(event: Event) -> Iterator[Row]:
+    if event.kind == "finding":
+        yield from finding_rows(Finding(**event.fields))
+    else:
+        yield from (Row(line, "launch: ") for line in _note_lines(event))
+
+
+def _note_lines(event: Event) -> list[str]:
+    fields = event.fields
+    match event.kind:
+        case "starting":
+            workers = counted(fields["workers"], "worker")
+            restart = f" (restart {fields['restarts']})" if fields["restarts"] else ""
+            return [f"starting {workers} on {named(fields['hosts'], 6)}{restart}"]
+        case "failed":
+            fault = Fault(**{name: fields[name] for name in Fault._fields})
+            line = f"{fault_words(fault)}; leaving {fault.host} out for {fields['cooldown']:g} s"
+            # A worker's output has been printed already, but that of a host which failed has not.
+            return [line, *fault.last_output] if fault.rank is None else [line]
+        case "hosts-changed":
+            return ["the hosts have changed"]
+        case "short":
+            return [f"waiting: {fields['reason']}"]
+        case "hosts":
+            changes = " ".join(change_lines(event)[:12])
+            return [f"discovery: {changes or 'no hosts'}"]
+        case "error":
+            return [line for _, line in event_lines([event])]
+    return trouble_lines(event)

@@ -8,7 +8,8 @@ from netdiag.core.text import counted, shortened
 from netdiag.facts.speeds import NodeSpeed, median_high
 from netdiag.report.output import Row, table
 
-BAR_WIDTH, LONGEST_NAME = 36, 20
+BAR_WIDTH = 36
+LONGEST_NAME = 20
 
 
 def _milliseconds(seconds: float) -> str:
@@ -53,9 +54,9 @@ def link_rows(links: Sequence[LinkQuality]) -> list[Row]:
 def round_trips_row(links: Sequence[LinkQuality]) -> Iterator[Row]:
     if links:
         slowest = max(links, key=lambda link: link.quality.round_trip)
-        usual = median_high(link.quality.round_trip for link in links)
+        median = median_high(link.quality.round_trip for link in links)
         yield Row(
-            f"The median round trip is {_milliseconds(usual)}, and the longest is "
+            f"The median round trip is {_milliseconds(median)}, and the longest is "
             f"{_milliseconds(slowest.quality.round_trip)}. -v lists each pair.",
             "  ",
         )
@@ -64,21 +65,23 @@ def round_trips_row(links: Sequence[LinkQuality]) -> Iterator[Row]:
 def speed_rows(speeds: Sequence[NodeSpeed]) -> Iterator[Row]:
     if not speeds:
         return
-    median, top = median_high(s.rate for s in speeds), max(max(s.rate for s in speeds), 1)
-    mark = round(BAR_WIDTH * median / top)
+    rates = [speed.rate for speed in speeds]
+    median = median_high(rates)
+    # A whole bar stands for this rate. The floor of 1 avoids a division by zero.
+    top_rate = max(max(rates), 1)
+    median_column = round(BAR_WIDTH * median / top_rate)
     width = min(max(len(speed.name) for speed in speeds), LONGEST_NAME)
     yield Row()
     yield Row(
         f"This is the TCP throughput in each node's slower direction. The mark | shows the median, "
         f"{rate_words(median)}."
     )
-    for speed in sorted(speeds, key=lambda one: one.rate):
-        bar = ("#" * round(BAR_WIDTH * speed.rate / top)).ljust(BAR_WIDTH)
-        yield Row(
-            f"{shortened(speed.name, width):<{width}} {bar[:mark]}|{bar[mark:]} "
-            f"{rate_words(speed.rate):>11}{' (CPU)' * speed.is_cpu_bound}",
-            "  ",
-            verbatim=True,
-        )
+    for speed in sorted(speeds, key=lambda speed: speed.rate):
+        name = shortened(speed.name, width)
+        bar = ("#" * round(BAR_WIDTH * speed.rate / top_rate)).ljust(BAR_WIDTH)
+        marked_bar = f"{bar[:median_column]}|{bar[median_column:]}"
+        cpu_note = " (CPU)" if speed.is_cpu_bound else ""
+        text = f"{name:<{width}} {marked_bar} {rate_words(speed.rate):>11}{cpu_note}"
+        yield Row(text, "  ", verbatim=True)
     if any(speed.is_cpu_bound for speed in speeds):
         yield Row("(CPU) means that the CPU was the limit and not the link, which may be faster.")

@@ -12,9 +12,6 @@ from netdiag.report.results import headline
 
 
 def cause_json(cause: Cause) -> dict[str, object]:
-    def line(one: Sighting) -> dict[str, object]:
-        return {"file": one.path, "line": one.line_number, "text": one.text}
-
     confirm = confirmation(cause)
     return {
         "cause": {
@@ -22,8 +19,11 @@ def cause_json(cause: Cause) -> dict[str, object]:
             "hosts": cause.hosts,
             "ports": cause.ports,
             "likely": not cause.is_certain,
-            "evidence": list(map(line, cause.evidence)),
-            "timeline": [{**line(one), "kind": one.signature.cause.id} for one in cause.timeline],
+            "evidence": [_sighting_json(sighting) for sighting in cause.evidence],
+            "timeline": [
+                {**_sighting_json(sighting), "kind": sighting.signature.cause.id}
+                for sighting in cause.timeline
+            ],
             "silent": [suspect.name for suspect in cause.suspects],
             "advice": None if cause.kind == causes.NONE else advice(cause),
             "confirm": confirm.command if confirm else None,
@@ -31,33 +31,47 @@ def cause_json(cause: Cause) -> dict[str, object]:
     }
 
 
+def _sighting_json(sighting: Sighting) -> dict[str, object]:
+    return {"file": sighting.path, "line": sighting.line_number, "text": sighting.text}
+
+
 def _place(sighting: Sighting) -> str:
     return f"{sighting.path}:{sighting.line_number}"
 
 
-def _writer(sighting: Sighting) -> str:
-    label, host, rank = sighting.writer
-    return " on ".join(
-        filter(
-            None, (f"rank {rank}" if rank is not None else "", f"host {host}" if host else label)
-        )
-    )
+def _writer_words(sighting: Sighting) -> str:
+    """Who wrote the line, such as `rank 3 on host n1`. It is empty if the log does not say."""
+    writer = sighting.writer
+    parts = []
+    if writer.rank is not None:
+        parts.append(f"rank {writer.rank}")
+    if writer.host:
+        parts.append(f"host {writer.host}")
+    elif writer.label:
+        parts.append(writer.label)
+    return " on ".join(parts)
 
 
 def cause_text(cause: Cause, log_count: int = 1) -> Iterator[Row]:
-    quotes = [Row(f"{_place(one)}: {one.text}", "  - ") for one in cause.evidence]
+    quotes = [Row(f"{_place(sighting)}: {sighting.text}", "  - ") for sighting in cause.evidence]
     if cause.kind == causes.NONE:
         subject = "This log shows" if log_count == 1 else f"These {log_count:,} logs show"
-        first = " The first error is:" * bool(quotes)
-        yield from (headline(f"{subject} no failure that netdiag recognises.{first}"), *quotes)
+        answer = f"{subject} no failure that netdiag recognises."
+        if quotes:
+            answer += " The first error is:"
+        yield headline(answer)
+        yield from quotes
         return
-    yield from (headline(_answer(cause, log_count)), *quotes)
+    yield headline(_answer(cause, log_count))
+    yield from quotes
     for suspect in cause.suspects[:MAX_TIMELINE]:
-        ending = f", and ends with: {suspect.last_line}" if suspect.last_line else ""
-        whose = suspect.path if suspect.last_line else f"the output of {suspect.name}"
-        yield Row(f"{whose} shows no error{ending}", "  - ")
+        if suspect.last_line:
+            yield Row(f"{suspect.path} shows no error, and ends with: {suspect.last_line}", "  - ")
+        else:
+            yield Row(f"the output of {suspect.name} shows no error", "  - ")
     yield from _timeline_rows(cause)
-    yield from (Row(), Row(advice(cause), "What to do: "))
+    yield Row()
+    yield Row(advice(cause), "What to do: ")
     if confirm := confirmation(cause):
         yield Row(f"To confirm it, run this {confirm.where}:")
         yield Row(confirm.command, "    ", "green", verbatim=True)
@@ -78,7 +92,7 @@ def _answer(cause: Cause, log_count: int) -> str:
         answer += f" ({', '.join(where)})"
     if open_question := doubt(cause):
         answer += f", and {open_question}"
-    reporter = _writer(first)
+    reporter = _writer_words(first)
     if not reporter and log_count > 1:
         reporter = first.path
     return f"{answer}. It was reported by {reporter}." if reporter else f"{answer}."
@@ -87,11 +101,17 @@ def _answer(cause: Cause, log_count: int) -> str:
 def _timeline_rows(cause: Cause) -> Iterator[Row]:
     if not cause.timeline:
         return
-    has_spread = len({one.signature.cause for one in cause.timeline}) > 1
-    yield from (Row(), Row("How it spread:" if has_spread else "Where it shows:"))
-    for one in cause.timeline[:MAX_TIMELINE]:
-        clock = "{:02}:{:02}:{:02} ".format(*one.time[2:]) if one.time else ""
-        who = f"{_writer(one)} ({_place(one)})" if _writer(one) else _place(one)
-        yield Row(f"{clock}{who}: {one.signature.cause.claim}", "  ")
-    if (more := len(cause.timeline) - MAX_TIMELINE) > 0:
-        yield Row(f"and {counted(more, 'other')}", "  ")
+    has_spread = len({sighting.signature.cause for sighting in cause.timeline}) > 1
+    yield Row()
+    yield Row("How it spread:" if has_spread else "Where it shows:")
+    for sighting in cause.timeline[:MAX_TIMELINE]:
+        clock = ""
+        if sighting.time:
+            _month, _day, hour, minute, second = sighting.time
+            clock = f"{hour:02}:{minute:02}:{second:02} "
+        writer = _writer_words(sighting)
+        origin = f"{writer} ({_place(sighting)})" if writer else _place(sighting)
+        yield Row(f"{clock}{origin}: {sighting.signature.cause.claim}", "  ")
+    hidden = len(cause.timeline) - MAX_TIMELINE
+    if hidden > 0:
+        yield Row(f"and {counted(hidden, 'other')}", "  ")

@@ -1,4 +1,4 @@
-"""Write rows and JSON to a stream: escaped always, wrapped and coloured for a terminal."""
+"""Write rows and JSON to a stream. Rows are escaped, and on a terminal wrapped and coloured."""
 
 import os
 import select
@@ -11,14 +11,17 @@ from typing import NamedTuple, TextIO
 from netdiag.core.codec import to_json
 from netdiag.core.text import printable, shown
 
-NARROWEST = 40
+MIN_WIDTH = 40
 
 
 class Row(NamedTuple):
     text: str = ""
-    label: str = ""  # indent and all; wrapped text lines up after it
-    style: str = ""  # Rich's, for the label if there is one
-    verbatim: bool = False  # a command, which wrapping would break
+    # The label includes the indent. Wrapped text lines up after it.
+    label: str = ""
+    # This Rich style applies to the label, or to the text if the label is blank.
+    style: str = ""
+    # A verbatim row is never wrapped, because that would break a command or a chart.
+    verbatim: bool = False
 
 
 def table(pairs: Iterable[tuple[str, str]], indent: int = 2) -> list[Row]:
@@ -28,11 +31,14 @@ def table(pairs: Iterable[tuple[str, str]], indent: int = 2) -> list[Row]:
 
 
 def _width(stream: TextIO) -> int | None:
-    """None in a pipe, where one statement stays on one line for `head` and `grep`."""
+    """The width to wrap at, from COLUMNS or the terminal.
+
+    A pipe has none, so that each statement stays on one line for `head` and `grep`.
+    """
     with suppress(KeyError, ValueError):
-        return max(int(os.environ["COLUMNS"]), NARROWEST)
+        return max(int(os.environ["COLUMNS"]), MIN_WIDTH)
     with suppress(OSError, ValueError):
-        return max(os.get_terminal_size(stream.fileno()).columns or 80, NARROWEST)
+        return max(os.get_terminal_size(stream.fileno()).columns or 80, MIN_WIDTH)
     return None
 
 
@@ -57,15 +63,18 @@ def print_rows(rows: Iterable[Row], stream: TextIO | None = None) -> None:
     from rich.console import Console
     from rich.text import Text
 
-    text = Text()  # never read as markup
+    # Rich would read a plain string as markup, but never a Text.
+    text = Text()
     for row in rows:
         text.append(row.label, row.style)
-        text.append(_wrapped(row, width), "" if row.label.strip() else row.style).append("\n")
+        text_style = "" if row.label.strip() else row.style
+        text.append(_wrapped(row, width), text_style)
+        text.append("\n")
     Console(file=stream).print(text, end="", soft_wrap=True)
 
 
 def print_value(*lines: str) -> None:
-    """For scripts: never wrapped or styled."""
+    """Print lines for a script to read, with no wrapping or styles."""
     sys.stdout.write("".join(f"{printable(line)}\n" for line in lines))
     sys.stdout.flush()
 
@@ -79,16 +88,18 @@ def print_json(document: object, *, one_line: bool = False, stream: TextIO | Non
 
 
 def print_note(message: str) -> None:
-    """One line on stderr: progress, or why a command cannot run."""
+    """Print one line on stderr, such as progress or why a command cannot run."""
     with suppress(OSError):
         print_rows([Row(message, "netdiag: ")], sys.stderr)
 
 
 def write_all(descriptor: int, data: bytes) -> None:
-    """Unbuffered, so that a short line is one write, which a pipe keeps whole."""
-    view = memoryview(data)
-    while view:
+    """Write with no buffer, so that a short line is one write, which a pipe keeps whole."""
+    unwritten = memoryview(data)
+    while unwritten:
         try:
-            view = view[os.write(descriptor, view) :]
-        except BlockingIOError:  # someone who shares the pipe has made it non-blocking
+            written = os.write(descriptor, unwritten)
+            unwritten = unwritten[written:]
+        except BlockingIOError:
+            # Another process that shares the pipe has made it non-blocking.
             select.select([], [descriptor], [])

@@ -21,9 +21,11 @@ class Outputs(NamedTuple):
 
 
 def announce_later_check(preflight: Preflight, outputs: Outputs) -> None:
-    """With --json, the report that comes later is all that is printed."""
-    interception = preflight.job and preflight.job.command.interception
-    if interception and not outputs.as_json:
+    """Say that the checks will run when the job's script starts its launcher."""
+    # With --json, the report that comes later is all that is printed.
+    if outputs.as_json or not preflight.job:
+        return
+    if interception := preflight.job.command.interception:
         line = f"preflight will check this job when it starts {interception.launcher}."
         print_rows([Row(line)], sys.stderr)
 
@@ -34,17 +36,20 @@ def publish(
     outputs: Outputs,
     files_to_save: Callable[[], dict[str, str]],
 ) -> None:
-    """It calls `files_to_save` only under --save, and after the report has been printed."""
-    verdict, results, settings = preflight.verdict, decision.results, decision.settings
+    """Print the report, and then write the files. Only --save calls `files_to_save`."""
+    verdict = preflight.verdict
+    results = decision.results
+    settings = decision.settings
     answer = preflight_answer(verdict, results, decision.status, starts_job=decision.starts_job)
     facts = preflight_json(verdict, preflight.endpoint, settings)
     document = envelope("preflight", decision.status, results, facts)
+    # If a job follows, stdout belongs to it.
     stream = sys.stderr if preflight.request.command else sys.stdout
     if outputs.as_json:
         print_json(document, stream=stream)
     else:
         print_rows(preflight_text(answer, verdict, results, settings, outputs.verbose), stream)
-    # Every job waits for this command, so what few of them use is imported only there.
+    # Every job waits for this command, so `report.ci` is imported only when it is needed.
     try:
         if outputs.github or os.environ.get("GITHUB_ACTIONS") == "true":
             from netdiag.report.ci import annotations
@@ -56,7 +61,8 @@ def publish(
             from netdiag.report.ci import junit_xml
 
             write_atomically(outputs.junit, junit_xml(results, decision.is_strict, answer))
-    except Exception as error:  # the verdict stands, with or without its files
+    except Exception as error:
         if not preflight.request.command:
             raise
+        # The verdict decides whether the job starts, even if its files cannot be written.
         print_note(str(error))

@@ -26,13 +26,15 @@ def finding_rows(finding: Finding) -> Iterator[Row]:
 
 
 def finding_text(finding: Finding) -> str:
-    """For an exception or a log record."""
+    """The finding as plain text, such as an exception or a log record needs."""
     return "\n".join(row.label + shown(row.text) for row in finding_rows(finding))
 
 
 def print_results(results: CheckResults, stream: TextIO) -> None:
-    """By itself, where no report goes before it."""
-    print_rows(list(results_rows(results))[1:], stream)
+    """Print the results where no report goes before them."""
+    rows = list(results_rows(results))
+    # The first row is the blank line that would set the results apart from a report.
+    print_rows(rows[1:], stream)
 
 
 def results_rows(results: CheckResults) -> Iterator[Row]:
@@ -50,18 +52,21 @@ def results_rows(results: CheckResults) -> Iterator[Row]:
 def source_rows(
     kind: str, redacted: bool, found: Iterable[str], ask_for: list[str]
 ) -> Iterator[Row]:
-    shown, what = ", ".join(found), "redacted " * redacted + kind
-    yield from (
-        Row(),
-        Row(f"This is from a {what}" + (f", which shows: {shown}." if shown else ".")),
-    )
+    """Say what the file of --from shows, and which commands would show more."""
+    source = f"redacted {kind}" if redacted else kind
+    contents = ", ".join(found)
+    yield Row()
+    if contents:
+        yield Row(f"This is from a {source}, which shows: {contents}.")
+    else:
+        yield Row(f"This is from a {source}.")
     if ask_for:
         yield Row("To learn more, ask for the output of:")
         yield from (Row(command, "    ", "green", verbatim=True) for command in ask_for)
 
 
 def kind_of(finding: Finding) -> FindingKind | None:
-    """None for a kind that only a node with a newer netdiag knows."""
+    """The finding's kind, or None if only a node with a newer netdiag knows it."""
     from netdiag.checks.catalog import all_kinds
 
     return all_kinds().get(finding.id)
@@ -72,8 +77,11 @@ def gravest_trouble(results: CheckResults) -> str | None:
     troubles = [finding for finding in results.findings if finding.severity != "info"]
     if not troubles:
         return None
-    kind, more = kind_of(troubles[0]), len(troubles) - 1
-    return (kind.title if kind else troubles[0].id) + (f" (and {more} more)" if more else "")
+    kind = kind_of(troubles[0])
+    title = kind.title if kind else troubles[0].id
+    if len(troubles) > 1:
+        return f"{title} (and {len(troubles) - 1} more)"
+    return title
 
 
 def findings_json(findings: Iterable[Finding]) -> list[dict[str, object]]:

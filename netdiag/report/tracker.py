@@ -15,11 +15,11 @@ from netdiag.report.results import finding_rows
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-# More events of one kind at once become one line.
-LINES_OF_A_KIND = 4
+# If more connections than this join, leave or are dropped in a row, one line sums them up.
+MAX_LINES_PER_KIND = 4
 
 
-def _who(fields: dict[str, Any]) -> str:
+def _worker_words(fields: dict[str, Any]) -> str:
     task = f" (task {shortened(fields['task_id'], 60)})" if fields["task_id"] else ""
     return f"{fields['address']}{task}"
 
@@ -29,14 +29,16 @@ def event_lines(events: list[Event]) -> Iterator[tuple[Event, str]]:
     for _, run in groupby(events, lambda event: event.kind):
         group = list(run)
         last = group[-1]
-        if len(group) > LINES_OF_A_KIND and last.kind in ("joined", "left", "dropped"):
+        if len(group) > MAX_LINES_PER_KIND and last.kind in ("joined", "left", "dropped"):
             addresses = listed(event.fields["address"] for event in group)
             if last.kind == "dropped":
                 yield last, f"dropped stray connections from {addresses}"
             else:
                 yield last, f"workers from {addresses} {last.kind}: {_tally(last.fields)}"
         else:
-            yield from ((event, line) for event in group if (line := _sentence(event)))
+            for event in group:
+                if line := _sentence(event):
+                    yield event, line
 
 
 def _tally(fields: dict[str, Any]) -> str:
@@ -49,7 +51,7 @@ def _sentence(event: Event) -> str | None:
         case "listening":
             return f"waiting for {counted(fields['workers'], 'worker')}"
         case "joined" | "left":
-            return f"{_who(fields)} {event.kind}: {_tally(fields)}"
+            return f"{_worker_words(fields)} {event.kind}: {_tally(fields)}"
         case "waiting":
             return f"still waiting: {_tally(fields)} have joined"
         case "dropped":
@@ -58,7 +60,7 @@ def _sentence(event: Event) -> str | None:
             return f"the job runs with {counted(len(fields['members']), 'worker')}"
         case "error":
             message = shortened(" ".join(fields["message"].split()), 2000)
-            return f"rank {fields['rank']} at {_who(fields)} failed: {message}"
+            return f"rank {fields['rank']} at {_worker_words(fields)} failed: {message}"
         case "restarting":
             return f"{fields['reason']}, so all workers must start again"
         case "lingering":
@@ -72,25 +74,28 @@ def _sentence(event: Event) -> str | None:
 
 
 def print_worker_text(events: list[Event], *, to_stderr: bool) -> None:
-    """What workers print through the tracker, such as each round's metrics."""
-    lines = [
-        "\t".join(map(printable, line.split("\t"))) + "\n"
-        for event in events
-        if event.kind == "print"
-        for line in event.fields["message"].rstrip("\n").split("\n")
-    ]
-    with suppress(OSError, UnicodeError):  # the job outlives its log
-        if lines and (stream := sys.stderr if to_stderr else sys.stdout):
+    """Print what workers send through the tracker, such as each round's metrics."""
+    lines = []
+    for event in events:
+        if event.kind == "print":
+            for line in event.fields["message"].rstrip("\n").split("\n"):
+                # Tabs stay as they are, and other control characters are spelled out.
+                lines.append("\t".join(map(printable, line.split("\t"))) + "\n")
+    stream = sys.stderr if to_stderr else sys.stdout
+    if lines and stream:
+        # The job must go on even if its log cannot be written.
+        with suppress(OSError, UnicodeError):
             stream.write("".join(lines))
             stream.flush()
 
 
 class TrackerDisplay:
-    """Writes to stderr only: stdout holds the worker arguments."""
+    """The tracker's log and progress bar. They go to stderr, as stdout has the worker arguments."""
 
     def __init__(self) -> None:
         self._bar: Progress | None = None
-        self._tally: tuple[int, int] | None = None  # while workers gather
+        # While workers gather, this holds how many have joined and how many the job has.
+        self._tally: tuple[int, int] | None = None
 
     def show(self, events: list[Event]) -> None:
         with suppress(OSError):
@@ -102,7 +107,8 @@ class TrackerDisplay:
                     continue
                 rows = [Row(line, "tracker: ") for _, line in event_lines(group)]
                 for event in group:
-                    rows += finding_rows(Finding(**event.fields)) if event.kind == "finding" else ()
+                    if event.kind == "finding":
+                        rows += finding_rows(Finding(**event.fields))
                 print_rows(rows, sys.stderr)
             if sys.stderr.isatty():
                 self._show_bar(events)
@@ -117,11 +123,12 @@ class TrackerDisplay:
             elif event.kind in ("started", "timed-out", "stopped", "finished"):
                 self._tally = None
         if self._tally:
+            joined, workers = self._tally
             columns = ("workers", BarColumn(), MofNCompleteColumn())
             self._bar = Progress(
                 *columns, console=Console(stderr=True), transient=True, auto_refresh=False
             )
-            self._bar.add_task("", completed=self._tally[0], total=self._tally[1])
+            self._bar.add_task("", completed=joined, total=workers)
             self._bar.start()
 
     def _hide_bar(self) -> None:

@@ -19,13 +19,15 @@ from netdiag.report.resolve import resolver_json, resolver_pairs, trace_rows
 from netdiag.report.results import gravest_trouble, headline
 from netdiag.report.route import route_json
 
-# What fits on one screen beside the rest.
-SHOWN_INTERFACES, SHOWN_ADDRESSES, SHOWN_ENTRIES = 3, 4, 2
+# Without -v, these limits keep the report on one screen.
+SHOWN_INTERFACES = 3
+SHOWN_ADDRESSES = 4
+SHOWN_ENTRIES = 2
 
 
 def host_json(diagnosis: HostDiagnosis) -> dict[str, object]:
     config, identity = diagnosis.config, diagnosis.identity
-    announcement, interfaces = identity.announcement, identity.interfaces
+    announcement = identity.announcement
     reverse = identity.reverse or ReverseLookup()
     return {
         "hostname": config.hostname,
@@ -41,61 +43,69 @@ def host_json(diagnosis: HostDiagnosis) -> dict[str, object]:
             {"line": entry.line.number, "address": entry.address, "names": entry.names}
             for entry in identity.entries
         ],
-        "interfaces": None
-        if isinstance(interfaces, Unknown)
-        else [{**i._asdict(), "addresses": [a._asdict() for a in i.addresses]} for i in interfaces],
+        "interfaces": _interfaces_json(identity),
         "routes": [route_json(identity.route), route_json(identity.route_v6)],
         **frameworks_json(diagnosis.frameworks),
     }
 
 
+def _interfaces_json(identity: Identity) -> list[dict[str, object]] | None:
+    if isinstance(identity.interfaces, Unknown):
+        return None
+    return [
+        {**interface._asdict(), "addresses": [address._asdict() for address in interface.addresses]}
+        for interface in identity.interfaces
+    ]
+
+
 def host_text(diagnosis: HostDiagnosis, results: CheckResults, verbose: bool) -> Iterator[Row]:
+    identity = diagnosis.identity
+    yield headline(_answer(diagnosis, results))
+    yield Row()
+    yield from table(_host_pairs(diagnosis, verbose))
+    yield Row()
+    yield from frameworks_rows(diagnosis.frameworks, verbose)
+    if verbose:
+        # If the hostname is also the FQDN, its trace is shown once.
+        by_name = {explained.name: explained for explained in (identity.hostname, identity.fqdn)}
+        for name, explained in by_name.items():
+            yield Row()
+            yield Row(f"{name}:")
+            yield from trace_rows(diagnosis.config, explained)
+
+
+def _host_pairs(diagnosis: HostDiagnosis, verbose: bool) -> Iterator[tuple[str, str]]:
     config, identity = diagnosis.config, diagnosis.identity
-    yield from (headline(_answer(diagnosis, results)), Row())
-    yield from table(
-        [
-            *_name_pairs(identity),
-            *resolver_pairs(config, verbose),
-            (
-                "expansions",
-                listed(_expansions(config), 99 if verbose else 1).replace(" and ", ", "),
-            ),
-            *_many(
-                "hosts file", _entry_lines(diagnosis, verbose), None if verbose else SHOWN_ENTRIES
-            ),
-            *_many(
-                "interfaces",
-                _interface_lines(identity, verbose),
-                None if verbose else SHOWN_INTERFACES,
-            ),
-            *_address_pairs(identity, verbose),
-        ]
-    )
-    yield from (Row(), *frameworks_rows(diagnosis.frameworks, verbose))
-    for explained in (
-        {e.name: e for e in (identity.hostname, identity.fqdn)}.values() if verbose else ()
-    ):
-        yield from (Row(), Row(f"{explained.name}:"), *trace_rows(config, explained))
+    yield from _name_pairs(identity)
+    yield from resolver_pairs(config, verbose)
+    expanded_names = listed(_expansions(config), 99 if verbose else 1)
+    yield "expansions", expanded_names.replace(" and ", ", ")
+    entries = _entry_lines(diagnosis, verbose)
+    yield from _labelled_lines("hosts file", entries, None if verbose else SHOWN_ENTRIES)
+    interfaces = _interface_lines(identity, verbose)
+    yield from _labelled_lines("interfaces", interfaces, None if verbose else SHOWN_INTERFACES)
+    yield from _address_pairs(identity, verbose)
 
 
 def _answer(diagnosis: HostDiagnosis, results: CheckResults) -> str:
-    announcement = diagnosis.identity.announcement
+    identity = diagnosis.identity
     answer = f"This host is {diagnosis.config.hostname}"
-    answer += f" at {announcement.address}" if announcement else ""
+    if identity.announcement:
+        answer += f" at {identity.announcement.address}"
     if trouble := gravest_trouble(results):
         return f"{answer}, but {trouble}."
-    verdict = diagnosis.identity.hostname.name_verdict.verdict
-    if verdict == "unknown" and (addresses := diagnosis.identity.hostname.name_verdict.addresses):
-        return f"{answer}, but whether it holds its name's {listed(addresses)} is unknown."
-    if verdict == "unknown":
+    name_verdict = identity.hostname.name_verdict
+    if name_verdict.verdict == "unknown":
+        if name_verdict.addresses:
+            addresses = listed(name_verdict.addresses)
+            return f"{answer}, but whether it holds its name's {addresses} is unknown."
         return f"{answer}, but what its name resolves to is unknown."
-    if verdict != "local":
+    if name_verdict.verdict != "local":
         return f"{answer}."
-    name_trace = diagnosis.identity.fqdn.name_trace
-    is_unasked = name_trace and name_trace.walk.unfinished
-    return f"{answer}, and knows its own name" + (
-        "; whether DNS does is unknown." if is_unasked else "."
-    )
+    name_trace = identity.fqdn.name_trace
+    if name_trace and name_trace.walk.unfinished:
+        return f"{answer}, and knows its own name; whether DNS does is unknown."
+    return f"{answer}, and knows its own name."
 
 
 def _expansions(config: ResolverConfig) -> list[str]:
@@ -104,32 +114,39 @@ def _expansions(config: ResolverConfig) -> list[str]:
     ]
 
 
-def _many(label: str, lines: list[str], limit: int | None) -> Iterator[tuple[str, str]]:
+def _labelled_lines(label: str, lines: list[str], limit: int | None) -> Iterator[tuple[str, str]]:
+    """The table's pairs for several lines, of which only the first has the label."""
+    # Hiding a single line would save nothing, because the note takes its place.
     if limit and len(lines) > limit + 1:
         lines = [*lines[:limit], f"and {len(lines) - limit:,} more (-v lists them)"]
-    return ((label * (position == 0), line) for position, line in enumerate(lines or ["none"]))
+    first, *rest = lines or ["none"]
+    yield label, first
+    for line in rest:
+        yield "", line
 
 
-def _resolved(explained: ExplainedName) -> str:
+def _lookup_words(explained: ExplainedName) -> str:
     lookup = explained.name_verdict.lookup
-    result = "unknown" if isinstance(lookup, Unknown) else listed(lookup.addresses) or "no address"
-    return f"{explained.name} -> {result}"
+    if isinstance(lookup, Unknown):
+        return f"{explained.name} -> unknown"
+    return f"{explained.name} -> {listed(lookup.addresses) or 'no address'}"
 
 
 def _name_pairs(identity: Identity) -> Iterator[tuple[str, str]]:
-    yield "hostname", _resolved(identity.hostname)
+    yield "hostname", _lookup_words(identity.hostname)
     reverse = identity.reverse
     if isinstance(reverse, Unknown):
         yield "FQDN", "unknown"
+    elif identity.fqdn is identity.hostname:
+        yield "FQDN", "the same"
     else:
-        yield "FQDN", "the same" if identity.fqdn is identity.hostname else _resolved(identity.fqdn)
+        yield "FQDN", _lookup_words(identity.fqdn)
     if isinstance(reverse, ReverseLookup):
         name = reverse.names[0] if reverse.names else "no name"
-        is_repeat = name == identity.fqdn.name and identity.fqdn is not identity.hostname
-        yield (
-            "reverse",
-            f"{identity.hostname.name_verdict.addresses[0]} -> {'the FQDN' if is_repeat else name}",
-        )
+        if name == identity.fqdn.name and identity.fqdn is not identity.hostname:
+            name = "the FQDN"
+        address = identity.hostname.name_verdict.addresses[0]
+        yield "reverse", f"{address} -> {name}"
 
 
 def _entry_lines(diagnosis: HostDiagnosis, verbose: bool) -> list[str]:
@@ -141,35 +158,43 @@ def _entry_lines(diagnosis: HostDiagnosis, verbose: bool) -> list[str]:
 def _interface_lines(identity: Identity, verbose: bool) -> list[str]:
     if isinstance(identity.interfaces, Unknown):
         return ["unknown"]
-    chosen = identity.announcement.interface if identity.announcement else None
+    announced = identity.announcement.interface if identity.announcement else None
 
-    def interest(interface: Interface) -> tuple[bool, bool]:
-        dull = all(is_loopback(a.address) or is_link_local(a.address) for a in interface.addresses)
-        return interface.name != chosen, dull
-
-    lines = []
-    for interface in sorted(identity.interfaces, key=interest):
-        addresses = [
-            address if length is None else f"{address}/{length}"
-            for address, length in interface.addresses
-            if verbose or "%" not in address  # every link has an fe80:: address
-        ]
-        if not verbose and len(addresses) > SHOWN_ADDRESSES:
-            addresses[SHOWN_ADDRESSES:] = [
-                f"and {counted(len(addresses) - SHOWN_ADDRESSES, 'other')}"
-            ]
-        state = f"{interface.state}, MTU {interface.mtu or 'unknown'}"
-        lines.append(
-            f"{interface.name} ({state}) {' '.join(addresses)}"
-            + (f" {interface.mac}" if verbose and interface.mac else "")
+    def sort_key(interface: Interface) -> tuple[bool, bool]:
+        """Put the announced interface first, and those with no routable address last."""
+        is_unroutable = all(
+            is_loopback(a.address) or is_link_local(a.address) for a in interface.addresses
         )
-    return lines
+        return interface.name != announced, is_unroutable
+
+    interfaces = sorted(identity.interfaces, key=sort_key)
+    return [_interface_line(interface, verbose) for interface in interfaces]
+
+
+def _interface_line(interface: Interface, verbose: bool) -> str:
+    # Every link has an fe80:: address, which is written with a `%`, so only -v shows those.
+    addresses = [
+        address if prefix_length is None else f"{address}/{prefix_length}"
+        for address, prefix_length in interface.addresses
+        if verbose or "%" not in address
+    ]
+    hidden = len(addresses) - SHOWN_ADDRESSES
+    if not verbose and hidden > 0:
+        addresses = [*addresses[:SHOWN_ADDRESSES], f"and {counted(hidden, 'other')}"]
+    state = f"{interface.state}, MTU {interface.mtu or 'unknown'}"
+    line = f"{interface.name} ({state}) {' '.join(addresses)}"
+    if verbose and interface.mac:
+        line += f" {interface.mac}"
+    return line
 
 
 def _address_pairs(identity: Identity, verbose: bool) -> Iterator[tuple[str, str]]:
     yield "UDP route", route_words(identity.route)
     if verbose or identity.route_v6.source:
         yield "IPv6 route", route_words(identity.route_v6)
-    announcement = identity.announcement
-    none = "unknown" if isinstance(identity.interfaces, Unknown) else "nothing"
-    yield "announces", f"{announcement.address}, {announcement.rule}" if announcement else none
+    if announcement := identity.announcement:
+        yield "announces", f"{announcement.address}, {announcement.rule}"
+    elif isinstance(identity.interfaces, Unknown):
+        yield "announces", "unknown"
+    else:
+        yield "announces", "nothing"

@@ -8,6 +8,7 @@ from netdiag.checks.hangs.judge import HangVerdict
 from netdiag.commands.hangs.watcher import Notice
 from netdiag.core.findings import CheckResults
 from netdiag.core.text import counted
+from netdiag.facts.views import JobProcess, JobView
 from netdiag.report.output import Row, print_note, print_rows, table
 from netdiag.report.results import headline, results_rows
 
@@ -22,7 +23,8 @@ def why_json(verdict: HangVerdict) -> dict[str, object]:
                 "name": job.title,
                 "endpoint": job.endpoint or None,
                 "processes": [
-                    {"pid": m.pid, "rank": m.rank, "activity": m.activity} for m in job.members
+                    {"pid": process.pid, "rank": process.rank, "activity": process.activity}
+                    for process in job.members
                 ],
             }
             for view in verdict.views
@@ -33,20 +35,25 @@ def why_json(verdict: HangVerdict) -> dict[str, object]:
 
 def why_text(verdict: HangVerdict, results: CheckResults, verbose: bool) -> Iterator[Row]:
     yield headline(verdict.answer)
-    for view in verdict.views if verbose else ():
-        for job in view.jobs:
-            at = f" at {job.endpoint}" * bool(job.endpoint)
-            peers = counted(job.peers, "other node")
-            yield Row(
-                f"{job.title or 'A program'}{at} on {view.hostname}, connected to {peers}:", "  "
-            )
-            yield from table(
-                (
-                    (m.label, m.activity + f", in {m.waits_in}" * bool(m.waits_in))
-                    for m in job.members
-                ),
-                indent=4,
-            )
+    if verbose:
+        for view in verdict.views:
+            for job in view.jobs:
+                yield from _job_rows(job, view.hostname)
+
+
+def _job_rows(job: JobView, hostname: str) -> Iterator[Row]:
+    title = job.title or "A program"
+    if job.endpoint:
+        title += f" at {job.endpoint}"
+    yield Row(f"{title} on {hostname}, connected to {counted(job.peers, 'other node')}:", "  ")
+    pairs = [(process.label, _activity_words(process)) for process in job.members]
+    yield from table(pairs, indent=4)
+
+
+def _activity_words(process: JobProcess) -> str:
+    if process.waits_in:
+        return f"{process.activity}, in {process.waits_in}"
+    return process.activity
 
 
 def print_notice(notice: Notice) -> None:
