@@ -2,5 +2,5 @@
 
 import time
 
-# Taken before typer loads, so that a command's deadline covers its start-up too.
+# This runs before typer loads, so that a command's deadline covers its start-up too.
 STARTED = time.monotonic()

@@ -20,24 +20,25 @@ SITUATIONS = {
     "Trying netdiag out": ("demo",),
 }
 COMMANDS = tuple(name for names in SITUATIONS.values() for name in names)
-RUN_A_COMMAND = ("preflight", "watch", "launch", "wrap")
+COMMANDS_THAT_RUN_A_JOB = ("preflight", "watch", "launch", "wrap")
 
 
 class GroupBySituation(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         width = max(map(len, COMMANDS))
         for situation, names in SITUATIONS.items():
-            helps = (
-                (name, self.commands[name].help or "") for name in names if name in self.commands
-            )
+            rows = []
+            for name in names:
+                if name in self.commands:
+                    help_text = self.commands[name].help or ""
+                    first_paragraph = help_text.partition("\n\n")[0]
+                    rows.append((name.ljust(width), first_paragraph))
             with formatter.section(situation):
-                formatter.write_dl(
-                    [(name.ljust(width), text.partition("\n\n")[0]) for name, text in helps]
-                )
+                formatter.write_dl(rows)
 
 
 class CommandWithPlainHelp(TyperCommand):
-    """Shows each argument as its metavar is written, without more brackets or a Python type.
+    """A command whose help shows each argument as its metavar, with no added brackets or type.
 
     Its usage errors quote the arguments, so they are masked like any other text.
     """
@@ -46,12 +47,13 @@ class CommandWithPlainHelp(TyperCommand):
         try:
             return super().parse_args(ctx, args)
         except Exception as error:  # Its class differs between typer's versions.
-            if isinstance(message := getattr(error, "message", None), str):
+            message = getattr(error, "message", None)
+            if isinstance(message, str):
                 error.message = masked(message)  # type: ignore[attr-defined]
             raise
 
     def _arguments(self) -> list[Any]:
-        return [one for one in self.params if one.param_type_name == "argument"]
+        return [param for param in self.params if param.param_type_name == "argument"]
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return ["[OPTIONS]", *(argument.metavar for argument in self._arguments())]
@@ -59,10 +61,11 @@ class CommandWithPlainHelp(TyperCommand):
     def format_options(self, ctx: Any, formatter: Any) -> None:
         if arguments := self._arguments():
             with formatter.section("Arguments"):
-                formatter.write_dl([(one.metavar, one.help or "") for one in arguments])
-        options = (one for one in self.get_params(ctx) if one.param_type_name == "option")
+                formatter.write_dl([(arg.metavar, arg.help or "") for arg in arguments])
+        options = [param for param in self.get_params(ctx) if param.param_type_name == "option"]
+        rows = [option.get_help_record(ctx) for option in options]
         with formatter.section("Options"):
-            formatter.write_dl([row for one in options if (row := one.get_help_record(ctx))])
+            formatter.write_dl([row for row in rows if row])
 
 
 def _print_version(wanted: bool) -> None:
@@ -93,16 +96,18 @@ def build_app(commands: tuple[str, ...] = COMMANDS) -> typer.Typer:
         name="netdiag",
         cls=GroupBySituation,
         no_args_is_help=True,
-        rich_markup_mode=None,  # help full of [v6]:port is no markup
-        pretty_exceptions_enable=False,  # they print local variables, which may hold credentials
+        # Rich would take help such as [V6]:PORT for markup.
+        rich_markup_mode=None,
+        # Pretty exceptions print local variables, which may hold credentials.
+        pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_netdiag)
     for name in commands:
-        module = name.replace("-", "_")
+        # A command's module and its function have the same name.
+        python_name = name.replace("-", "_")
+        function = getattr(import_module(f"netdiag.cli.{python_name}"), python_name)
         # What follows the first word of a job's command is the job's own, even without `--`.
-        settings = {"allow_interspersed_args": name not in RUN_A_COMMAND}
-        app.command(name, cls=CommandWithPlainHelp, context_settings=settings)(
-            getattr(import_module(f"netdiag.cli.{module}"), module)
-        )
+        settings = {"allow_interspersed_args": name not in COMMANDS_THAT_RUN_A_JOB}
+        app.command(name, cls=CommandWithPlainHelp, context_settings=settings)(function)
     return app

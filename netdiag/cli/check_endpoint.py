@@ -1,3 +1,5 @@
+"""The `netdiag check-endpoint` command."""
+
 from enum import Enum
 from typing import Annotated
 
@@ -74,12 +76,15 @@ def check_endpoint(
     run = Run("check-endpoint", as_json, timeout, strict, ignore, verbose, source)
     only_one_of({"--job": job, "an endpoint": endpoints})
     only_one_of({"--wait": wait, "--from": source})
-    written = [_master_of_job(run)] if job else run.endpoints(endpoints)
-    parsed = parse_endpoints(written)
+    endpoint_texts = [_master_of_job(run)] if job else run.endpoints(endpoints)
+    parsed = parse_endpoints(endpoint_texts)
     versions = versions_given(torch_version)
-    chosen = frameworks_named(frameworks or versions)  # a package's name is its framework's alias
-    if checked_seconds("--wait", wait, zero_allowed=True):
-        notes = WaitingNotes(deadline := Deadline(wait))
+    # The keys of `versions` are package names, and each is an alias of its framework.
+    chosen_frameworks = frameworks_named(frameworks or versions)
+    checked_seconds("--wait", wait, zero_allowed=True)
+    if wait:
+        deadline = Deadline(wait)
+        notes = WaitingNotes(deadline)
         hosts = (endpoint.host for endpoint in parsed)
         wait_until_published(
             run.system(), hosts, deadline, lambda names: notes.say(listed(names, 2))
@@ -89,10 +94,9 @@ def check_endpoint(
         diagnosis = diagnose_endpoints(
             system, parsed, expect=expect.value if expect else None, trace_all=verbose
         )
-        if chosen:
-            diagnosis = for_frameworks(
-                system, diagnosis, written, JobSpec(chosen).with_command(versions=versions)
-            )
+        if chosen_frameworks:
+            spec = JobSpec(chosen_frameworks).with_command(versions=versions)
+            diagnosis = for_frameworks(system, diagnosis, endpoint_texts, spec)
     run.finish(diagnosis, endpoints_text, endpoints_json)
 
 

@@ -99,9 +99,11 @@ BANDWIDTH_HELP = (
     "Also measure TCP throughput and packet loss, which loads the network for about 15 s."
 )
 MIN_BANDWIDTH_HELP = "Measure it, and fail a node that is slower than this, such as 10Gbit."
-TORCH = "torch"  # the package that --torch-version is about
+# --torch-version gives the version of this package.
+TORCH = "torch"
 EXIT_CODES = {"ok": 0, "failed": 1, "inconclusive": 3}
-SECONDS_TO_REPORT = 0.25  # kept back from the deadline, to print and to exit
+# A deadline ends this much before the timeout, which leaves time to print and to exit.
+SECONDS_TO_REPORT = 0.25
 SECONDS_BEFORE_PROGRESS = 2.0
 
 
@@ -114,6 +116,7 @@ Diagnosis = TypeVar("Diagnosis", bound=HasResults)
 
 
 def only_one_of(flags: dict[str, object]) -> None:
+    """Raise BadInput if more than one of the flags has a true value."""
     given = [flag for flag, value in flags.items() if value]
     if len(given) > 1:
         raise BadInput(f"{given[0]} cannot go with {given[1]}.")
@@ -145,15 +148,17 @@ def job_of_process(system: System, pid: int) -> "tuple[JobSpec, System]":
 
     if system.process(pid) is None:
         raise BadInput(f"There is no process {pid} here.")
-    if isinstance(variables := system.environment(pid), Unknown):
+    variables = system.environment(pid)
+    if isinstance(variables, Unknown):
         raise BadInput(f"Cannot read the variables of process {pid}: {variables.reason}.")
     return job_of(system, pid)
 
 
 def _source_facts(origin: "Origin") -> dict[str, Any]:
-    looked_up = [
-        question[1] for question in origin.system.answers if question[0] == "lookup" and question[1]
-    ]
+    looked_up = []
+    for kind, *arguments in origin.system.answers:
+        if kind == "lookup" and arguments[0]:
+            looked_up.append(arguments[0])
     return {
         "from": {
             "kind": origin.kind,
@@ -193,20 +198,29 @@ class Run:
         return self.origin.system if self.origin else LiveSystem(self.deadline(wait))
 
     def endpoints(self, given: list[str] | None) -> list[str]:
-        """Those of the file stand in for none at all. A redacted file's are known to it alone."""
-        return given or list(self.origin.endpoints if self.origin else ())
+        """The endpoints that the user gave, or else those in the file of --from.
+
+        A redacted file has made-up names, which the user could not know.
+        """
+        if given:
+            return given
+        return list(self.origin.endpoints) if self.origin else []
 
     def deadline(self, wait: float = 0.0) -> Deadline:
-        left = self.timeout + wait - (time.monotonic() - STARTED) - SECONDS_TO_REPORT
-        # A tiny timeout would otherwise be spent before the first question.
-        return Deadline(min(max(left, self.timeout / 2), self.timeout))
+        """The diagnosis's deadline. Up to `wait` seconds of waiting do not count against it."""
+        elapsed = time.monotonic() - STARTED
+        left = self.timeout + wait - elapsed - SECONDS_TO_REPORT
+        # Without this floor, start-up would use up a tiny timeout before the first question.
+        left = max(left, self.timeout / 2)
+        return Deadline(min(left, self.timeout))
 
     @contextmanager
     def progress(self, awaited: str = "the resolver") -> Iterator[None]:
         note = f"still waiting for {awaited} (at most {self.timeout:g} s; see --timeout)"
         timer = threading.Timer(SECONDS_BEFORE_PROGRESS, print_note, [note])
         timer.daemon = True
-        with suppress(RuntimeError):  # at the container's limit of processes
+        # No thread can start in a container that is at its limit of processes.
+        with suppress(RuntimeError):
             timer.start()
         try:
             yield
@@ -226,11 +240,13 @@ class Run:
             print_json(envelope(self.command, status, results, {**as_json(diagnosis), **source}))
         else:
             rows = [*as_text(diagnosis, results, self.verbose), *results_rows(results)]
-            print_rows([*rows, *(source_rows(**source["from"]) if source else ())])
+            if source:
+                rows += source_rows(**source["from"])
+            print_rows(rows)
         raise typer.Exit(EXIT_CODES[status])
 
     def finish_with_value(self, value: str | None, why_none: CheckResults) -> NoReturn:
-        """A bare value for scripts; or nothing on stdout, and the reasons on stderr."""
+        """Print a bare value for scripts. Without one, print the reasons on stderr and fail."""
         if value is not None:
             print_value(value)
             raise typer.Exit
@@ -245,9 +261,9 @@ class WaitingNotes:
 
     def __init__(self, deadline: Deadline) -> None:
         self._deadline = deadline
-        self._next = Deadline(0)
+        self._next_note = Deadline(0)
 
     def say(self, awaited: str) -> None:
-        if self._next.passed() and not self._deadline.passed():
+        if self._next_note.passed() and not self._deadline.passed():
             print_note(f"waiting for {awaited} ({self._deadline.left():.0f} s left)")
-            self._next = Deadline(self.SECONDS_BETWEEN)
+            self._next_note = Deadline(self.SECONDS_BETWEEN)

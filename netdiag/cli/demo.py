@@ -1,3 +1,5 @@
+"""The `netdiag demo` command."""
+
 from importlib import resources
 
 from netdiag.commands.one_host.endpoints import diagnose_endpoints
@@ -18,17 +20,16 @@ def demo() -> None:
 
     Example: netdiag demo
     """
-    snapshot = parse_snapshot(
-        resources.files("netdiag.commands.snapshots").joinpath(SNAPSHOT).read_text(), SNAPSHOT
-    )
-    diagnosis = diagnose_endpoints(
-        ReplayedSystem(snapshot.answers), parse_endpoints(snapshot.endpoints)
-    )
-    results, names = diagnosis.results.ranked(), ",".join(snapshot.endpoints)
-    story = (
+    text = resources.files("netdiag.commands.snapshots").joinpath(SNAPSHOT).read_text()
+    snapshot = parse_snapshot(text, SNAPSHOT)
+    system = ReplayedSystem(snapshot.answers)
+    diagnosis = diagnose_endpoints(system, parse_endpoints(snapshot.endpoints))
+    results = diagnosis.results.ranked()
+    names = ",".join(snapshot.endpoints)
+    introduction = (
         "This is a recording of the first pod of a torchrun job, which hangs at start with an "
         f"empty log. In that pod, `netdiag check-endpoint {names}` says:"
     )
-    report = *endpoints_text(diagnosis, results, False), *results_rows(results)
+    report = [*endpoints_text(diagnosis, results, verbose=False), *results_rows(results)]
     next_step = "Beside a hung job of your own, run `netdiag why`."
-    print_rows([Row(story), Row(), *report, Row(), Row(next_step)])
+    print_rows([Row(introduction), Row(), *report, Row(), Row(next_step)])

@@ -1,3 +1,5 @@
+"""The `netdiag explain` command."""
+
 import os
 from typing import Annotated
 
@@ -34,11 +36,10 @@ def explain(
 
     Example: netdiag explain slurm-1234.out logs/
     """
-    subject = subjects[0] if subjects else None
-    is_path = subject and (subject == "-" or os.path.exists(subject) or {".", "/"} & set(subject))
-    if subjects and (subjects[1:] or (is_path and subject not in all_kinds())):
+    if subjects and _are_logs(subjects):
         _explain_logs(subjects, as_json)
         return
+    subject = subjects[0] if subjects else None
     kinds = list(all_kinds().values()) if subject is None else [kind_named(subject)]
     if as_json:
         facts: dict[str, object] = {"explanations": [kind_json(kind) for kind in kinds]}
@@ -47,18 +48,29 @@ def explain(
         print_rows(catalog_text(kinds) if subject is None else kind_text(kinds[0]))
 
 
+def _are_logs(subjects: list[str]) -> bool:
+    """True if the arguments name logs, and not one finding."""
+    if len(subjects) > 1:
+        return True
+    (subject,) = subjects
+    is_path = subject == "-" or os.path.exists(subject) or "." in subject or "/" in subject
+    return is_path and subject not in all_kinds()
+
+
 def _explain_logs(paths: list[str], as_json: bool) -> None:
-    size, note = 0, Deadline(SECONDS_BETWEEN_NOTES)
+    bytes_read = 0
+    next_note = Deadline(SECONDS_BETWEEN_NOTES)
 
-    def count(more: int) -> None:
-        nonlocal size, note
-        size += more
-        if note.passed():
-            print_note(f"read {size >> 20:,} MiB so far")
-            note = Deadline(SECONDS_BETWEEN_NOTES)
+    def on_bytes(count: int) -> None:
+        nonlocal bytes_read, next_note
+        bytes_read += count
+        if next_note.passed():
+            print_note(f"read {bytes_read // 2**20:,} MiB so far")
+            next_note = Deadline(SECONDS_BETWEEN_NOTES)
 
-    logs, gaps = read_logs(paths, count)
-    cause, results = find_cause(logs), CheckResults((), tuple(gaps))
+    logs, gaps = read_logs(paths, on_bytes)
+    cause = find_cause(logs)
+    results = CheckResults(not_run=tuple(gaps))
     if as_json:
         print_json(envelope("explain", "ok", results, cause_json(cause)))
     else:

@@ -1,3 +1,5 @@
+"""The `netdiag fleet` command."""
+
 import time
 from typing import Annotated
 
@@ -30,9 +32,7 @@ from netdiag.core.deadline import Deadline, checked_seconds
 from netdiag.engine.host.live import LiveSystem
 from netdiag.integrations.frameworks.catalog import frameworks_named
 from netdiag.report.files import make_folder
-from netdiag.report.fleet import (
-    progress,
-)
+from netdiag.report.fleet import progress
 from netdiag.report.fleet_outputs import FleetOutputs, publish_fleet
 
 
@@ -101,10 +101,10 @@ def fleet(
         targets = choose_targets(LiveSystem(deadline), choice, deadline, with_objects=True)
         patience = patience_for_fleet(timeout, len(targets.commands), time.monotonic() - STARTED)
         with progress() as on_progress:
-            found = survey(targets, options, patience, on_progress)
+            surveyed = survey(targets, options, patience, on_progress)
     else:
-        found = read_survey(source, tests.min_bandwidth)
-    verdict = decide(found, ignored, strict=strict)
+        surveyed = read_survey(source, tests.min_bandwidth)
+    verdict = decide(surveyed, ignored, strict=strict)
     listed: tuple[Word, ...] = ()
     if good:
         listed = ("good",)

@@ -13,10 +13,14 @@ from netdiag.cli.hooked import answer_launcher, leave_the_hook
 from netdiag.core.text import shown
 from netdiag.report.output import print_note
 
-FILE_LIMIT = resource.getrlimit(resource.RLIMIT_NOFILE)  # before a leader raises it
+# The job must get the limit as it is now, before the leader of a meeting raises it.
+FILE_LIMIT = resource.getrlimit(resource.RLIMIT_NOFILE)
+# This is the process id of the launcher that waits in the hook for this preflight, or else 0.
 WAITING_LAUNCHER = leave_the_hook() if sys.argv[1:2] == ["preflight"] else 0
 GIVEN_ENVIRONMENT = dict(os.environb)
-NOT_FOUND, NOT_EXECUTABLE = 127, 126  # as in a shell
+# A shell uses the same exit codes.
+NOT_FOUND = 127
+NOT_EXECUTABLE = 126
 
 
 def is_on(variable: str) -> bool:
@@ -24,18 +28,21 @@ def is_on(variable: str) -> bool:
 
 
 def hide_service_port() -> None:
-    """For a Service named netdiag, Kubernetes sets NETDIAG_PORT=tcp://ADDRESS:PORT."""
+    """Drop the NETDIAG_PORT=tcp://ADDRESS:PORT that Kubernetes sets for a Service named netdiag."""
     if os.environ.get("NETDIAG_PORT", "").startswith(("tcp://", "udp://", "sctp://")):
         del os.environ["NETDIAG_PORT"]
 
 
 def given_environment() -> dict[bytes, bytes]:
-    """As it was at exec: in the C locale, Python adds LC_CTYPE (PEP 538)."""
+    """The variables that netdiag got, without the LC_CTYPE that Python may have set (PEP 538)."""
     environment = dict(GIVEN_ENVIRONMENT)
     with suppress(OSError), open("/proc/self/environ", "rb") as file:
         entries = file.read().split(b"\0")
         environment.pop(b"LC_CTYPE", None)
-        environment.update(e.partition(b"=")[::2] for e in entries if e.startswith(b"LC_CTYPE="))
+        # Python sets it in the C locale, but /proc still shows the variables as they were at exec.
+        for entry in entries:
+            if entry.startswith(b"LC_CTYPE="):
+                environment[b"LC_CTYPE"] = entry.removeprefix(b"LC_CTYPE=")
     return environment
 
 
@@ -47,20 +54,26 @@ def start_unchecked(command: Sequence[str], reason: str) -> NoReturn:
 
 
 def become(command: Sequence[str], settings: Mapping[str, str] | None = None) -> NoReturn:
+    """Replace this process with `command`, and add `settings` to its variables.
+
+    If a launcher waits in the hook, tell it to run the command instead.
+    """
+    settings = settings or {}
     if WAITING_LAUNCHER:
-        answer_launcher({"command": list(command), "variables": dict(settings or {})})
+        answer_launcher({"command": list(command), "variables": dict(settings)})
     environment = given_environment()
-    environment |= {
-        os.fsencode(name): os.fsencode(value) for name, value in (settings or {}).items()
-    }
+    for name, value in settings.items():
+        environment[os.fsencode(name)] = os.fsencode(value)
     # Python ignores these two at start-up, and an ignored signal stays so across exec.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     resource.setrlimit(resource.RLIMIT_NOFILE, FILE_LIMIT)
     try:
+        # Python raises ValueError for an empty name, so `''` stands in for it and is not found.
         os.execvpe(command[0] or "''", list(command), environment)
     except OSError as error:
-        if error.errno == errno.ENOEXEC:  # as in `env`, a script without `#!` goes to the shell
+        # A script without `#!` goes to the shell, as it does under `env`.
+        if error.errno == errno.ENOEXEC:
             import shutil
 
             with suppress(OSError):

@@ -13,21 +13,22 @@ FOLDER_ENDING = os.path.join("netdiag", "preflight", "hook")
 
 
 def leave_the_hook() -> int:
-    """Take on the job's own variables. Returns the id of the launcher that waits, or else 0."""
+    """Take on the job's own variables, and return the pid of the launcher that waits, or 0."""
     if hook.VARIABLE in os.environ:  # The script has a preflight of its own, and one is enough.
         entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-        hook.leave_variables(next((e for e in entries if e.endswith(FOLDER_ENDING)), FOLDER_ENDING))
+        hook_folders = [entry for entry in entries if entry.endswith(FOLDER_ENDING)]
+        hook.leave_variables(hook_folders[0] if hook_folders else FOLDER_ENDING)
     if hook.ASKER not in os.environ:
         return 0
-    asker = json.loads(os.environ.pop(hook.ASKER))
-    for name, value in asker["variables"].items():
+    launcher = json.loads(os.environ.pop(hook.ASKER))
+    for name, value in launcher["variables"].items():
         if value is None:
             os.environ.pop(name, None)
         else:
             os.environ[name] = value
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     threading.Thread(target=_end_with_the_launcher, daemon=True).start()
-    return int(asker["pid"])
+    return int(launcher["pid"])
 
 
 def _end_with_the_launcher() -> None:
@@ -36,7 +37,7 @@ def _end_with_the_launcher() -> None:
 
 
 def answer_launcher(answer: dict[str, object]) -> NoReturn:
-    """Ending at once frees the job's port before the launcher goes on."""
+    """Send the answer and exit at once, which frees the job's port before the launcher goes on."""
     try:
         write_all(1, f"\n{json.dumps(answer)}\n".encode())
     finally:

@@ -1,3 +1,5 @@
+"""The `netdiag hosts` command."""
+
 import sys
 from functools import partial
 from typing import Annotated, NoReturn, TextIO
@@ -78,8 +80,15 @@ def hosts(
     only_one_of({"--master": master, "--format": output_format, "--json": as_json})
     if output_format is not None and output_format.lower() not in FORMATS:
         raise BadInput(f"Unknown format '{output_format}'; choose from {', '.join(FORMATS)}.")
-    sources = {"--discover": discover is not None, "--announcements": announcements is not None}
-    only_one_of({"--hosts": host_list, "--hostfile": hostfile, "--pid": pid is not None, **sources})
+    only_one_of(
+        {
+            "--hosts": host_list,
+            "--hostfile": hostfile,
+            "--pid": pid is not None,
+            "--discover": discover is not None,
+            "--announcements": announcements is not None,
+        }
+    )
     only_one_of(
         {
             "--watch": watch,
@@ -99,13 +108,13 @@ def hosts(
         source.watch(system, timeout, partial(print_changes, as_json=as_json)).run()
         return
     if pid is None:
-        found = find_hosts(system, source, timeout, with_rank=not (master or output_format))
+        listing = find_hosts(system, source, timeout, with_rank=not (master or output_format))
     else:
         job, system = job_of_process(system, pid)
-        found = HostsFound(cluster_of(system, job, source.slots))
-    cluster = found.cluster
-    if found.results.findings:  # There are no hosts to show, so --ignore does not apply.
-        _finish(found.results, strict, cluster_json(cluster) if as_json else None, sys.stderr)
+        listing = HostsFound(cluster_of(system, job, source.slots))
+    cluster = listing.cluster
+    if listing.results.findings:  # There are no hosts to show, so --ignore does not apply.
+        _finish(listing.results, strict, cluster_json(cluster) if as_json else None, sys.stderr)
     if (master and not cluster.master) or (output_format and not cluster.hosts):
         print_note(f"No {'master' if master else 'list of hosts'} comes from {cluster.source}.")
         raise typer.Exit(EXIT_CODES["inconclusive"])
@@ -122,7 +131,7 @@ def hosts(
 def _finish(
     results: CheckResults, strict: bool, facts: dict[str, object] | None, stream: TextIO
 ) -> NoReturn:
-    """With `facts`, the report is JSON."""
+    """Print the results and exit. The report is JSON if there are `facts`, and else text."""
     status = results.status(strict)
     if facts is None:
         print_results(results, stream)
@@ -132,11 +141,11 @@ def _finish(
 
 
 def _show_announcements(path: str, as_json: bool, strict: bool, ignored: set[str]) -> NoReturn:
-    found, results = recover_workers(path)
+    announcements, results = recover_workers(path)
     results = results.ranked(ignored)
     if as_json:
-        _finish(results, strict, announcements_json(found), sys.stdout)
-    print_rows(announcements_text(found))
+        _finish(results, strict, announcements_json(announcements), sys.stdout)
+    print_rows(announcements_text(announcements))
     if results.findings or results.not_run:
         print_rows([Row()])
     _finish(results, strict, None, sys.stdout)

@@ -1,3 +1,5 @@
+"""The `netdiag launch` command."""
+
 import os
 import signal
 import sys
@@ -99,20 +101,22 @@ def launch(
     if not command:
         raise BadInput("No command was given: put it after --.")
     only_one_of({"--discover": discover is not None, "--hosts": host_list, "--hostfile": hostfile})
-    only_one_of({"--np": np is not None, "--min-np or --max-np": (min_np, max_np) != (None, None)})
-    is_elastic = discover is not None or (min_np, max_np) != (None, None)
+    has_size_range = min_np is not None or max_np is not None
+    only_one_of({"--np": np is not None, "--min-np or --max-np": has_size_range})
+    is_elastic = discover is not None or has_size_range
     if max_restarts is None:
         max_restarts = ELASTIC_RESTARTS if is_elastic else 0
     if max_restarts < 0:
         raise BadInput("--max-restarts must be 0 or more.")
-    size = _size(np, np) if np is not None else _size(min_np, max_np)
+    size = _checked_size(np, np) if np is not None else _checked_size(min_np, max_np)
     source = HostSource(host_list, hostfile, discover, parse_slots(str(slots)), interval)
     checked_seconds("--cooldown", cooldown, zero_allowed=True)
     checked_seconds("--wait", wait, zero_allowed=True)
-    display, system = LaunchDisplay(log_dir), LiveSystem(Deadline(DEFAULT_TIMEOUT))
+    display = LaunchDisplay(log_dir)
+    system = LiveSystem(Deadline(DEFAULT_TIMEOUT))
     task = Task(
         command,
-        _variables(env or []),
+        _worker_variables(env or []),
         transport_for(system, via.value, ssh),
         checked_seconds("--host-timeout", host_timeout),
     )
@@ -129,20 +133,24 @@ def launch(
     raise typer.Exit(result.status)
 
 
-def _size(fewest: int | None, most: int | None) -> JobSize:
+def _checked_size(fewest: int | None, most: int | None) -> JobSize:
     given = [number for number in (fewest, most) if number is not None]
-    if any(number < 1 for number in given) or given != sorted(given):
+    is_reversed = fewest is not None and most is not None and fewest > most
+    if any(number < 1 for number in given) or is_reversed:
         raise BadInput(
             "The numbers of workers must be from 1 up, and the fewest no more than the most."
         )
     return JobSize(fewest, most)
 
 
-def _variables(given: list[str]) -> dict[str, str]:
+def _worker_variables(given: list[str]) -> dict[str, str]:
     variables = {name: os.environ[name] for name in ALWAYS_PASSED if name in os.environ}
     for text in given:
         name, equals, value = text.partition("=")
-        if not name or not (equals or name in os.environ):
+        if name and equals:
+            variables[name] = value
+        elif name and name in os.environ:
+            variables[name] = os.environ[name]
+        else:
             raise BadInput(f"--env: the variable '{name}' is not set.")
-        variables[name] = value if equals else os.environ[name]
     return variables

@@ -17,22 +17,26 @@ EXIT_USAGE = 2
 OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
-def _job() -> list[str]:
-    """The command behind `preflight --` or `watch --`, or right behind one of those words."""
+def _job_command() -> list[str]:
+    """The job's command after `preflight` or `watch`. It follows at once, or after `--`."""
     if sys.argv[1:2] not in (["preflight"], ["watch"]):
         return []
     words = sys.argv[2:]
     if words and not words[0].startswith("-"):
         return words
-    return words[words.index("--") + 1 :] if "--" in words else []
+    if "--" in words:
+        return words[words.index("--") + 1 :]
+    return []
 
 
 def _start_if_warn_only() -> None:
-    """`--warn-only` promises to start the job, even where preflight's own settings are wrong."""
-    if (job := _job()) and sys.argv[1] == "preflight":
+    """Start the job if `--warn-only` is set, which holds even if other settings are wrong."""
+    job = _job_command()
+    if job and sys.argv[1] == "preflight":
         from netdiag.cli.settings import says_warn_only
 
-        if says_warn_only(sys.argv[2 : -len(job)]):
+        own_arguments = sys.argv[2 : -len(job)]
+        if says_warn_only(own_arguments):
             start_unchecked(job, "its settings are wrong")
 
 
@@ -48,7 +52,7 @@ def _run_command() -> None:
         _start_if_warn_only()
         sys.exit(EXIT_USAGE)
     except SystemExit as ending:
-        if ending.code == EXIT_USAGE:  # typer has refused a flag, and said so
+        if ending.code == EXIT_USAGE:  # typer has refused a flag, and has printed why.
             _start_if_warn_only()
         raise
 
@@ -58,16 +62,19 @@ def main() -> None:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     prepare_streams()
-    if _job() and is_on("NETDIAG_SKIP"):
-        become(_job())  # before any flag or import can fail
-    if _job():
+    job = _job_command()
+    if job:
+        # NETDIAG_SKIP takes effect here, before any flag or import can fail.
+        if is_on("NETDIAG_SKIP"):
+            become(job)
         let_signals_end_process_one()
     hide_service_port()
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     try:
         _run_command()
     except Exception as error:
-        if job := _job():  # our own bug, or a broken install, must not stop the job
+        # A bug in netdiag, or a broken install, must not stop the job.
+        if job:
             start_unchecked(job, f"netdiag failed with {error!r}")
         if not isinstance(error, OSError):
             raise
@@ -76,11 +83,13 @@ def main() -> None:
         print_note(f"Cannot go on: {error}.")
         sys.exit(EXIT_USAGE)
     finally:
-        gc.freeze()  # spares the collection at exit
+        # Python skips frozen objects in its collection at exit, which saves time.
+        gc.freeze()
 
 
 def kubectl_plugin() -> None:
-    """`kubectl netdiag fleet ...` and `kubectl netdiag why ...` go through kubectl."""
-    if sys.argv[1:2] in (["fleet"], ["why"]) and not any(w.startswith("--from") for w in sys.argv):
+    """Run as `kubectl netdiag`, whose `fleet` and `why` reach their hosts through kubectl."""
+    reads_saved_files = any(word.startswith("--from") for word in sys.argv)
+    if sys.argv[1:2] in (["fleet"], ["why"]) and not reads_saved_files:
         sys.argv.insert(2, "--via=kubectl")
     main()

@@ -1,3 +1,5 @@
+"""The `netdiag preflight` command."""
+
 import os
 import time
 from collections.abc import Sequence
@@ -42,36 +44,44 @@ from netdiag.report.preflight_outputs import Outputs, announce_later_check, publ
 
 
 def _setting(flag: str, description: str, metavar: str | None = None, **more: Any) -> Any:
-    variable = "NETDIAG_" + flag[2:].upper().replace("-", "_")
+    """An option that a NETDIAG_ variable can also set, such as NETDIAG_WARN_ONLY."""
+    variable = "NETDIAG_" + flag.removeprefix("--").upper().replace("-", "_")
     return typer.Option(
         flag, help=description, metavar=metavar, envvar=variable, show_envvar=False, **more
     )
 
 
-def _is_typed(context: typer.Context, name: str) -> bool:
-    return getattr(context.get_parameter_source(name), "name", None) == "COMMANDLINE"
+def _is_on_command_line(context: typer.Context, name: str) -> bool:
+    source = context.get_parameter_source(name)
+    return source is not None and source.name == "COMMANDLINE"
 
 
 def _as_flags(context: typer.Context, overrides: dict[str, Any]) -> list[str]:
-    """The settings in force, for a preflight that may start in another folder."""
-    flags, values = [f"--config={os.devnull}"], context.params | overrides
+    """The settings in force, as flags for a preflight that may start in another folder."""
+    # The flags include what the settings file said, so the other preflight must read none.
+    flags = [f"--config={os.devnull}"]
+    settings = context.params | overrides
     for option in context.command.params:
-        flag, value = option.opts[0], values.get(str(option.name))
-        for one in value if isinstance(value, list | tuple) else [value]:
-            is_path = getattr(option, "metavar", None) in ("FILE", "DIR")
-            if (
-                flag.startswith("--")
-                and flag != "--config"
-                and one is not None
-                and one is not False
-            ):
-                flags.append(
-                    flag if one is True else f"{flag}={os.path.abspath(one) if is_path else one}"
-                )
+        flag = option.opts[0]
+        if not flag.startswith("--") or flag == "--config":
+            continue
+        is_path = getattr(option, "metavar", None) in ("FILE", "DIR")
+        setting = settings.get(str(option.name))
+        values = setting if isinstance(setting, list | tuple) else [setting]
+        for value in values:
+            if value is None or value is False:
+                continue
+            if value is True:
+                flags.append(flag)
+            elif is_path:
+                flags.append(f"{flag}={os.path.abspath(value)}")
+            else:
+                flags.append(f"{flag}={value}")
     return flags
 
 
-# Every job waits for this command, so these two functions import what few jobs need.
+# Every job waits for this command, and few need the next two functions. So their imports are
+# inside them.
 def _check_remote_hosts(
     machine: System, remote: RemoteHosts, assumptions: Sequence[Assumption], request: Request
 ) -> tuple[MeetingRecord, Repairs]:
@@ -208,12 +218,17 @@ def preflight(
     only_one_of({"--from": source, "--save": save})
     if job and is_on("NETDIAG_SKIP"):
         become(job)
-    # The script's own watcher sees its launcher.
+    # A launcher that waits in the hook needs no watcher, because its script's watcher sees it.
     is_watched = bool(job) and bool(watch or terminate) and not WAITING_LAUNCHER
     has_init = is_watched and stay_as_init()
 
-    if _is_typed(context, "hosts") != _is_typed(context, "hostfile"):  # a flag beats a setting
-        hosts, hostfile = (hosts, None) if _is_typed(context, "hosts") else (None, hostfile)
+    # --hosts and --hostfile are alternatives, and a flag overrides a variable or the settings file.
+    has_hosts_flag = _is_on_command_line(context, "hosts")
+    has_hostfile_flag = _is_on_command_line(context, "hostfile")
+    if has_hosts_flag and not has_hostfile_flag:
+        hostfile = None
+    elif has_hostfile_flag and not has_hosts_flag:
+        hosts = None
     system = LiveSystem(Deadline(DEFAULT_TIMEOUT))
     try:
         if terminate is not None:
@@ -261,14 +276,15 @@ def preflight(
     except Exception as error:
         if not job:
             raise
-        is_input = isinstance(error, BadInput)
-        start_unchecked(job, str(error) if is_input else f"netdiag failed with {error!r}")
+        reason = str(error) if isinstance(error, BadInput) else f"netdiag failed with {error!r}"
+        start_unchecked(job, reason)
     if decision.starts_job:
         if is_watched:
             from netdiag.cli.watch import watch_this_process
 
             watch_this_process(terminate, has_init=has_init)
-        become(*preflight.command_with(decision.settings))
+        job_command, variables = preflight.command_with(decision.settings)
+        become(job_command, variables)
     if WAITING_LAUNCHER:
         answer_launcher({"exit": EXIT_CODES[decision.status]})
     raise typer.Exit(0 if warn_only else EXIT_CODES[decision.status])

@@ -1,3 +1,5 @@
+"""The `netdiag probe` command."""
+
 from typing import Annotated
 
 import typer
@@ -82,10 +84,12 @@ def probe(
     service = None if expect is None else service_named(expect)
     wanted = Wanted(identify or service is not None, path, syn, arp)
     checked_seconds("--wait", wait, zero_allowed=True)
-    if not (full_connect or wanted.identify or can_connect_unseen()):
+    may_connect_fully = full_connect or wanted.identify
+    if not may_connect_fully and not can_connect_unseen():
         run.finish(not_probed(targets, NO_HALF_OPEN), probes_text, probes_json)
     if wait:
-        notes = WaitingNotes(deadline := Deadline(wait))
+        deadline = Deadline(wait)
+        notes = WaitingNotes(deadline)
         wait_until_open(run.system(), targets, deadline, notes.say)
     with run.progress("answers"):
         diagnosis = diagnose_ports(run.system(), targets, run.deadline(wait), wanted, service)

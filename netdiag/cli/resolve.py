@@ -1,3 +1,5 @@
+"""The `netdiag resolve` command."""
+
 from typing import Annotated
 
 import typer
@@ -25,8 +27,10 @@ def resolve(
     Example: netdiag resolve worker-0.bert
     """
     run = Run("resolve", as_json, timeout, strict, ignore, verbose, source)
+    if not name:
+        saved_endpoints = run.endpoints(None)
+        if saved_endpoints:
+            name = saved_endpoints[0]
     with run.progress():
-        diagnosis = diagnose_endpoints(
-            run.system(), [parse_endpoint(name or "".join(run.endpoints(None)[:1]))]
-        )
+        diagnosis = diagnose_endpoints(run.system(), [parse_endpoint(name)])
     run.finish(diagnosis, resolve_text, resolve_json)

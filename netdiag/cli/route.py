@@ -1,3 +1,5 @@
+"""The `netdiag route` command."""
+
 from typing import Annotated
 
 import typer
@@ -36,7 +38,6 @@ def route(
     with run.progress():
         diagnosis = diagnose_route(run.system(), host)
     if address:
-        run.finish_with_value(
-            diagnosis.chosen.source if diagnosis.chosen else None, diagnosis.results
-        )
+        source_address = diagnosis.chosen.source if diagnosis.chosen else None
+        run.finish_with_value(source_address, diagnosis.results)
     run.finish(diagnosis, routes_text, routes_json)

@@ -19,7 +19,8 @@ def _read_table(path: str | None) -> dict[str, object]:
         return {}
     source = path or DEFAULT_FILE
     text = as_plain_text(read_text(source))
-    if "netdiag" not in text:  # a project's own trouble with its file is not ours
+    # A file that does not mention netdiag is not parsed, so its syntax errors stop nothing.
+    if "netdiag" not in text:
         return {}
     if sys.version_info >= (3, 11):
         import tomllib
@@ -36,8 +37,11 @@ def _read_table(path: str | None) -> dict[str, object]:
 
 
 def load_settings(context: typer.Context, path: str | None) -> str | None:
+    """Make the file's settings the defaults of the command's options. typer calls this first."""
     options = {
-        p.opts[0][2:]: p for p in context.command.params if p.envvar and p.opts[0] != "--config"
+        option.opts[0].removeprefix("--"): option
+        for option in context.command.params
+        if option.envvar and option.opts[0] != "--config"
     }
     defaults = {}
     for key, value in _read_table(path).items():
@@ -47,20 +51,25 @@ def load_settings(context: typer.Context, path: str | None) -> str | None:
                 f"{path or DEFAULT_FILE}: [tool.netdiag] has no setting '{key}'; "
                 f"it has {', '.join(options)}."
             )
-        values = [str(item) for item in (value if isinstance(value, list) else [value])]
+        items = value if isinstance(value, list) else [value]
+        values = [str(item) for item in items]
         defaults[str(option.name)] = values if option.multiple else ",".join(values)
     context.default_map = defaults
     return path
 
 
 def says_warn_only(arguments: list[str]) -> bool:
-    """Without typer, for when that has refused the arguments."""
+    """Tell whether --warn-only is set, without typer, which may have refused the arguments."""
     if "--warn-only" in arguments:
         return True
     if os.environ.get("NETDIAG_WARN_ONLY"):
         return is_on("NETDIAG_WARN_ONLY")
+    # Splitting at `=` makes `--config=FILE` read like `--config FILE`.
     words = [part for word in arguments for part in word.split("=", 1)]
-    path = words[words.index("--config") + 1] if "--config" in words[:-1] else None
+    path = None
+    if "--config" in words[:-1]:
+        path = words[words.index("--config") + 1]
     with suppress(BadInput):
-        return _read_table(path or os.environ.get("NETDIAG_CONFIG")).get("warn-only") is True
+        table = _read_table(path or os.environ.get("NETDIAG_CONFIG"))
+        return table.get("warn-only") is True
     return False

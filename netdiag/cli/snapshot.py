@@ -1,3 +1,5 @@
+"""The `netdiag snapshot` command."""
+
 from contextlib import suppress
 from typing import Annotated
 
@@ -12,7 +14,7 @@ from netdiag.core.errors import BadInput
 from netdiag.core.text import counted
 from netdiag.engine.host.addresses import with_port
 from netdiag.engine.host.live import LiveSystem
-from netdiag.engine.resolution.endpoints import parse_endpoints
+from netdiag.engine.resolution.endpoints import Endpoint, parse_endpoints
 from netdiag.integrations.schedulers.catalog import read_scheduler
 from netdiag.report.files import write_atomically
 from netdiag.report.output import print_value
@@ -47,20 +49,13 @@ def snapshot(
     Example: netdiag snapshot "$MASTER_ADDR" --redact -o pod.json
     """
     only_one_of({"--script": script, "--redact": redact})
-    run = Run("snapshot", False, timeout, False, None, False)
+    run = Run("snapshot", as_json=False, timeout=timeout, strict=False, ignore=None, verbose=False)
     parsed = parse_endpoints(endpoints) if endpoints else []
     if script:
         text = script_for(parsed)
     else:
-        with suppress(
-            BadInput
-        ):  # on a system of its own, so that its variables stay out of the file
-            if (
-                not parsed
-                and (cluster := read_scheduler(LiveSystem(run.deadline())))
-                and cluster.master
-            ):
-                parsed = parse_endpoints([with_port(cluster.master, cluster.port)])
+        if not parsed:
+            parsed = _master_endpoints(run)
         with run.progress():
             taken = take_snapshot(LiveSystem(run.deadline()), parsed)
         text = snapshot_text(redacted(taken) if redact else taken)
@@ -69,3 +64,13 @@ def snapshot(
     else:
         write_atomically(output, text)
         print_value(f"Wrote {output}, with {counted(len(parsed), 'endpoint')}.")
+
+
+def _master_endpoints(run: Run) -> list[Endpoint]:
+    """The job's master as a list of endpoints, which is empty if no master is known."""
+    with suppress(BadInput):
+        # This System is not the snapshot's, so the scheduler's variables stay out of the file.
+        cluster = read_scheduler(LiveSystem(run.deadline()))
+        if cluster and cluster.master:
+            return parse_endpoints([with_port(cluster.master, cluster.port)])
+    return []

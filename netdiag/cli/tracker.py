@@ -1,3 +1,5 @@
+"""The `netdiag tracker` command."""
+
 import signal
 import sys
 import time
@@ -12,6 +14,7 @@ from netdiag.commands.tracker.roll_call import who_is_missing
 from netdiag.commands.tracker.server import Settings, TrackerServer
 from netdiag.core.deadline import DEFAULT_TIMEOUT, Deadline, checked_seconds
 from netdiag.core.events import Event
+from netdiag.core.findings import Finding
 from netdiag.engine.cluster.hosts import parse_host_list
 from netdiag.engine.host.live import LiveSystem
 from netdiag.report.files import EventLog, write_atomically
@@ -78,7 +81,8 @@ def tracker(
     settings = Settings(workers, sortby.value, timeout, allow_list(allow) if allow else None)
     expected = parse_host_list(*expect) if expect else ()
     never_wait_for_stderr()
-    ignored, display = ignored_ids(ignore), TrackerDisplay()
+    ignored = ignored_ids(ignore)
+    display = TrackerDisplay()
     log = EventLog(events) if events else None
 
     def on_events(batch: list[Event]) -> None:
@@ -93,36 +97,54 @@ def tracker(
     except CannotOpen as failure:
         results = failure.results.ranked()
         if as_json:
-            nowhere = dict.fromkeys(("dmlc_tracker_uri", "dmlc_tracker_port"))
-            print_json(envelope("tracker", results.status(), results, nowhere))
+            no_arguments: dict[str, object] = {"dmlc_tracker_uri": None, "dmlc_tracker_port": None}
+            print_json(envelope("tracker", results.status(), results, no_arguments))
         else:
             print_results(results, sys.stderr)
         raise typer.Exit(EXIT_CODES[results.status()] or 1) from None
 
     server = TrackerServer(opening.listener, settings, opening.spare_connections, on_events)
-    caught: list[int] = []
+    first_signal: int | None = None
 
     def on_signal(number: int, _: object) -> None:
-        caught.append(number)
+        nonlocal first_signal
+        if first_signal is None:
+            first_signal = number
         server.stop(abort=True)
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, on_signal)
 
-    arguments, results = opening.worker_args(), opening.results.ranked(ignored)
+    arguments = opening.worker_args()
+    results = opening.results.ranked(ignored)
     if env_file:
-        write_atomically(env_file, "".join(f"{k.upper()}={v}\n" for k, v in arguments.items()))
+        lines = [f"{key.upper()}={value}\n" for key, value in arguments.items()]
+        write_atomically(env_file, "".join(lines))
     if as_json:
         print_json(envelope("tracker", "ok", results, {**arguments}), one_line=True)
     else:
         print_value(*(f"{key}={value}" for key, value in arguments.items()))
-    notes = [Event("finding", finding._asdict(), time.time()) for finding in results.findings]
-    on_events([*notes, Event("listening", {**arguments, "workers": workers}, time.time())])
+    finding_events = [_finding_event(finding) for finding in results.findings]
+    listening = Event("listening", {**arguments, "workers": workers}, time.time())
+    on_events([*finding_events, listening])
 
     server.run()
     if server.job.phase == "timed-out":
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.SIG_DFL)
         missing = who_is_missing(system, server.job, opening, timeout, expected)
-        on_events([Event("finding", missing._asdict(), time.time())])
-    raise typer.Exit(0 if server.job.phase == "finished" else 128 + caught[0] if caught else 1)
+        on_events([_finding_event(missing)])
+    raise typer.Exit(_exit_code(server.job.phase, first_signal))
+
+
+def _finding_event(finding: Finding) -> Event:
+    return Event("finding", finding._asdict(), time.time())
+
+
+def _exit_code(phase: str, first_signal: int | None) -> int:
+    if phase == "finished":
+        return 0
+    if first_signal is not None:
+        # A shell reports the same code for a process that a signal has ended.
+        return 128 + first_signal
+    return 1

@@ -1,3 +1,5 @@
+"""The `netdiag watch` command."""
+
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -44,7 +46,7 @@ def watch_this_process(terminate_after: float | None, *, has_init: bool) -> None
 
 
 def _print_notice(notice: "Notice") -> None:
-    """The job waits for this command to start, so the report is loaded only when it is needed."""
+    # The job waits for this command to start, so the report is loaded only when it is needed.
     from netdiag.report.why import print_notice
 
     print_notice(notice)

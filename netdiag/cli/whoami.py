@@ -1,3 +1,5 @@
+"""The `netdiag whoami` command."""
+
 from typing import Annotated
 
 import typer
@@ -52,10 +54,10 @@ def whoami(
     only_one_of({"--pid": pid is not None, "--from": source})
     system = run.system()
     if pid is not None:
-        running, system = job_of_process(system, pid)
+        running_job, system = job_of_process(system, pid)
         system = system.afresh(run.deadline())
-        job = running._replace(frameworks=(*running.frameworks, *job.frameworks))
-        job = job.with_command(versions={**running.command.versions, **versions})
+        job = running_job._replace(frameworks=(*running_job.frameworks, *job.frameworks))
+        job = job.with_command(versions={**running_job.command.versions, **versions})
     with run.progress():
         if address:
             if announcement := choose_address(system):

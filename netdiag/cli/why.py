@@ -1,3 +1,5 @@
+"""The `netdiag why` command."""
+
 import re
 import time
 from typing import Annotated
@@ -63,11 +65,12 @@ def why(
     """
     choice = HostChoice(hosts, hostfile, via.value, ssh, namespace, selector, container)
     only_one_of({"--from": sources, "a choice of hosts": choice.is_given})
-    only_one_of({"a process id": subjects and not sources, "a choice of hosts": choice.is_given})
+    # After `--from FILE`, the arguments are more files and not process ids.
+    has_pids = bool(subjects) and not sources
+    only_one_of({"a process id": has_pids, "a choice of hosts": choice.is_given})
     usual_timeout = USUAL_TIMEOUT if choice.is_given else DEFAULT_TIMEOUT
-    run = Run(
-        "why", as_json, usual_timeout if timeout is None else timeout, strict, ignore, verbose
-    )
+    seconds = usual_timeout if timeout is None else timeout
+    run = Run("why", as_json, seconds, strict, ignore, verbose)
     gaps: list[NotRun] = []
     if sources:
         from netdiag.commands.snapshots.views import read_views
@@ -83,7 +86,7 @@ def why(
         with progress() as on_progress:
             views, gaps = gather_views(targets, patience, on_progress)
     else:
-        views = [look(run.system(), run.deadline(), list(map(_pid, subjects or ())))]
+        views = [look(run.system(), run.deadline(), [_parse_pid(text) for text in subjects or ()])]
     if save is not None:
         from netdiag.commands.snapshots.views import views_text
 
@@ -91,7 +94,7 @@ def why(
     run.finish(judge(views, gaps), why_text, why_json)
 
 
-def _pid(text: str) -> int:
+def _parse_pid(text: str) -> int:
     if not re.fullmatch("[0-9]{1,9}", text):
         raise BadInput(f"'{shortened(text, 40)}' is not a process id. A saved view needs --from.")
     return int(text)

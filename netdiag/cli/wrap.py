@@ -1,3 +1,5 @@
+"""The `netdiag wrap` command."""
+
 from functools import partial
 from typing import Annotated
 
@@ -26,4 +28,5 @@ def wrap(
         raise typer.Exit(run_wrapped(command, partial(write_all, 1)))
     except (FileNotFoundError, PermissionError) as error:
         print_note(f"Cannot run {command[0]}: {error.strerror}.")
+        # A shell uses the same exit codes.
         raise typer.Exit(127 if isinstance(error, FileNotFoundError) else 126) from None
