@@ -8,7 +8,8 @@ from netdiag.engine.host.addresses import is_link_local, literal_address, with_p
 from netdiag.engine.resolution.announce import Announcement
 from netdiag.integrations.frameworks.catalog import framework
 
-DEFAULT_BRIDGES = ("172.17.0.1", "192.168.122.1")  # of Docker and of libvirt
+# Docker and libvirt give their default bridges these addresses.
+DEFAULT_BRIDGES = ("172.17.0.1", "192.168.122.1")
 ON_THE_FAILED_NODE = "on the node that failed"
 BEFORE_THE_LAUNCH = "in front of the launch line, on every node"
 ANY_ADDRESS = Announcement("ADDRESS", "INTERFACE", "")
@@ -27,27 +28,46 @@ def doubt(cause: Cause) -> str:
     return cause.signature.doubt if cause.signature.claim else cause.kind.doubt
 
 
+def _unreachable_host(cause: Cause) -> str | None:
+    if cause.kind == causes.UNREACHABLE and cause.hosts:
+        return cause.hosts[0]
+    return None
+
+
 def _dialled_link_local(cause: Cause) -> bool:
-    address = cause.kind == causes.UNREACHABLE and cause.hosts and literal_address(cause.hosts[0])
-    return bool(address and is_link_local(address))
+    host = _unreachable_host(cause)
+    if not host:
+        return False
+    address = literal_address(host)
+    return address is not None and is_link_local(address)
 
 
 def _dialled_a_bridge(cause: Cause) -> bool:
-    return cause.kind == causes.UNREACHABLE and bool(set(cause.hosts[:1]) & set(DEFAULT_BRIDGES))
+    return _unreachable_host(cause) in DEFAULT_BRIDGES
 
 
 def advice(cause: Cause) -> str:
+    how_to_pin = _how_to_pin_the_address(cause)
+    if _dialled_link_local(cause) or _dialled_a_bridge(cause):
+        host = cause.hosts[0]
+        return f"{host} is most likely an address that only its own host can use.{how_to_pin}"
+    if cause.signature.advice:
+        return cause.signature.advice
+    return cause.kind.advice + how_to_pin
+
+
+def _how_to_pin_the_address(cause: Cause) -> str:
+    """A sentence to append that names the framework's variables, or "" if none would help."""
     signature = cause.signature
-    is_about_addresses = cause.kind in (causes.LOOPBACK, causes.NO_INTERFACE) or (
-        cause.kind == causes.UNREACHABLE and signature.dials_peer
-    )
-    variables = framework(signature.framework).pin(ANY_ADDRESS) if is_about_addresses else {}
+    is_peer_unreachable = cause.kind == causes.UNREACHABLE and signature.dials_peer
+    if cause.kind not in (causes.LOOPBACK, causes.NO_INTERFACE) and not is_peer_unreachable:
+        return ""
+    variables = framework(signature.framework).pin(ANY_ADDRESS)
+    if not variables:
+        return ""
     settings = " ".join(f"{name}={value.lstrip('=')}" for name, value in variables.items())
     lead = "Or, without root," if cause.kind == causes.LOOPBACK else "To choose the network,"
-    also = f" {lead} set {settings}." * bool(settings)
-    if _dialled_link_local(cause) or _dialled_a_bridge(cause):
-        return f"{cause.hosts[0]} is most likely an address that only its own host can use.{also}"
-    return signature.advice or cause.kind.advice + also
+    return f" {lead} set {settings}."
 
 
 class ConfirmingCommand(NamedTuple):
@@ -60,10 +80,12 @@ def _netdiag(where: str, *words: str) -> ConfirmingCommand:
 
 
 def confirmation(cause: Cause) -> ConfirmingCommand | None:
-    host, port = next(iter(cause.hosts), None), next(iter(cause.ports), None)
-    if host and ("[" in host or host.startswith("-")):  # It is a list, or would read as a flag.
+    host = cause.hosts[0] if cause.hosts else None
+    port = cause.ports[0] if cause.ports else None
+    # A list of hosts, or a name that would be read as a flag, cannot go into the command.
+    if host and ("[" in host or host.startswith("-")):
         host = None
-    chosen = ["--for", cause.signature.framework] if cause.signature.framework else []
+    for_framework = ["--for", cause.signature.framework] if cause.signature.framework else []
     kind = causes.LOOPBACK if _dialled_link_local(cause) else cause.kind
     match kind:
         case causes.UNRESOLVED if host:
@@ -78,20 +100,20 @@ def confirmation(cause: Cause) -> ConfirmingCommand | None:
         case causes.COLLECTIVE_TIMEOUT:
             return _netdiag(BEFORE_THE_LAUNCH, "watch", "--", "COMMAND")
         case causes.LOOPBACK:
-            return _netdiag("on each node, and look for NOT USABLE", "whoami", *chosen)
+            return _netdiag("on each node, and look for NOT USABLE", "whoami", *for_framework)
         case causes.PORT_IN_USE:
             return _netdiag(ON_THE_FAILED_NODE, "probe", f"localhost:{port or 'PORT'}")
         case causes.NO_INTERFACE | causes.SHARED_MEMORY | causes.PROXY:
-            return _netdiag(ON_THE_FAILED_NODE, "whoami", *chosen)
+            return _netdiag(ON_THE_FAILED_NODE, "whoami", *for_framework)
         case causes.RDMA:
-            return _netdiag("on each node", "whoami", *chosen)
+            return _netdiag("on each node", "whoami", *for_framework)
         case causes.GARBLED:
             path = cause.evidence[0].path if cause.evidence else "-"
             return _netdiag("here", "hosts", "--announcements", path)
         case causes.SSH:
             return _netdiag("on the first node", "fleet", "--hosts", host or "HOSTS")
         case causes.MISMATCH:
-            return _netdiag("on the login node", "fleet", "--hosts", "HOSTS", *chosen)
+            return _netdiag("on the login node", "fleet", "--hosts", "HOSTS", *for_framework)
         case causes.PEER_DIED:
             return _netdiag("here, on the logs of all nodes", "explain", "FOLDER")
         case causes.STOPPED:

@@ -16,9 +16,14 @@ from netdiag.core import causes
 from netdiag.core.causes import CauseKind
 from netdiag.integrations.signature import Gravity, Signature, Weight
 
-MAX_NAMED, MAX_QUOTED, MAX_TIMELINE = 32, 3, 5
+MAX_NAMED = 32
+MAX_QUOTED = 3
+MAX_TIMELINE = 5
+# With these causes, the logs that show an error were waiting for another process.
 WAITS = (causes.COLLECTIVE_TIMEOUT, causes.PEER_DIED, causes.MISSING)
+# With these causes, the host that wrote the line is the one at fault.
 ABOUT_ITS_OWN_HOST = (causes.NOT_NETWORK, causes.SHARED_MEMORY)
+CERTAIN_WEIGHTS = (Weight.STALL, Weight.ABSENCE, Weight.OWN_FAILURE, Weight.MISCONFIGURED)
 
 
 class Suspect(NamedTuple):
@@ -35,130 +40,185 @@ class Cause(NamedTuple):
     hosts: tuple[str, ...] = ()
     ports: tuple[int, ...] = ()
     is_certain: bool = True
-    evidence: tuple[Sighting, ...] = ()  # for `none`, the first error
+    evidence: tuple[Sighting, ...] = ()  # If the kind is `none`, this holds the first error.
     timeline: tuple[Sighting, ...] = ()
     suspects: tuple[Suspect, ...] = ()
 
 
-def _in_time(sighting: Sighting) -> tuple[object, ...]:
+def _time_order(sighting: Sighting) -> tuple[object, ...]:
+    """A sort key that puts the lines without a time last."""
     return sighting.time is None, sighting.time or (), sighting.path, sighting.line_number
 
 
+def _strongest_first(sighting: Sighting) -> tuple[object, ...]:
+    """A sort key that prefers a heavy line, then one that names a host, then an early one."""
+    return -sighting.signature.weight, not sighting.hosts, _time_order(sighting)
+
+
 def _is_before(first: Sighting, second: Sighting) -> bool:
-    return bool(first.time and second.time and first.time < second.time)
+    if not first.time or not second.time:
+        return False
+    return first.time < second.time
 
 
 def find_cause(logs: Sequence[Log]) -> Cause:
-    everything = sorted((one for log in logs for one in log.sightings), key=_in_time)
-    known = [one for one in everything if one.signature.cause != causes.NONE]
-    fatal = [one for one in known if one.is_fatal]
-    candidates = _drop_follow_on_errors(fatal)
-    candidates += _telling_warnings(known, fatal)
-    if all(one.signature.weight < Weight.ABSENCE for one in candidates):
-        candidates += (one for log in logs for one in log.last_warnings if not fatal or one.hosts)
-    candidates += _echoed_errors(everything, candidates)
+    sightings = sorted((sighting for log in logs for sighting in log.sightings), key=_time_order)
+    known = [sighting for sighting in sightings if sighting.signature.cause != causes.NONE]
+    fatal = [sighting for sighting in known if sighting.is_fatal]
+
+    candidates = _drop_follow_on_errors(fatal) + _explaining_warnings(known, fatal)
+    if all(candidate.signature.weight < Weight.ABSENCE for candidate in candidates):
+        for log in logs:
+            candidates += [warning for warning in log.last_warnings if warning.hosts or not fatal]
+    if echoed := _echoed_error(sightings, candidates):
+        candidates.append(echoed)
     if not candidates:
-        errors = [one for one in everything if one.is_fatal]
+        errors = [sighting for sighting in sightings if sighting.is_fatal]
         return Cause(causes.NONE, evidence=tuple(errors[:1]))
-    best = min(candidates, key=lambda one: (-one.signature.weight, not one.hosts, _in_time(one)))
-    signature = best.signature
-    alike = [
-        one
-        for one in sorted(candidates, key=lambda one: (one is not best, _in_time(one)))
-        if one.signature.cause == signature.cause
-        and (one.signature.weight == signature.weight or not best.hosts)
-    ]
-    suspects = tuple(_silent(logs)) if signature.cause in WAITS else ()
-    hosts = [*(one.name for one in suspects), *(host for one in alike for host in one.hosts)]
-    if signature.cause in ABOUT_ITS_OWN_HOST:
-        hosts += filter(None, (one.writer.host for one in alike))
-    ports = [port for one in alike for port in one.ports]
-    ports = ports or [port for one in known if set(one.hosts) & set(hosts) for port in one.ports]
+
+    best = min(candidates, key=_strongest_first)
+    kind = best.signature.cause
+    supporting = _supporting(best, candidates)
+    suspects = _suspects(logs) if kind in WAITS else ()
+    hosts = _hosts_involved(kind, supporting, suspects)
+    ports = _ports_involved(supporting, known, hosts)
+    quoted = list(dict.fromkeys(supporting))[:MAX_QUOTED]
     return Cause(
-        kind=signature.cause,
-        signature=signature,
+        kind=kind,
+        signature=best.signature,
         hosts=tuple(dict.fromkeys(hosts))[:MAX_NAMED],
         ports=tuple(dict.fromkeys(ports))[:MAX_NAMED],
-        is_certain=best.is_fatal
-        and signature.weight
-        in (Weight.STALL, Weight.ABSENCE, Weight.OWN_FAILURE, Weight.MISCONFIGURED)
-        and signature.cause != causes.LOOPBACK
-        and signature is not OWN_EXCEPTION,
-        evidence=tuple(sorted(list(dict.fromkeys(alike))[:MAX_QUOTED], key=_in_time)),
+        is_certain=_is_certain(best),
+        evidence=tuple(sorted(quoted, key=_time_order)),
         timeline=_timeline(best, fatal),
         suspects=suspects,
     )
 
 
+def _supporting(best: Sighting, candidates: list[Sighting]) -> list[Sighting]:
+    """`best`, and then the other candidates with its cause, in time order.
+
+    If `best` names a host, lighter candidates are left out.
+    """
+    alike = [s for s in candidates if s.signature.cause == best.signature.cause]
+    if best.hosts:
+        alike = [s for s in alike if s.signature.weight == best.signature.weight]
+    return sorted(alike, key=lambda sighting: (sighting is not best, _time_order(sighting)))
+
+
+def _hosts_involved(
+    kind: CauseKind, supporting: list[Sighting], suspects: Sequence[Suspect]
+) -> list[str]:
+    hosts = [suspect.name for suspect in suspects]
+    hosts += [host for sighting in supporting for host in sighting.hosts]
+    if kind in ABOUT_ITS_OWN_HOST:
+        hosts += [sighting.writer.host for sighting in supporting if sighting.writer.host]
+    return hosts
+
+
+def _ports_involved(
+    supporting: list[Sighting], known: list[Sighting], hosts: list[str]
+) -> list[int]:
+    """The ports in the supporting lines, or else those in any line about the same hosts."""
+    ports = [port for sighting in supporting for port in sighting.ports]
+    if ports:
+        return ports
+    about_the_hosts = [sighting for sighting in known if set(sighting.hosts) & set(hosts)]
+    return [port for sighting in about_the_hosts for port in sighting.ports]
+
+
+def _is_certain(best: Sighting) -> bool:
+    signature = best.signature
+    if signature is OWN_EXCEPTION or signature.cause == causes.LOOPBACK:
+        return False
+    return best.is_fatal and signature.weight in CERTAIN_WEIGHTS
+
+
 def _drop_follow_on_errors(fatal: list[Sighting]) -> list[Sighting]:
-    """Where the lines have times, what came later cannot be the cause of what came first."""
-    of_network = [one for one in fatal if one.signature.cause != causes.NOT_NETWORK]
-    first = next((one for one in of_network if one.signature.weight > Weight.FAINT), None)
+    """Leave out the errors that came after the first network error and can result from it."""
+    network_errors = [
+        error
+        for error in fatal
+        if error.signature.cause != causes.NOT_NETWORK and error.signature.weight > Weight.FAINT
+    ]
+    if not network_errors:
+        return fatal
+    return [error for error in fatal if not _follows_from(error, network_errors[0])]
 
-    def is_sequel(sighting: Sighting) -> bool:
-        if first is None or not _is_before(first, sighting):
+
+def _follows_from(error: Sighting, first: Sighting) -> bool:
+    if not _is_before(first, error):
+        return False
+    if error.signature is OWN_EXCEPTION:
+        return first.signature.weight > Weight.ECHO
+    if error.signature.weight is Weight.STALL:
+        return first.signature.cause == causes.PEER_DIED
+    if error.signature.weight is Weight.KILLED:
+        return first.signature.weight in (Weight.STALL, Weight.ABSENCE)
+    return False
+
+
+def _explaining_warnings(known: list[Sighting], fatal: list[Sighting]) -> list[Sighting]:
+    """The warnings that say why a connection failed."""
+    failed_dials = [error for error in fatal if error.signature.cause == causes.UNREACHABLE]
+    if not failed_dials:
+        return []
+    frameworks = {error.signature.framework for error in failed_dials} - {""}
+    dialled_hosts = {host for error in failed_dials for host in error.hosts}
+
+    def explains_the_failure(warning: Sighting) -> bool:
+        signature = warning.signature
+        if signature.cause not in (causes.UNRESOLVED, causes.UNREACHABLE, causes.LOOPBACK):
             return False
-        if sighting.signature is OWN_EXCEPTION:
-            return first.signature.weight > Weight.ECHO
-        if sighting.signature.weight is Weight.STALL:
-            return first.signature.cause == causes.PEER_DIED
-        return sighting.signature.weight is Weight.KILLED and first.signature.weight in (
-            Weight.STALL,
-            Weight.ABSENCE,
-        )
+        if dialled_hosts:
+            return any(host in dialled_hosts for host in warning.hosts)
+        # No host links the two lines. The signature must then be declared as a warning or a hint,
+        # or belong to a framework whose connection failed.
+        return signature.gravity is not Gravity.BY_LEVEL or signature.framework in frameworks
 
-    return [one for one in fatal if not is_sequel(one)]
+    warnings = [sighting for sighting in known if not sighting.is_fatal]
+    return [warning for warning in warnings if explains_the_failure(warning)]
 
 
-def _telling_warnings(known: list[Sighting], fatal: list[Sighting]) -> Iterator[Sighting]:
-    """Those that say why a connection failed."""
-    failed = [one for one in fatal if one.signature.cause == causes.UNREACHABLE]
-    frameworks = {one.signature.framework for one in failed} - {""}
-    dialled = {host for one in failed for host in one.hosts}
-    for one in known if failed else ():
-        is_declared = (
-            one.signature.gravity is not Gravity.BY_LEVEL or one.signature.framework in frameworks
-        )
-        is_related = one.signature.cause in (causes.UNRESOLVED, causes.UNREACHABLE, causes.LOOPBACK)
-        if (
-            not one.is_fatal
-            and is_related
-            and (dialled & set(one.hosts) or (is_declared and not dialled))
-        ):
-            yield one
+def _echoed_error(sightings: list[Sighting], candidates: list[Sighting]) -> Sighting | None:
+    """The unknown exception that ended a process, if the others only saw that a peer died.
+
+    In no other case does an unknown error show that the network is not at fault.
+    """
+    if not candidates or any(echo.signature.cause != causes.PEER_DIED for echo in candidates):
+        return None
+    echoes = candidates[:MAX_NAMED]
+    for sighting in sightings:
+        if sighting.signature is not UNRELATED_ERROR or not sighting.is_fatal:
+            continue
+        if not any(_was_written_before(echo, sighting) for echo in echoes):
+            return sighting._replace(signature=OWN_EXCEPTION)
+    return None
 
 
-def _echoed_errors(everything: list[Sighting], candidates: list[Sighting]) -> Iterator[Sighting]:
-    """An unknown error clears the network only if all that the others saw was its process go."""
-    if not candidates or any(one.signature.cause != causes.PEER_DIED for one in candidates):
-        return
-    for one in everything:
-        is_first = not any(
-            _is_before(echo, one)
-            or (
-                (echo.path, echo.writer) == (one.path, one.writer)
-                and echo.line_number < one.line_number
-            )
-            for echo in candidates[:MAX_NAMED]
-        )
-        if one.signature is UNRELATED_ERROR and one.is_fatal and is_first:
-            yield one._replace(signature=OWN_EXCEPTION)
-            return
+def _was_written_before(first: Sighting, second: Sighting) -> bool:
+    """True if the times show that order, or the line numbers of one writer do."""
+    if _is_before(first, second):
+        return True
+    has_same_writer = first.path == second.path and first.writer == second.writer
+    return has_same_writer and first.line_number < second.line_number
 
 
 def _timeline(best: Sighting, fatal: list[Sighting]) -> tuple[Sighting, ...]:
-    """The cause, and then the first failure of each other log or stream."""
-    firsts = {(best.path, best.writer.label, best.writer.rank): best}
-    for one in fatal:
-        firsts.setdefault((one.path, one.writer.label, one.writer.rank), one)
-    has_spread = (
-        len({(one.path, one.writer.label, one.signature.cause) for one in firsts.values()}) > 1
-    )
-    return tuple(firsts.values()) if has_spread else ()
+    """The cause, and then the first failure of each other log, stream or rank.
+
+    The timeline is empty if all of these show one cause in one stream.
+    """
+    first_by_writer: dict[tuple[str, str, int | None], Sighting] = {}
+    for error in (best, *fatal):
+        first_by_writer.setdefault((error.path, error.writer.label, error.writer.rank), error)
+    timeline = tuple(first_by_writer.values())
+    distinct = {(error.path, error.writer.label, error.signature.cause) for error in timeline}
+    return timeline if len(distinct) > 1 else ()
 
 
 def _process_of(path: str) -> str:
-    """A process's stdout and stderr are often two files."""
+    """The path without its ending. A process's stdout and stderr are often two files."""
     return re.sub(
         r"(/std(out|err)\.log|/error\.json|[._-](std)?(out|err)(\.\w+)?|\.\w+)$",
         "",
@@ -166,25 +226,40 @@ def _process_of(path: str) -> str:
     )
 
 
-def _silent(logs: Sequence[Log]) -> Iterator[Suspect]:
+def _extension(log: Log) -> str:
+    return os.path.splitext(log.path)[1]
+
+
+def _suspects(logs: Sequence[Log]) -> tuple[Suspect, ...]:
+    return (*_silent_processes(logs), *_silent_streams(logs))
+
+
+def _silent_processes(logs: Sequence[Log]) -> Iterator[Suspect]:
+    """The processes whose files show no error, unless they outnumber those that show one."""
     troubled = {
         _process_of(log.path)
         for log in logs
-        if any(one.is_fatal for one in log.sightings) or log.last_warnings
+        if any(sighting.is_fatal for sighting in log.sightings) or log.last_warnings
     }
     # A folder may hold a script or a configuration too, so a suspect must look like the others.
-    endings = {os.path.splitext(log.path)[1] for log in logs if _process_of(log.path) in troubled}
-    quiet = {
-        process: log
-        for log in sorted(logs, key=lambda log: (bool(log.last_line), log.path))
-        if (process := _process_of(log.path)) not in troubled
-        and os.path.splitext(log.path)[1] in endings
-        and not log.has_succeeded
-    }
-    for process, log in sorted(quiet.items()) if len(quiet) <= len(troubled) else ():
+    extensions = {_extension(log) for log in logs if _process_of(log.path) in troubled}
+    silent: dict[str, Log] = {}
+    # A file that has a last line sorts later, so it replaces an empty file of the same process.
+    for log in sorted(logs, key=lambda log: (bool(log.last_line), log.path)):
+        process = _process_of(log.path)
+        if process not in troubled and _extension(log) in extensions and not log.has_succeeded:
+            silent[process] = log
+    if len(silent) > len(troubled):
+        return
+    for process, log in sorted(silent.items()):
         name = os.path.basename(process)
         yield Suspect(process if name.isdigit() else name, log.path, log.last_line)
+
+
+def _silent_streams(logs: Sequence[Log]) -> Iterator[Suspect]:
+    """The labelled streams that show no error, where they are at most half of a log's streams."""
     for log in sorted(logs, key=lambda log: log.path):
-        labels = [label for label in log.labels if label not in log.troubled_labels]
-        if 2 * len(labels) <= len(log.labels):
-            yield from (Suspect(label, log.path, "") for label in labels)
+        silent_labels = [label for label in log.labels if label not in log.troubled_labels]
+        if 2 * len(silent_labels) <= len(log.labels):
+            for label in silent_labels:
+                yield Suspect(label, log.path, "")

@@ -11,44 +11,59 @@ from netdiag.core.limits import MAX_LOG_FILES
 
 
 def _files_in(folder: str) -> Iterator[str]:
-    """Only regular files: Ray's folder has sockets, and a pipe would never end."""
+    """The regular files below a folder. Ray's folder has sockets, and a pipe would never end."""
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
         yield from filter(os.path.isfile, (os.path.join(parent, name) for name in names))
 
 
-def _is_binary(opening: bytes) -> bool:
-    """NFS can leave zeros at the start of a log, and a C program can print a stray one."""
-    return opening.lstrip(b"\0")[:2048].count(0) > 1
+def _distinct_files(paths: Sequence[str]) -> list[str]:
+    """The sorted files that `paths` name or contain. A file with several names counts once."""
+    path_by_real_path: dict[str, str] = {}
+    for given in sorted(paths):
+        files = _files_in(given) if os.path.isdir(given) else [given]
+        for path in files:
+            real_path = os.path.realpath(path)
+            path_by_real_path[real_path] = min(path_by_real_path.get(real_path, path), path)
+            if len(path_by_real_path) > MAX_LOG_FILES:
+                raise BadInput(
+                    f"There are more than {MAX_LOG_FILES:,} files; name the job's own folder."
+                )
+    return sorted(path_by_real_path.values())
+
+
+def _is_binary(first_piece: bytes) -> bool:
+    # NFS can leave zeros at the start of a log, and a C program can print one stray zero.
+    return first_piece.lstrip(b"\0")[:2048].count(0) > 1
+
+
+def _read_log(path: str, on_bytes: Callable[[int], None]) -> Log | None:
+    """Read one log, or return None if the file is binary."""
+    reader = LogReader(path)
+    for position, piece in enumerate(read_pieces(path)):
+        if position == 0 and _is_binary(piece):
+            return None
+        reader.feed(piece)
+        on_bytes(len(piece))
+    return reader.finish()
 
 
 def read_logs(
     paths: Sequence[str], on_bytes: Callable[[int], None]
 ) -> tuple[list[Log], list[NotRun]]:
-    found: dict[str, str] = {}
-    for given in sorted(paths):
-        for path in _files_in(given) if os.path.isdir(given) else [given]:
-            real = os.path.realpath(path)
-            found[real] = min(found.get(real, path), path)
-            if len(found) > MAX_LOG_FILES:
-                raise BadInput(
-                    f"There are more than {MAX_LOG_FILES:,} files; name the job's own folder."
-                )
-    logs, gaps = [], []
-    for path in sorted(found.values()):
-        reader = LogReader(path)
+    """The logs, and a note on each file inside a folder that could not be read."""
+    logs = []
+    unreadable = []
+    for path in _distinct_files(paths):
         try:
-            for position, piece in enumerate(read_pieces(path)):
-                if not position and _is_binary(piece):
-                    break
-                reader.feed(piece)
-                on_bytes(len(piece))
-            else:
-                logs.append(reader.finish())
+            log = _read_log(path, on_bytes)
         except BadInput as problem:
             if path in paths:
                 raise
-            gaps.append(NotRun("reading a log", str(problem)))
+            unreadable.append(NotRun("reading a log", str(problem)))
+            continue
+        if log is not None:
+            logs.append(log)
     if not logs:
         raise BadInput(f"There is no text file to read in {', '.join(paths[:3])}.")
-    return logs, gaps
+    return logs, unreadable

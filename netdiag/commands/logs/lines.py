@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from netdiag.core.text import TERMINAL_ESCAPES
 
-# What kubectl, srun and pdsh put before each line.
+# kubectl, srun and pdsh put a label before each line. The groups are the pod, task and host.
 LABEL = r"\[pod/([\w.-]+)/[\w.-]+\] | *(\d{1,6}): |([a-z][a-z\d]*[\d-][\w.-]*): "
 HOST_IN_LINE = re.compile(r"(?:^|\s)([a-zA-Z][\w.-]*):\d+:\d+ \[\d+\] |pid=\d+, ip=([\w.:]+)\)")
 RANK_IN_LINE = re.compile(r"\[(?:rank|Rank )(\d{1,7})\]")
@@ -30,7 +30,7 @@ SOURCE_CODE = re.compile(
 EXCEPTION = re.compile(
     r"(?:^|[\s:\](])(?:\w+\.)*([A-Z]\w*(?:Error|Exception)|Exception)(?:: (.*)|:?$)"
 )
-# Whatever their message, these come before a job's first connection.
+# Whatever their message says, these exceptions come before a job's first connection.
 BEFORE_ANY_CONNECTION = ("ModuleNotFoundError", "ImportError", "SyntaxError", "IndentationError")
 PROGRAM_ERRORS = (
     *("KeyError", "IndexError", "NameError", "TypeError", "ValueError", "AttributeError"),
@@ -62,7 +62,9 @@ PROGRESS = re.compile(r"(?i)^(?!.*(error|fail)).*(\b(step|epoch|iter\w*|loss)\b[
 
 
 class Writer(NamedTuple):
-    label: str = ""  # of the line's stream, in a log that holds several
+    """The process that wrote a line, as far as the line shows it."""
+
+    label: str = ""  # The label names the line's stream, in a log that holds several streams.
     host: str = ""
     rank: int | None = None
 
@@ -72,27 +74,40 @@ def cleaned(raw: bytes) -> str:
 
 
 def without_progress_bar(text: str) -> str:
-    """A bar has no line end, so what follows it shares its line."""
-    for part in reversed(PROGRESS_BAR.split(text) if "|" in text or "it [" in text else ()):
+    """The last part of the text that is no progress bar, or the whole text if there is none.
+
+    A bar has no line end, so the next message shares its line.
+    """
+    if "|" not in text and "it [" not in text:
+        return text
+    for part in reversed(PROGRESS_BAR.split(text)):
         if part.strip():
             return part
     return text
 
 
 def label_of(groups: tuple[str | None, ...]) -> str:
+    """The name of a stream, from the groups of a match of `LABEL`."""
     pod, task, host = groups
     return pod or host or f"task {task}"
 
 
 def writer_of(text: str) -> Writer:
-    label, named, rank = re.match(LABEL, text), HOST_IN_LINE.search(text), RANK_IN_LINE.search(text)
-    host = (label and (label[1] or label[3])) or (named and (named[1] or named[2]))
-    return Writer(
-        label_of(label.groups()) if label else "", host or "", int(rank[1]) if rank else None
-    )
+    label = host = ""
+    if label_match := re.match(LABEL, text):
+        label = label_of(label_match.groups())
+        pod, _task, pdsh_host = label_match.groups()
+        host = pod or pdsh_host or ""
+    if not host and (host_match := HOST_IN_LINE.search(text)):
+        nccl_host, ray_address = host_match.groups()
+        host = nccl_host or ray_address
+    rank_match = RANK_IN_LINE.search(text)
+    return Writer(label, host, int(rank_match[1]) if rank_match else None)
 
 
 def time_of(text: str) -> tuple[int, ...] | None:
     """Month, day, hour, minute and second. Fractions are left out, since c10d's are wrong."""
-    found = TIMES.search(text, 0, 200)
-    return tuple(int(part) for part in found.groups() if part) if found else None
+    match = TIMES.search(text, 0, 200)
+    if match is None:
+        return None
+    return tuple(int(part) for part in match.groups() if part)

@@ -15,16 +15,23 @@ from netdiag.core.text import shortened
 from netdiag.engine.host.addresses import is_loopback_literal
 from netdiag.integrations.signature import Gravity, Signature, Weight
 
-MAX_KEPT, MAX_LABELS, LONGEST_QUOTE = 32, 4096, 300
-LINES_OF_AN_ENDING = 100  # a Java stack trace, or a launcher's summary
+MAX_KEPT = 32  # A log keeps this many sightings of each kind.
+MAX_LABELS = 4096
+LONGEST_QUOTE = 300
+# This many lines may follow a job's last error, as a Java stack trace or a launcher's summary does.
+LINES_OF_AN_ENDING = 100
 PIECES_SEARCHED_FOR_LABELS = 4
+# This stands for an exception that is the program's own fault, and not the network's.
 OWN_EXCEPTION = Signature("", "", causes.NOT_NETWORK, Weight.OWN_FAILURE, "", "", Gravity.BY_LEVEL)
-# An error that no signature knows. It shows no cause, unless other ranks echo it.
+# This stands for an error that no signature knows. It shows no cause.
 UNKNOWN_ERROR = Signature("", "", causes.NONE, Weight.FAINT, "", "", Gravity.BY_LEVEL)
+# An unknown exception that does not mention the network shows a cause only if other ranks echo it.
 UNRELATED_ERROR = UNKNOWN_ERROR._replace(claim="it says nothing of the network")
 
 
 class Sighting(NamedTuple):
+    """One line of a log that shows an error or a warning."""
+
     signature: Signature
     path: str
     line_number: int
@@ -39,40 +46,51 @@ class Sighting(NamedTuple):
 class Log(NamedTuple):
     path: str
     sightings: tuple[Sighting, ...]
-    last_warnings: tuple[Sighting, ...]  # those with which the log ends
-    labels: tuple[str, ...]  # of its streams, where it holds several
-    troubled_labels: frozenset[str]
+    last_warnings: tuple[Sighting, ...]  # The log ends with a warning that has the cause of these.
+    labels: tuple[str, ...]  # These name the log's streams, if it holds several.
+    troubled_labels: frozenset[str]  # These streams show a fatal error.
     has_succeeded: bool
     last_line: str
 
 
 @cache
 def _dial_contexts() -> list[re.Pattern[str]]:
-    return [re.compile(one.dial_context) for one, _ in all_signatures() if one.dial_context]
+    return [
+        re.compile(signature.dial_context)
+        for signature, _ in all_signatures()
+        if signature.dial_context
+    ]
 
 
 def match_signature(text: str) -> tuple[Signature, re.Match[str]] | None:
     for signature, pattern in all_signatures():
-        if signature.trigger in text and (found := pattern.search(text)):
-            return signature, found
+        if signature.trigger in text and (match := pattern.search(text)):
+            return signature, match
     return None
 
 
 class LogReader:
     def __init__(self, path: str = "") -> None:
-        self._path, self._scanner = path, Scanner()
-        self._kept: dict[tuple[object, ...], dict[object, Sighting]] = {}
-        self._warning_lines: dict[CauseKind, int] = {}  # by cause: the last one
+        self._path = path
+        self._scanner = Scanner()
+        self._sightings_by_kind: dict[tuple[object, ...], dict[object, Sighting]] = {}
+        self._last_warning_line: dict[CauseKind, int] = {}
+        self._last_error_line = 0
         self._labels: dict[str, None] = {}
         self._troubled_labels: set[str] = set()
-        self._failed_writers: set[Writer] = set()  # whose connections have failed so far
-        self._pieces = self._last_error = 0
-        self._in_aftermath = self._has_died = self._has_any_failure = False
-        self._dials_peer: bool | None = None  # whether the last dial was to a peer
+        self._failed_writers: set[Writer] = set()  # These writers have had a network error.
+        self._piece_count = 0
+        # This is true from a line such as "During handling of ..." until the next exception.
+        self._in_aftermath = False
+        self._has_died = False
+        self._has_network_failure = False
+        # This says whether the last dial went to a peer. It is None until a line shows that.
+        self._dials_peer: bool | None = None
 
     def feed(self, piece: bytes) -> None:
-        self._pieces += 1
-        if self._pieces <= PIECES_SEARCHED_FOR_LABELS and (self._labels or self._pieces == 1):
+        self._piece_count += 1
+        may_have_labels = self._piece_count == 1 or bool(self._labels)
+        if may_have_labels and self._piece_count <= PIECES_SEARCHED_FOR_LABELS:
             self._note_labels(piece)
         for line in self._scanner.feed(piece):
             self._read(line)
@@ -80,83 +98,78 @@ class LogReader:
     def _note_labels(self, piece: bytes) -> None:
         text = piece.decode("latin-1")
         if self._labels or re.match(lines.LABEL, text):
-            found = set(re.findall(f"(?m)^(?:{lines.LABEL})", text))
-            self._labels.update(dict.fromkeys(sorted(map(lines.label_of, found))[:MAX_LABELS]))
+            matches = set(re.findall(f"(?m)^(?:{lines.LABEL})", text))
+            labels = sorted(map(lines.label_of, matches))
+            self._labels.update(dict.fromkeys(labels[:MAX_LABELS]))
 
     def _read(self, line: LogLine) -> None:
-        whole = lines.cleaned(line.raw)
-        for part in whole.split("\r"):  # a progress bar redraws itself before and after an error
-            self._read_part(lines.without_progress_bar(part), whole, line)
+        whole_text = lines.cleaned(line.raw)
+        # A progress bar redraws itself after a carriage return, both before and after an error.
+        for part in whole_text.split("\r"):
+            self._read_part(lines.without_progress_bar(part), whole_text, line)
 
-    def _read_part(self, text: str, whole: str, line: LogLine) -> None:
+    def _read_part(self, text: str, whole_text: str, line: LogLine) -> None:
         if lines.SOURCE_CODE.search(text):
             return
-        self._has_died |= bool(lines.DEATH.search(text))
-        if whom := next(filter(None, (context.search(text) for context in _dial_contexts())), None):
-            self._dials_peer = bool(whom["peer"])
+        if lines.DEATH.search(text):
+            self._has_died = True
+        self._note_dial_context(text)
         if lines.AFTERMATH.search(text):
             self._in_aftermath = True
             return
         exception = lines.EXCEPTION.search(text)
-        signature, found = match_signature(text) or (self._unknown(text, exception), None)
-        if signature is None:
+        if matched := match_signature(text):
+            signature, match = matched
+        elif fallback := _fallback_signature(text, exception):
+            signature = fallback
+            match = None
+        else:
             return
-        writer = lines.writer_of(whole)
-        if (
-            signature is OWN_EXCEPTION
-            and exception
-            and exception[1] not in lines.BEFORE_ANY_CONNECTION
-        ):
-            # What a program raises after a network error, or while it tidies up, is not the cause.
-            is_sequel = writer in self._failed_writers or (
-                self._in_aftermath and self._has_any_failure
-            )
-            signature = UNKNOWN_ERROR if is_sequel else signature
-        self._in_aftermath &= not exception
-        self._keep(self._sighting(signature, found, text, line, writer))
+        writer = lines.writer_of(whole_text)
+        if exception:
+            if signature is OWN_EXCEPTION and self._follows_network_error(exception[1], writer):
+                signature = UNKNOWN_ERROR
+            self._in_aftermath = False
+        self._keep(self._sighting(signature, match, text, line, writer))
 
-    @staticmethod
-    def _unknown(text: str, exception: re.Match[str] | None) -> Signature | None:
-        if "Error while finding module specification" in text:
-            return OWN_EXCEPTION
-        if exception is None:
-            is_error = lines.HIGH_LEVEL.search(text) and not lines.PROGRESS.search(text)
-            return UNKNOWN_ERROR if is_error or lines.DEATH.search(text) else None
-        kind, message = exception[1], exception[2] or ""
-        if kind in lines.BEFORE_ANY_CONNECTION:
-            return OWN_EXCEPTION
-        if lines.ABOUT_THE_JOBS_NODES.search(f"{kind} {message}"):
-            return UNKNOWN_ERROR
-        is_own = kind in lines.PROGRAM_ERRORS or lines.ARITHMETIC.search(message)
-        return OWN_EXCEPTION if is_own else UNRELATED_ERROR if message else UNKNOWN_ERROR
+    def _note_dial_context(self, text: str) -> None:
+        for context in _dial_contexts():
+            if match := context.search(text):
+                self._dials_peer = bool(match["peer"])
+                return
+
+    def _follows_network_error(self, exception_name: str, writer: Writer) -> bool:
+        """True if the program raised this after a network error, or while it tidied up after one.
+
+        Such an exception is not the cause.
+        """
+        if exception_name in lines.BEFORE_ANY_CONNECTION:
+            return False
+        if writer in self._failed_writers:
+            return True
+        return self._in_aftermath and self._has_network_failure
 
     def _sighting(
         self,
         signature: Signature,
-        found: re.Match[str] | None,
+        match: re.Match[str] | None,
         text: str,
         line: LogLine,
         writer: Writer,
     ) -> Sighting:
-        named = found.groupdict() if found else {}
-        pairs = list(
-            signature.endpoints(text)
-            if signature.endpoints
-            else [(named.get("host"), named.get("port"))]
+        groups = match.groupdict() if match else {}
+        if signature.endpoints:
+            endpoints = list(signature.endpoints(text))
+        else:
+            endpoints = [(groups.get("host"), groups.get("port"))]
+        hosts = tuple(host for host, _ in endpoints if host)
+        ports = tuple(int(port) for _, port in endpoints if port and 0 < int(port) < 65536)
+        is_failed_connection = (
+            signature.weight is Weight.NO_CONNECTION and signature.cause == causes.UNREACHABLE
         )
-        hosts = tuple(host for host, _ in pairs if host)
-        is_fatal = signature.gravity is Gravity.FATAL
-        if signature.gravity is Gravity.BY_LEVEL:
-            # Java prints the exception of a warning on the next line.
-            is_logged = text.startswith(("java.", "org.", "io.")) and b" WARN" in line.previous
-            is_fatal = not (is_logged or _is_minor(text))
-        if (
-            signature.weight is Weight.NO_CONNECTION
-            and signature.cause == causes.UNREACHABLE
-            and not hosts
-        ):
+        if is_failed_connection and not hosts:
             signature = signature._replace(weight=Weight.VAGUE)
-        if claim := named.get("claim"):
+        if claim := groups.get("claim"):
             signature = signature._replace(claim=shortened(masked_log_line(claim)))
         return Sighting(
             signature=signature,
@@ -164,39 +177,40 @@ class LogReader:
             line_number=line.number,
             text=text,
             hosts=hosts,
-            ports=tuple(int(port) for _, port in pairs if port and 0 < int(port) < 65536),
+            ports=ports,
             writer=writer,
             time=lines.time_of(text),
-            is_fatal=is_fatal,
+            is_fatal=_is_fatal(signature.gravity, text, line.previous),
         )
 
     def _keep(self, sighting: Sighting) -> None:
-        signature, writer = sighting.signature, sighting.writer
+        signature = sighting.signature
         if sighting.is_fatal:
-            self._last_error = sighting.line_number
-            self._troubled_labels.update([writer.label] * (len(self._troubled_labels) < MAX_LABELS))
-            is_of_network = signature.cause not in (causes.NOT_NETWORK, causes.NONE)
-            self._has_any_failure |= is_of_network
-            if (
-                is_of_network
-                and signature.weight > Weight.ECHO
-                and len(self._failed_writers) < MAX_LABELS
-            ):
-                self._failed_writers.add(writer)
-        elif (
-            signature.cause in (causes.NONE, causes.NOT_NETWORK) or signature.weight <= Weight.FAINT
-        ):
-            return
+            self._note_error(sighting)
+        elif _is_about_the_network(signature) and signature.weight > Weight.FAINT:
+            self._last_warning_line[signature.cause] = sighting.line_number
         else:
-            self._warning_lines[signature.cause] = sighting.line_number
-        key = signature.cause, signature.weight, sighting.is_fatal, signature is UNRELATED_ERROR
-        if len(kept := self._kept.setdefault(key, {})) < MAX_KEPT:
-            kept.setdefault((sighting.hosts, sighting.ports, writer, signature.pattern), sighting)
+            return
+        kind = (signature.cause, signature.weight, sighting.is_fatal, signature is UNRELATED_ERROR)
+        kept = self._sightings_by_kind.setdefault(kind, {})
+        if len(kept) < MAX_KEPT:
+            identity = (sighting.hosts, sighting.ports, sighting.writer, signature.pattern)
+            kept.setdefault(identity, sighting)
 
-    def _with_context(self, sighting: Sighting) -> Sighting:
+    def _note_error(self, sighting: Sighting) -> None:
+        self._last_error_line = sighting.line_number
+        if len(self._troubled_labels) < MAX_LABELS:
+            self._troubled_labels.add(sighting.writer.label)
+        if _is_about_the_network(sighting.signature):
+            self._has_network_failure = True
+            if sighting.signature.weight > Weight.ECHO and len(self._failed_writers) < MAX_LABELS:
+                self._failed_writers.add(sighting.writer)
+
+    def _blame_loopback(self, sighting: Sighting) -> Sighting:
+        """Change the cause to loopback if the line shows a failed dial to a peer on loopback."""
         signature = sighting.signature
         is_peer = self._dials_peer if signature.dials_peer is None else signature.dials_peer
-        is_to_loopback = sighting.hosts and is_loopback_literal(sighting.hosts[0])
+        is_to_loopback = bool(sighting.hosts) and is_loopback_literal(sighting.hosts[0])
         if signature.cause == causes.UNREACHABLE and is_peer and is_to_loopback:
             signature = signature._replace(
                 cause=causes.LOOPBACK, weight=Weight.MISCONFIGURED, advice=""
@@ -206,61 +220,112 @@ class LogReader:
     def finish(self) -> Log:
         for line in self._scanner.finish():
             self._read(line)
-        tail = self._scanner.tail.rstrip()
-        last_line = lines.cleaned(tail.rpartition(b"\n")[2].rpartition(b"\r")[2])
-        blank_lines = max(self._scanner.tail[len(tail) :].count(b"\n") - 1, 0)
+        last_line, last_line_number = self._last_line_with_text()
         has_succeeded = not self._has_died and bool(lines.SUCCESS.search(last_line))
-        everything = [
-            self._with_context(_quoted(one))
-            for kept in self._kept.values()
-            for one in kept.values()
+        sightings = [
+            self._blame_loopback(_quoted(sighting))
+            for kept in self._sightings_by_kind.values()
+            for sighting in kept.values()
         ]
-        has_failed = self._has_died or any(s.signature.gravity is Gravity.FATAL for s in everything)
-        goes_on = bool(lines.PROGRESS.search(last_line))
-
-        def was_survived(sighting: Sighting) -> bool:
-            if sighting.signature.gravity is not Gravity.BY_LEVEL or has_failed:
-                return has_succeeded
-            is_old = self._scanner.line_count - self._last_error > LINES_OF_AN_ENDING
-            return has_succeeded or goes_on or (is_old and not sighting.signature.pattern)
-
-        sightings = [one for one in everything if not was_survived(one)]
-        last_warnings = (
-            one
-            for one in sightings
-            if not one.is_fatal
-            and one.signature.gravity is not Gravity.HINT
-            and self._warning_lines.get(one.signature.cause)
-            == self._scanner.line_count - blank_lines
-        )
+        sightings = [] if has_succeeded else self._drop_survived(sightings, last_line)
+        last_warnings = [
+            sighting
+            for sighting in sightings
+            if not sighting.is_fatal
+            and sighting.signature.gravity is not Gravity.HINT
+            and self._last_warning_line.get(sighting.signature.cause) == last_line_number
+        ]
         return Log(
-            self._path,
-            tuple(sightings),
-            tuple(last_warnings),
-            tuple(self._labels),
-            frozenset(self._troubled_labels),
-            has_succeeded,
-            shortened(masked_log_line(last_line), LONGEST_QUOTE),
+            path=self._path,
+            sightings=tuple(sightings),
+            last_warnings=tuple(last_warnings),
+            labels=tuple(self._labels),
+            troubled_labels=frozenset(self._troubled_labels),
+            has_succeeded=has_succeeded,
+            last_line=shortened(masked_log_line(last_line), LONGEST_QUOTE),
         )
+
+    def _last_line_with_text(self) -> tuple[str, int]:
+        """The text and the number of the last line that is not blank."""
+        tail = self._scanner.tail.rstrip()
+        _, _, last_line = tail.rpartition(b"\n")
+        _, _, last_redraw = last_line.rpartition(b"\r")
+        blank_lines = max(self._scanner.tail[len(tail) :].count(b"\n") - 1, 0)
+        return lines.cleaned(last_redraw), self._scanner.line_count - blank_lines
+
+    def _drop_survived(self, sightings: list[Sighting], last_line: str) -> list[Sighting]:
+        """Leave out the errors that need not be fatal, if the job went on after them."""
+        has_failed = self._has_died or any(s.signature.gravity is Gravity.FATAL for s in sightings)
+        if has_failed:
+            return sightings
+        ends_with_progress = bool(lines.PROGRESS.search(last_line))
+        errors_are_old = self._scanner.line_count - self._last_error_line > LINES_OF_AN_ENDING
+
+        def was_survived(signature: Signature) -> bool:
+            if signature.gravity is not Gravity.BY_LEVEL:
+                return False
+            is_fallback = not signature.pattern
+            return ends_with_progress or (errors_are_old and is_fallback)
+
+        return [sighting for sighting in sightings if not was_survived(sighting.signature)]
+
+
+def _fallback_signature(text: str, exception: re.Match[str] | None) -> Signature | None:
+    """Classify a line that no signature matches. Return None if it shows no error."""
+    if "Error while finding module specification" in text:
+        return OWN_EXCEPTION
+    if exception is None:
+        is_error = lines.HIGH_LEVEL.search(text) and not lines.PROGRESS.search(text)
+        if is_error or lines.DEATH.search(text):
+            return UNKNOWN_ERROR
+        return None
+    name, message = exception.groups(default="")
+    if name in lines.BEFORE_ANY_CONNECTION:
+        return OWN_EXCEPTION
+    if lines.ABOUT_THE_JOBS_NODES.search(f"{name} {message}"):
+        return UNKNOWN_ERROR
+    if name in lines.PROGRAM_ERRORS or lines.ARITHMETIC.search(message):
+        return OWN_EXCEPTION
+    return UNRELATED_ERROR if message else UNKNOWN_ERROR
+
+
+def _is_about_the_network(signature: Signature) -> bool:
+    return signature.cause not in (causes.NOT_NETWORK, causes.NONE)
 
 
 def _quoted(sighting: Sighting) -> Sighting:
-    """With the part of its line that matters, and no credential. Few lines get this far."""
-    line, text = masked(sighting.text), masked_log_line(sighting.text.strip())
-    found = re.search(sighting.signature.pattern, text)
-    if found and found.end() > LONGEST_QUOTE and found.start() > LONGEST_QUOTE // 2:
-        text = "..." + text[found.start() - LONGEST_QUOTE // 2 :]
-    sighting = sighting._replace(text=shortened(text, LONGEST_QUOTE))
-    if f"{MASK}@" in line:  # `user:password@host` may have been read as an endpoint.
-        hosts = tuple(host for host in sighting.hosts if host in line)
-        ports = tuple(port for port in sighting.ports if str(port) in line)
+    """Cut the sighting's text down to the part that matters, and mask its credentials.
+
+    This runs only on the few lines that are kept.
+    """
+    masked_line = masked(sighting.text)
+    quote = masked_log_line(sighting.text.strip())
+    match = re.search(sighting.signature.pattern, quote)
+    if match and match.end() > LONGEST_QUOTE and match.start() > LONGEST_QUOTE // 2:
+        quote = "..." + quote[match.start() - LONGEST_QUOTE // 2 :]
+    sighting = sighting._replace(text=shortened(quote, LONGEST_QUOTE))
+    if f"{MASK}@" in masked_line:  # `user:password@host` may have been read as an endpoint.
+        hosts = tuple(host for host in sighting.hosts if host in masked_line)
+        ports = tuple(port for port in sighting.ports if str(port) in masked_line)
         return sighting._replace(hosts=hosts, ports=ports)
     return sighting
 
 
+def _is_fatal(gravity: Gravity, text: str, previous_line: bytes) -> bool:
+    if gravity is not Gravity.BY_LEVEL:
+        return gravity is Gravity.FATAL
+    # Java prints the exception of a warning on the next line.
+    if text.startswith(("java.", "org.", "io.")) and b" WARN" in previous_line:
+        return False
+    return not _is_minor(text)
+
+
 def _is_minor(text: str) -> bool:
-    """By the first level that the line gives, unless it says that the program tries again."""
-    low, high = lines.LOW_LEVEL.search(text), lines.HIGH_LEVEL.search(text)
-    if low and high:
-        return low.start() < high.start() or low[0].lower().endswith(("retrying", "retry"))
-    return bool(low)
+    """True if the line's first log level is a low one, or the line says that a retry follows."""
+    low_level = lines.LOW_LEVEL.search(text)
+    if low_level is None:
+        return False
+    high_level = lines.HIGH_LEVEL.search(text)
+    if high_level is None or low_level.start() < high_level.start():
+        return True
+    return low_level[0].lower().endswith(("retrying", "retry"))

@@ -5,11 +5,14 @@ from typing import NamedTuple
 
 from netdiag.commands.logs.signatures import signs_of_trouble
 
-LONGEST_LINE = 2000  # of a longer one, this much on each side of the sign is read
-# Of the lines that differ only in their numbers, these many are read, and the last of each piece.
-LINES_OF_A_SHAPE, MAX_SHAPES = 32, 20_000
+# If a line is over twice this long, only this many bytes on each side of its sign are read.
+LONGEST_LINE = 2000
+# Lines that differ only in their numbers have one shape. The scanner passes on this many lines of
+# each shape, and also the last one in each piece of the log.
+LINES_OF_A_SHAPE = 32
+MAX_SHAPES = 20_000
 TAIL_BYTES = 2000
-NO_BREAK_SPACE = "\u00a0".encode()  # in logs that were copied from a web page
+NO_BREAK_SPACE = "\u00a0".encode()  # Logs that were copied from a web page contain these.
 
 
 class LogLine(NamedTuple):
@@ -22,28 +25,33 @@ class Scanner:
     def __init__(self) -> None:
         self.line_count = 0
         self.tail = b""
-        self._rest = self._last_line = b""
-        self._seen: dict[bytes, int] = {}
+        self._unfinished_line = b""
+        self._last_line = b""
+        self._lines_read_by_shape: dict[bytes, int] = {}
 
     def feed(self, piece: bytes) -> Iterator[LogLine]:
-        data = self._rest + piece
+        data = self._unfinished_line + piece
         self.tail = (self.tail + piece[-TAIL_BYTES:])[-TAIL_BYTES:]
-        cut = data.rfind(b"\n")
-        if len(data) - cut > LONGEST_LINE * 32:  # a line without an end is read in parts
-            self._rest = data[-LONGEST_LINE:]
+        last_newline = data.rfind(b"\n")
+        if len(data) - last_newline > LONGEST_LINE * 32:
+            # A line that does not end is read in overlapping parts, and is counted only once.
+            self._unfinished_line = data[-LONGEST_LINE:]
             yield from self._scan(data)
             self.line_count -= 1
         else:
-            self._rest = data[cut + 1 :]
-            yield from self._scan(data[:cut]) if cut >= 0 else ()
+            self._unfinished_line = data[last_newline + 1 :]
+            if last_newline >= 0:
+                yield from self._scan(data[:last_newline])
 
     def finish(self) -> Iterator[LogLine]:
-        return self._scan(self._rest) if self._rest else iter(())
+        if self._unfinished_line:
+            yield from self._scan(self._unfinished_line)
 
     def _scan(self, data: bytes) -> Iterator[LogLine]:
-        # A log is mostly a few lines with changing numbers, and each search costs a pass over it.
+        # A log mostly repeats a few lines with changing numbers. The search for each sign costs a
+        # pass over the text, so only the distinct shapes are searched.
         shapes = data.translate(None, b"0123456789").split(b"\n")
-        if troubled := _troubled(set(shapes)):
+        if troubled := _shapes_with_a_sign(set(shapes)):
             lines = data.split(b"\n")
             for position in self._worth_reading(shapes, troubled):
                 previous = lines[position - 1] if position else self._last_line
@@ -53,37 +61,47 @@ class Scanner:
         self._last_line = data[data.rfind(b"\n") + 1 :][:LONGEST_LINE]
 
     def _worth_reading(self, shapes: list[bytes], troubled: set[bytes]) -> list[int]:
-        if len(self._seen) > MAX_SHAPES:
-            self._seen.clear()
+        """The positions of the lines to read, in order."""
+        lines_read = self._lines_read_by_shape
+        if len(lines_read) > MAX_SHAPES:
+            lines_read.clear()
+        # A key holds only the two ends of a shape, without the letters of hexadecimal numbers.
         keys = {
             shape: shape[:200].translate(None, b"abcdef") + shape[-60:].translate(None, b"abcdef")
             for shape in troubled
         }
-        chosen, last, seen = [], {}, self._seen
+        chosen = []
+        last_positions = {}
         for position, shape in enumerate(shapes):
             if shape in keys:
-                last[key := keys[shape]] = position
-                if (count := seen.get(key, 0)) < LINES_OF_A_SHAPE:
-                    seen[key] = count + 1
+                key = keys[shape]
+                last_positions[key] = position
+                count = lines_read.get(key, 0)
+                if count < LINES_OF_A_SHAPE:
+                    lines_read[key] = count + 1
                     chosen.append(position)
-        return sorted({*chosen, *last.values()})
+        return sorted({*chosen, *last_positions.values()})
 
 
-def _troubled(shapes: set[bytes]) -> set[bytes]:
+def _shapes_with_a_sign(shapes: set[bytes]) -> set[bytes]:
     joined = b"\n".join(shapes) + b"\n"
-    lowered, found = joined.lower(), set[bytes]()
+    lowered = joined.lower()
+    troubled = set()
     for sign in signs_of_trouble():
-        at = lowered.find(sign)
-        while at >= 0:
-            end = joined.find(b"\n", at)
-            found.add(joined[joined.rfind(b"\n", 0, at) + 1 : end])
-            at = lowered.find(sign, end)
-    return found
+        position = lowered.find(sign)
+        while position >= 0:
+            line_start = joined.rfind(b"\n", 0, position) + 1
+            line_end = joined.find(b"\n", position)
+            troubled.add(joined[line_start:line_end])
+            position = lowered.find(sign, line_end)
+    return troubled
 
 
 def _around_the_sign(line: bytes) -> bytes:
+    """Cut a long line down to the part around its first sign of trouble."""
     if len(line) <= 2 * LONGEST_LINE:
         return line
     lowered = line.lower()
-    at = min((place for place in map(lowered.find, signs_of_trouble()) if place >= 0), default=0)
-    return line[max(at - LONGEST_LINE, 0) : at + LONGEST_LINE]
+    positions = [lowered.find(sign) for sign in signs_of_trouble()]
+    first = min((position for position in positions if position >= 0), default=0)
+    return line[max(first - LONGEST_LINE, 0) : first + LONGEST_LINE]

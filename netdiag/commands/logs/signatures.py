@@ -1,4 +1,4 @@
-"""All signatures in the order in which a line is put to them."""
+"""All signatures, in the order in which they are tried on a line."""
 
 import re
 from functools import cache
@@ -13,8 +13,8 @@ from netdiag.integrations.launchers.catalog import all_launchers
 from netdiag.integrations.schedulers.catalog import all_schedulers
 from netdiag.integrations.signature import Signature, Weight, bound_port
 
-# A line without one of these, in any letter case, is passed over unread. Each costs a pass over
-# the log, so they are few.
+# The scanner skips a line that has none of these words, in any letter case. Each word costs a pass
+# over the log, so there are few of them.
 SIGNS_OF_TROUBLE = (
     *(b"error", b"exception", b"fail", b"warn", b"fatal", b"timed out", b"timeout", b"connect"),
     *(b"unable", b"cannot", b"could not", b"kill", b"denied", b"of memory", b"unreach", b"abort"),
@@ -23,7 +23,7 @@ SIGNS_OF_TROUBLE = (
 
 
 def _own_report(ids: list[str], cause: CauseKind, words: str = "") -> Signature:
-    """The errors by which netdiag's own commands report in a job's log."""
+    """A signature for the errors with these finding ids that netdiag itself prints in a log."""
     return Signature(
         "error: ",
         rf"(^|[:\]] )error: (?P<claim>.*{words}.*) \[({'|'.join(ids)})\]$",
@@ -41,39 +41,42 @@ def _own_reports() -> list[Signature]:
     for kind in all_kinds().values():
         if kind.cause != causes.NONE:
             ids_by_cause.setdefault(kind.cause, []).append(kind.id)
-    # Loopback is one of the addresses that this finding is about, and has a cause of its own.
+    # UNUSABLE covers several kinds of address. Loopback has its own cause, so it is tried first.
     loopback = _own_report([UNUSABLE.id], causes.LOOPBACK, "loopback")
     return [loopback, *(_own_report(ids, cause) for cause, ids in ids_by_cause.items())]
 
 
+def _program_signatures() -> list[Signature]:
+    """The signatures of frameworks, launchers, schedulers and other programs, heaviest first."""
+    signatures: list[Signature] = []
+    for name, framework in all_frameworks().items():
+        signatures += [signature._replace(framework=name) for signature in framework.signatures]
+    for launcher in all_launchers().values():
+        signatures += launcher.signatures
+    for scheduler in all_schedulers().values():
+        signatures += scheduler.signatures
+    signatures += other_programs.SIGNATURES
+    return sorted(signatures, key=lambda signature: -signature.weight)
+
+
 @cache
 def all_signatures() -> list[tuple[Signature, re.Pattern[str]]]:
-    """For each line, the first that matches counts. The general ones come last."""
-    declared = [
-        *(
-            s._replace(framework=name)
-            for name, one in all_frameworks().items()
-            for s in one.signatures
-        ),
-        *(
-            s
-            for one in (*all_launchers().values(), *all_schedulers().values())
-            for s in one.signatures
-        ),
-        *other_programs.SIGNATURES,
-    ]
-    declared.sort(key=lambda signature: -signature.weight)
-    return [
-        (one, re.compile(one.pattern)) for one in (*_own_reports(), *declared, *general.SIGNATURES)
-    ]
+    """Each signature with its compiled pattern.
+
+    The first one that matches a line counts, so the general signatures come last.
+    """
+    of_programs = _program_signatures()
+    signatures = (*_own_reports(), *of_programs, *general.SIGNATURES)
+    return [(signature, re.compile(signature.pattern)) for signature in signatures]
 
 
 @cache
 def signs_of_trouble() -> tuple[bytes, ...]:
-    """With the trigger of any signature whose example shows none of the usual signs."""
-    extra = (
-        signature.trigger.lower().encode().translate(None, b"0123456789")
-        for signature, _ in all_signatures()
-        if not any(sign in signature.example.lower().encode() for sign in SIGNS_OF_TROUBLE)
-    )
-    return tuple(dict.fromkeys((*SIGNS_OF_TROUBLE, *extra)))
+    """`SIGNS_OF_TROUBLE`, and the trigger of each signature whose example has none of those."""
+    signs = list(SIGNS_OF_TROUBLE)
+    for signature, _ in all_signatures():
+        example = signature.example.lower().encode()
+        if not any(sign in example for sign in SIGNS_OF_TROUBLE):
+            # The scanner removes a line's digits before it looks for the signs.
+            signs.append(signature.trigger.lower().encode().translate(None, b"0123456789"))
+    return tuple(dict.fromkeys(signs))

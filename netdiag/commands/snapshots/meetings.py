@@ -1,4 +1,4 @@
-"""What `preflight --save` keeps, and from which the nodes can be compared again."""
+"""The files of `preflight --save`, from which the nodes can be compared again."""
 
 import os
 import re
@@ -14,12 +14,12 @@ from netdiag.facts.node_facts import MeetingRecord
 from netdiag.facts.spec import JobSpec
 
 FILE = "meeting.json"
-# The job waits for this.
+# The job waits while the snapshot is taken, so the limit is short.
 SECONDS_FOR_A_SNAPSHOT = 3.0
 
 
 def _move_versions_to_predictions(document: Document) -> None:
-    """The first releases kept one version of torch for each node, and none in its predictions."""
+    """Migrate a file of the first releases, which has torch's version on each node instead."""
     for node in document["nodes"]:
         for prediction in node.get("predictions", ()):
             if "torch" in node and not prediction.get("version"):
@@ -39,8 +39,8 @@ def files_to_save(
     endpoints = [place_of(job).endpoint] if job.host else []
     snapshot = snapshot_text(take_snapshot(system, endpoints))
     name = f"node-{system.hostname()}"
-    if own := choose_address(system):  # Two nodes may have one hostname.
-        name += f"-{own.address}"
+    if announcement := choose_address(system):  # Two nodes may have one hostname.
+        name += f"-{announcement.address}"
     files = {re.sub(r"[^\w.-]", "_", name) + ".json": snapshot}
     if records:
         files[FILE] = FORMAT.text_of(records[-1])

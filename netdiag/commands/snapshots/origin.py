@@ -19,29 +19,33 @@ from netdiag.integrations.catalog import host_variables
 
 class Origin(NamedTuple):
     system: System
-    kind: str  # "snapshot" or "transcript"
-    endpoints: tuple[str, ...]  # to check where the user names none
-    found: tuple[str, ...] = ()
+    kind: str  # The kind is "snapshot" or "transcript".
+    endpoints: tuple[str, ...]  # These are checked if the user names no endpoint.
+    found: tuple[str, ...] = ()  # These name the parts that a transcript shows.
     transcript: Transcript | None = None
     is_redacted: bool = False
 
     def commands_to_ask_for(self, names: Sequence[str]) -> list[str]:
-        if (shown := self.transcript) is None:
+        """The commands whose output a transcript lacks, with the lookups of some of `names`."""
+        if self.transcript is None:
             return []
-        missing = [command for command, is_there in _parts(shown).items() if not is_there]
-        if shown.lacks_ip:
-            missing = ["hostname -I" if c == "ip addr" else c for c in missing if c != "ip route"]
-        unknown = [n for n in names if isinstance(self.system.lookup(n), Unknown)]
+        shown = _commands_shown(self.transcript)
+        missing = [command for command, is_shown in shown.items() if not is_shown]
+        if self.transcript.lacks_ip:
+            missing = [command for command in missing if command != "ip route"]
+            missing = ["hostname -I" if command == "ip addr" else command for command in missing]
+        unknown = [name for name in names if isinstance(self.system.lookup(name), Unknown)]
         return missing + [f"getent ahosts {shlex.quote(name)}" for name in unknown[:3]]
 
 
-def _parts(shown: Transcript) -> dict[str, object]:
-    files = {f"cat {path}": path in shown.files for path in ("/etc/hosts", "/etc/resolv.conf")}
+def _commands_shown(transcript: Transcript) -> dict[str, bool]:
+    """Whether the transcript shows the output of each command that a diagnosis needs."""
     return {
-        "hostname": shown.hostname,
-        **files,
-        "ip addr": shown.interfaces,
-        "ip route": shown.routes is not None,
+        "hostname": bool(transcript.hostname),
+        "cat /etc/hosts": "/etc/hosts" in transcript.files,
+        "cat /etc/resolv.conf": "/etc/resolv.conf" in transcript.files,
+        "ip addr": bool(transcript.interfaces),
+        "ip route": transcript.routes is not None,
     }
 
 
@@ -49,19 +53,41 @@ def open_origin(path: str) -> Origin:
     text = read_text(path, MAX_SNAPSHOT_BYTES)
     plain = as_plain_text(text).lstrip()
     if plain.startswith("{") or f'"{FORMAT.key}"' in plain[:4096]:
-        body = plain[max(plain.find("{"), 0) : plain.rfind("}") + 1]  # it may stand in a code block
-        snapshot = parse_snapshot(body, path)
-        system = ReplayedSystem(snapshot.answers)
-        return Origin(system, "snapshot", snapshot.endpoints, is_redacted=snapshot.is_redacted)
-    shown = parse_transcript(text)
-    found = [command for command, is_there in _parts(shown).items() if is_there]
-    if not found:
-        raise BadInput(f"{path} is no snapshot, and shows none of: {', '.join(_parts(shown))}.")
-    found += ["variables"] * bool(shown.variables) + ["lookups"] * bool(shown.lookups)
-    lists = [
+        return _open_snapshot(plain, path)
+    return _open_transcript(text, path)
+
+
+def _open_snapshot(text: str, path: str) -> Origin:
+    # The JSON may have been pasted into a code block.
+    start = max(text.find("{"), 0)
+    end = text.rfind("}") + 1
+    snapshot = parse_snapshot(text[start:end], path)
+    system = ReplayedSystem(snapshot.answers)
+    return Origin(system, "snapshot", snapshot.endpoints, is_redacted=snapshot.is_redacted)
+
+
+def _open_transcript(text: str, path: str) -> Origin:
+    transcript = parse_transcript(text)
+    shown = _commands_shown(transcript)
+    parts = [command for command, is_shown in shown.items() if is_shown]
+    if not parts:
+        raise BadInput(f"{path} is no snapshot, and shows none of: {', '.join(shown)}.")
+    if transcript.variables:
+        parts.append("variables")
+    if transcript.lookups:
+        parts.append("lookups")
+    endpoints = tuple(_likely_endpoints(transcript))
+    return Origin(PastedSystem(transcript), "transcript", endpoints, tuple(parts), transcript)
+
+
+def _likely_endpoints(transcript: Transcript) -> list[str]:
+    if transcript.echoed:
+        return transcript.echoed
+    looked_up = [name for name in transcript.lookups if name != transcript.hostname]
+    if looked_up:
+        return looked_up
+    return [
         value
-        for name, value in shown.variables.items()
+        for name, value in transcript.variables.items()
         if name.endswith("_HOSTS") or is_among(name, host_variables())
     ]
-    endpoints = shown.echoed or [name for name in shown.lookups if name != shown.hostname] or lists
-    return Origin(PastedSystem(shown), "transcript", tuple(endpoints), tuple(found), shown)

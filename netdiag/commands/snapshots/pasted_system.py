@@ -37,121 +37,159 @@ class PastedSystem(System):
         self._config: ResolverConfig = read_config(self)
 
     def _find_out(self, question: Question, patience: float) -> object:
-        shown = self.transcript
+        transcript = self.transcript
         match question:
             case ("hostname",):
-                return shown.hostname or NOT_SHOWN
+                return transcript.hostname or NOT_SHOWN
             case ("libc",):
                 return Libc("other")
             case ("variable", name):
-                if name in shown.variables:
-                    return shown.variables[name]
-                if shown.has_whole_environment or is_among(name, shown.sought_variables):
-                    return None
-            case ("directory", path) if path in shown.folders:
-                return shown.folders[path]
+                return self._variable(name)
+            case ("directory", path) if path in transcript.folders:
+                return transcript.folders[path]
             case ("variable_names", pattern):
-                return tuple(sorted(filter(re.compile(pattern).fullmatch, shown.variables)))
-            case ("file", path) if path in shown.files:
-                return FileText(shown.files[path])
-            case ("file", path) if path in shown.settings_files:
-                return FileText(shown.settings_files[path])
-            case ("file", "/etc/nsswitch.conf"):  # seldom pasted, and nearly always the default
+                return tuple(sorted(filter(re.compile(pattern).fullmatch, transcript.variables)))
+            case ("file", path) if path in transcript.files:
+                return FileText(transcript.files[path])
+            case ("file", path) if path in transcript.settings_files:
+                return FileText(transcript.settings_files[path])
+            case ("file", "/etc/nsswitch.conf"):
+                # Users seldom paste this file, and it nearly always gives the default order.
                 return FileText(error="not shown", missing=True)
-            case ("interfaces",) if shown.interfaces:
-                return tuple(shown.interfaces)
+            case ("interfaces",) if transcript.interfaces:
+                return tuple(transcript.interfaces)
             case ("lookup", name):
                 return self._lookup(name)
-            case ("reverse_lookup", address) if self._reads_hosts_first():
-                entries = (
-                    entry for entry in self._config.hosts.entries if entry.address == address
-                )
-                return next((ReverseLookup(entry.names) for entry in entries), NOT_SHOWN)
+            case ("reverse_lookup", address):
+                return self._reverse_lookup(address)
             case ("route", address):
                 return self._route(address)
-            case ("udp_source", address) if isinstance(route := self._route(address), Route):
-                if route.source:
-                    return UdpSource(route.source)
-                if route.error:
-                    return UdpSource(error="ENETUNREACH")
+            case ("udp_source", address):
+                return self._udp_source(address)
+        return NOT_SHOWN
+
+    def _variable(self, name: str) -> str | Unknown | None:
+        """The variable's value, or None if the transcript shows that it is not set."""
+        transcript = self.transcript
+        if name in transcript.variables:
+            return transcript.variables[name]
+        if transcript.has_whole_environment or is_among(name, transcript.sought_variables):
+            return None
         return NOT_SHOWN
 
     def _reads_hosts_first(self) -> bool:
-        return hosts_file.PATH in self.transcript.files and self._config.order.spelled().startswith(
-            "files"
-        )
+        if hosts_file.PATH not in self.transcript.files:
+            return False
+        return self._config.order.spelled().startswith("files")
 
     def _lookup(self, name: str) -> Lookup | Unknown:
         if address := literal_address(name):
             return Lookup((address,))
-        if (addresses := self.transcript.lookups.get(name)) is not None:
-            return Lookup(
-                tuple(dict.fromkeys(addresses)), error=None if addresses else "no address was found"
-            )
+        if name in self.transcript.lookups:
+            addresses = tuple(dict.fromkeys(self.transcript.lookups[name]))
+            return Lookup(addresses, error=None if addresses else "no address was found")
         entries = self._config.hosts.answering(name) if self._reads_hosts_first() else []
         if entries:
-            return Lookup(
-                tuple(dict.fromkeys(entry.address for entry in entries)), entries[0].names[0]
-            )
+            addresses = tuple(dict.fromkeys(entry.address for entry in entries))
+            canonical_name = entries[0].names[0]
+            return Lookup(addresses, canonical_name)
         return Unknown("the transcript holds no DNS answer")
+
+    def _reverse_lookup(self, address: str) -> ReverseLookup | Unknown:
+        if self._reads_hosts_first():
+            for entry in self._config.hosts.entries:
+                if entry.address == address:
+                    return ReverseLookup(entry.names)
+        return NOT_SHOWN
+
+    def _udp_source(self, address: str) -> UdpSource | Unknown:
+        route = self._route(address)
+        if isinstance(route, Route):
+            if route.source:
+                return UdpSource(route.source)
+            if route.error:
+                return UdpSource(error="ENETUNREACH")
+        return NOT_SHOWN
 
     @cached_property
     def _local_networks(self) -> list[str]:
-        """Those of `local` routes. An address on lo makes its whole IPv4 subnet one of them."""
-        shown = self.transcript
-        on_lo = (a for i in shown.interfaces if i.name == "lo" for a in i.addresses)
-        networks = [f"{address}/{bits}" for address, bits in on_lo if not is_ipv6(address)]
-        return networks + [
-            line.network
-            for line in shown.routes or ()
-            if line.kind == "local"
-            and line.table in (None, "local")
-            and line.network not in self._own_routes
-        ]
+        """The networks whose every address belongs to this host."""
+        networks = []
+        # An IPv4 address on lo makes its whole subnet local.
+        for interface in self.transcript.interfaces:
+            if interface.name == "lo":
+                for address, prefix_length in interface.addresses:
+                    if not is_ipv6(address):
+                        networks.append(f"{address}/{prefix_length}")
+        for route in self.transcript.routes or ():
+            is_local = route.kind == "local" and route.table in (None, "local")
+            if is_local and route.network not in self._own_routes:
+                networks.append(route.network)
+        return networks
 
     @cached_property
     def _own_routes(self) -> set[str]:
-        """The kernel keeps a `local` route for each address, which tells nothing new."""
-        return {f"{without_zone(a)}/{128 if ':' in a else 32}" for a in holders(self)}
+        """The `local` routes that the kernel keeps for each address. They tell nothing new."""
+        return {
+            f"{without_zone(address)}/{128 if is_ipv6(address) else 32}"
+            for address in holders(self)
+        }
+
+    def _is_local(self, address: str) -> bool:
+        if is_loopback(address) or is_unspecified(address) or address in holders(self):
+            return True
+        if "%" in address:
+            return False
+        return any(is_in_network(address, network) for network in self._local_networks)
 
     def _route(self, address: str) -> Route | Unknown:
-        interfaces, routes = self.transcript.interfaces, self.transcript.routes
-        if (
-            is_loopback(address)
-            or is_unspecified(address)
-            or address in holders(self)
-            or ("%" not in address and any(is_in_network(address, n) for n in self._local_networks))
-        ):
+        if self._is_local(address):
             return Route("local", "lo", source=address)
-        if not interfaces:
+        if not self.transcript.interfaces:
             return NOT_SHOWN
-        # Without the routes, or with policy tables, all that is known is that it is not local.
-        of_family = [line for line in routes or () if (is_ipv6(line.network)) == (is_ipv6(address))]
-        if (
-            routes is None
-            or any(line.table not in (None, "local", "main") for line in routes)
-            or (is_ipv6(address) and not of_family)
-        ):
+        routes = self.transcript.routes
+        if routes is None or not _can_choose_among(routes, address):
+            # The transcript shows only that the address is not local.
             return Route("unicast")
-        matching = [
-            line
-            for line in of_family
-            if line.table != "local" and is_in_network(address, line.network)
-        ]
-        best: RouteLine | None = max(
-            matching,
-            key=lambda line: (int(line.network.partition("/")[2][:3]), -line.metric),
-            default=None,
-        )
-        if best is None or best.kind != "unicast":
-            return Route(
-                "none", error=f"a `{best.kind}` route covers it" if best else "no route covers it"
-            )
-        held = (a.address for i in interfaces if i.name == best.interface for a in i.addresses)
-        own = (a for a in held if (is_ipv6(a)) == (is_ipv6(address)))
-        return Route(
-            "unicast",
-            best.interface,
-            best.gateway,
-            best.source or next(map(without_zone, own), None),
-        )
+        best = _best_route(routes, address)
+        if best is None:
+            return Route("none", error="no route covers it")
+        if best.kind != "unicast":
+            return Route("none", error=f"a `{best.kind}` route covers it")
+        source = best.source or self._source_on(best.interface, address)
+        return Route("unicast", best.interface, best.gateway, source)
+
+    def _source_on(self, interface_name: str | None, destination: str) -> str | None:
+        """The interface's first address of the destination's family."""
+        for interface in self.transcript.interfaces:
+            if interface.name == interface_name:
+                for own in interface.addresses:
+                    if is_ipv6(own.address) == is_ipv6(destination):
+                        return without_zone(own.address)
+        return None
+
+
+def _can_choose_among(routes: list[RouteLine], address: str) -> bool:
+    """False if policy tables are in use, or the address is IPv6 and no IPv6 route is shown."""
+    if any(route.table not in (None, "local", "main") for route in routes):
+        return False
+    if is_ipv6(address):
+        return any(is_ipv6(route.network) for route in routes)
+    return True
+
+
+def _best_route(routes: list[RouteLine], address: str) -> RouteLine | None:
+    """The matching route with the longest prefix, and then with the lowest metric."""
+
+    def preference(route: RouteLine) -> tuple[int, int]:
+        _, _, prefix_length = route.network.partition("/")
+        return int(prefix_length[:3]), -route.metric
+
+    matching = [
+        route
+        for route in routes
+        if is_ipv6(route.network) == is_ipv6(address)
+        and route.table != "local"
+        and is_in_network(address, route.network)
+    ]
+    return max(matching, key=preference, default=None)

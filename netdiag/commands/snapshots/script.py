@@ -10,7 +10,7 @@ from netdiag.engine.resolution.endpoints import Endpoint
 from netdiag.facts.settings import LAUNCH_PORT_VARIABLE
 from netdiag.integrations.catalog import all_integrations, host_variables
 
-# These matter whatever the job's framework is.
+# These variables matter whatever the job's framework is.
 GENERAL_VARIABLES = (
     "LOCALDOMAIN",
     "RES_OPTIONS",
@@ -46,20 +46,25 @@ set -f
 job=$(env | grep -E '^({hosts})=' | sed -E 's/[^=]*=(.*@)?//' | tr ',' '\n' | head -n 17)
 for name in "$(uname -n)" {names} "$@"; do show getent ahosts "$name"; done
 """
-# A chat or a mail may break a longer line.
+# The variables' names are wrapped to this width, since a chat or a mail may break a longer line.
 WIDTH_OF_NAMES = 76
 
 
 def script_for(endpoints: list[Endpoint]) -> str:
-    """Without endpoints, the script looks up the hosts that the job's variables name."""
-    declared = [one.variables for one in all_integrations()]
-    names = dict.fromkeys((*GENERAL_VARIABLES, *(name for one in declared for name in one.names)))
-    groups = [line.split() for line in textwrap.wrap(" ".join(names), WIDTH_OF_NAMES)]
-    hosts = dict.fromkeys(one.host for one in endpoints if not literal_address(one.host))
+    """The script's text. It looks up the endpoints, or else the hosts in the job's variables."""
+    names = list(GENERAL_VARIABLES)
+    folders: list[str] = []
+    files: list[str] = []
+    for integration in all_integrations():
+        names += integration.variables.names
+        folders += integration.variables.folders
+        files += integration.variables.files
+    name_lines = textwrap.wrap(" ".join(dict.fromkeys(names)), WIDTH_OF_NAMES)
+    hosts = dict.fromkeys(e.host for e in endpoints if not literal_address(e.host))
     return SCRIPT.format(
-        folders=shlex.join(dict.fromkeys(path for one in declared for path in one.folders)),
-        variables="\n".join(f"variables '{_pattern_for(group)}'" for group in groups),
-        files=" ".join(f'"{path}"' for one in declared for path in one.files),
+        folders=shlex.join(dict.fromkeys(folders)),
+        variables="\n".join(f"variables '{_pattern_for(line.split())}'" for line in name_lines),
+        files=" ".join(f'"{path}"' for path in files),
         hosts=_pattern_for(host_variables()),
         names=shlex.join(hosts) if endpoints else "$job",
     )

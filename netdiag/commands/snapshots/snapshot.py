@@ -17,7 +17,7 @@ from netdiag.facts.spec import JobSpec
 from netdiag.integrations.frameworks.catalog import all_frameworks, with_backends
 
 FORMAT = StoredFormat("netdiag_snapshot", 1, "endpoints or answers")
-# For these many endpoints, everything is asked that any command might ask.
+# A snapshot holds every answer that any command might need for up to this many endpoints.
 ENDPOINTS_IN_FULL = 64
 
 
@@ -33,24 +33,24 @@ class _StoredSnapshot(NamedTuple):
     redacted: bool = False
 
     def is_sound(self) -> bool:
-        """`ReplayedSystem` checks each answer, and can name the one that is damaged."""
+        # `ReplayedSystem` checks each answer, and can name the one that is damaged.
         return True
 
 
 def take_snapshot(system: System, endpoints: list[Endpoint]) -> Snapshot:
-    """Run every diagnosis, and keep what they asked. So nothing is kept that no check reads."""
+    """Run every diagnosis and record its answers, so that nothing is kept that no check reads."""
 
     def ask_about(endpoint: Endpoint) -> None:
         diagnosis = diagnose_endpoints(system, [endpoint])
         for_frameworks(system, diagnosis, [], JobSpec(tuple(all_frameworks())))
         diagnose_route(system, endpoint.host)
 
-    of_host = system.in_background(lambda: diagnose_host(system))
+    wait_for_host = system.in_background(lambda: diagnose_host(system))
     if endpoints:
-        of_list = system.in_background(lambda: diagnose_endpoints(system, endpoints))
+        wait_for_endpoints = system.in_background(lambda: diagnose_endpoints(system, endpoints))
         system.side_by_side(ask_about, endpoints[:ENDPOINTS_IN_FULL])
-        of_list()
-    of_host()
+        wait_for_endpoints()
+    wait_for_host()
     diagnose_route(system, None)
     for name, framework in all_frameworks().items():
         framework.read_host(system, JobSpec())
@@ -59,7 +59,7 @@ def take_snapshot(system: System, endpoints: list[Endpoint]) -> Snapshot:
 
 
 def snapshot_text(snapshot: Snapshot) -> str:
-    """One answer a line, so that it reads and diffs well."""
+    """The snapshot as JSON with one answer on each line, so that it reads and diffs well."""
     head = {
         FORMAT.key: FORMAT.version,
         "netdiag": VERSION,

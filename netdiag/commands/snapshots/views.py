@@ -20,6 +20,6 @@ def views_text(views: list[NodeView]) -> str:
 
 
 def read_views(paths: list[str]) -> list[NodeView]:
-    """A view that stands in several of the files counts once."""
+    """The views in the files. A view that is in several of them counts once."""
     views = (view for path in paths for view in FORMAT.read(path, SavedViews).views)
     return list(dict.fromkeys(views))
