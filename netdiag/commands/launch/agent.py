@@ -1,8 +1,9 @@
-"""Runs one host's workers. It arrives on stdin, so the host needs only some Python 3.8 or later.
+"""Run one host's workers. This code arrives on stdin, so the host needs only Python 3.8 or later.
 
-In come lines: the task, the workers' variables, then heartbeats. When they end or stop, so does
-every process that the workers started, which is how nothing outlives a killed launcher. Out go
-frames, each ending in a newline because srun holds back anything else.
+The agent reads lines: first the task, then the workers' variables, then heartbeats. When its input
+ends or the heartbeats stop, it ends every process that the workers started, so nothing outlives a
+killed launcher. It writes frames, and ends each with a newline because srun holds back anything
+else.
 """
 
 from __future__ import annotations
@@ -22,11 +23,13 @@ import time
 from contextlib import suppress
 from typing import Any
 
-FRAME = struct.Struct("!BII")  # kind, worker, length
+FRAME = struct.Struct("!BII")  # A header holds the kind, the local rank and the data's length.
 STDOUT, STDERR, EXITED, READY, ALIVE = range(1, 6)
 HEARTBEAT_SECONDS = 2.0
-PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
-LIBC = ctypes.CDLL(None)  # loaded now, because that is not safe between fork and exec
+PR_SET_PDEATHSIG = 1
+PR_SET_CHILD_SUBREAPER = 36
+# The library is loaded now, because loading it is not safe between fork and exec.
+LIBC = ctypes.CDLL(None)
 # Every process that a worker starts inherits this variable, with a value that is the agent's own.
 MARKER = "NETDIAG_AGENT"
 KILL_MARKED = """
@@ -42,12 +45,15 @@ for _ in range(10):  # a process may fork before it is killed
 
 
 def prctl(option: int, value: int) -> None:
-    with suppress(AttributeError):  # not Linux
+    with suppress(AttributeError):  # Only Linux has prctl.
         LIBC.prctl(option, value, 0, 0, 0)
 
 
 def _start_watchdog(marker: str) -> subprocess.Popen[bytes]:
-    """A shell that waits for the agent's end of a pipe to close, even by SIGKILL."""
+    """Start a shell that kills all marked processes when the agent ends, even by SIGKILL.
+
+    The shell waits for the agent's end of a pipe to close.
+    """
     kill = [sys.executable, "-I", "-S", "-c", KILL_MARKED, f"{MARKER}={marker}"]
     return subprocess.Popen(
         ["sh", "-c", 'read -r _; exec "$@"', "netdiag-watchdog", *kill],
@@ -58,22 +64,28 @@ def _start_watchdog(marker: str) -> subprocess.Popen[bytes]:
     )
 
 
-def _send(kind: int, worker: int = 0, data: bytes = b"") -> None:
-    sys.stdout.buffer.write(FRAME.pack(kind, worker, len(data)) + data + b"\n")
+def _send(kind: int, local_rank: int = 0, data: bytes = b"") -> None:
+    sys.stdout.buffer.write(FRAME.pack(kind, local_rank, len(data)) + data + b"\n")
     sys.stdout.buffer.flush()
 
 
 def _descendants() -> list[int]:
-    """Also those that began a session of their own, as torchrun's workers do."""
+    """The agent's live descendants, even those in their own session, such as torchrun's workers."""
+    if not os.path.isdir("/proc"):
+        return []
     children: dict[int, list[int]] = {}
-    for name in os.listdir("/proc") if os.path.isdir("/proc") else ():
+    for name in os.listdir("/proc"):
         with suppress(OSError, ValueError), open(f"/proc/{int(name)}/stat", "rb") as file:
-            state, parent = file.read().rpartition(b")")[2].split()[:2]
-            children.setdefault(int(parent), []).extend([int(name)] * (state != b"Z"))
-    found = list(children.get(os.getpid(), []))
-    for pid in found:
-        found += children.get(pid, [])
-    return found
+            # The state and the parent follow the program's name, which is in parentheses.
+            _, _, after_name = file.read().rpartition(b")")
+            state, parent = after_name.split()[:2]
+            if state != b"Z":
+                children.setdefault(int(parent), []).append(int(name))
+    descendants = list(children.get(os.getpid(), []))
+    # The list grows during the loop, so the loop reaches every generation.
+    for pid in descendants:
+        descendants += children.get(pid, [])
+    return descendants
 
 
 class Agent:
@@ -81,113 +93,136 @@ class Agent:
         self.task = task
         self.workers: dict[int, subprocess.Popen[bytes]] = {}
         self.selector = selectors.DefaultSelector()
-        self.starting = threading.Lock()
+        self.start_lock = threading.Lock()
         self.marker = os.urandom(8).hex()
         self.watchdog = _start_watchdog(self.marker)
 
     def start(self, settings: list[dict[str, str]]) -> None:
-        for number, variables in enumerate(settings):
+        """Start one worker for each set of variables, and stop at the first that cannot run."""
+        for local_rank, variables in enumerate(settings):
             try:
-                with self.starting:
-                    self.workers[number] = worker = subprocess.Popen(
-                        self.task["command"],
-                        env={
-                            **os.environ,
-                            **self.task["variables"],
-                            **variables,
-                            MARKER: self.marker,
-                        },
-                        stdin=subprocess.DEVNULL,
-                        stdout=subprocess.PIPE,
-                        stderr=subprocess.PIPE,
-                        start_new_session=True,
-                        # For a worker that clears its environment, and so loses the marker.
-                        preexec_fn=lambda: prctl(PR_SET_PDEATHSIG, signal.SIGKILL),
-                    )
+                with self.start_lock:
+                    worker = self._start_worker(variables)
+                    self.workers[local_rank] = worker
             except OSError as error:
-                _send(
-                    STDERR,
-                    number,
-                    f"cannot run {self.task['command'][0]}: {error.strerror}\n".encode(
-                        errors="replace"
-                    ),
-                )
-                _send(EXITED, number, b"127")
+                message = f"cannot run {self.task['command'][0]}: {error.strerror}\n"
+                _send(STDERR, local_rank, message.encode(errors="replace"))
+                _send(EXITED, local_rank, b"127")
                 return
             for kind, pipe in ((STDOUT, worker.stdout), (STDERR, worker.stderr)):
                 assert pipe
                 os.set_blocking(pipe.fileno(), False)
-                self.selector.register(pipe, selectors.EVENT_READ, (kind, number))
+                self.selector.register(pipe, selectors.EVENT_READ, (kind, local_rank))
 
-    def pump(self, seconds: float, only: int | None = None) -> bool:
-        keys = [key for key, _ in self.selector.select(seconds) if only in (None, key.data[1])]
-        for key in keys:
+    def _start_worker(self, variables: dict[str, str]) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            self.task["command"],
+            env={**os.environ, **self.task["variables"], **variables, MARKER: self.marker},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+            # A worker that clears its environment loses the marker, but still gets this signal.
+            preexec_fn=lambda: prctl(PR_SET_PDEATHSIG, signal.SIGKILL),
+        )
+
+    def forward_output(self, seconds: float, only_rank: int | None = None) -> bool:
+        """Wait up to `seconds` for output, and send it on. Return True if a pipe was read."""
+        has_read = False
+        for key, _ in self.selector.select(seconds):
+            kind, local_rank = key.data
+            if only_rank is not None and local_rank != only_rank:
+                continue
+            has_read = True
             if data := os.read(key.fd, 65536):
-                _send(key.data[0], key.data[1], data)
+                _send(kind, local_rank, data)
             else:
                 self.selector.unregister(key.fileobj)
-        return bool(keys)
+        return has_read
 
     def relay(self) -> None:
-        running, beat, look = dict(self.workers), 0.0, 0.0
+        """Send the workers' output, their exits and the agent's heartbeats until the agent ends."""
+        running = dict(self.workers)
+        next_poll = 0.0
+        next_heartbeat = 0.0
         while True:
-            self.pump(0.02)
-            if (now := time.monotonic()) >= look:
-                look = now + 0.02
-                for number in [
-                    number for number, worker in running.items() if worker.poll() is not None
-                ]:
-                    for _ in range(32):  # its last words; a child of its own may write for ever
-                        if not self.pump(0, only=number):
-                            break
-                    _send(EXITED, number, b"%d" % running.pop(number).returncode)
-            if now >= beat:
-                beat = now + HEARTBEAT_SECONDS
+            self.forward_output(0.02)
+            now = time.monotonic()
+            if now >= next_poll:
+                next_poll = now + 0.02
+                ended = [rank for rank, worker in running.items() if worker.poll() is not None]
+                for local_rank in ended:
+                    self._report_exit(local_rank, running.pop(local_rank).returncode)
+            if now >= next_heartbeat:
+                next_heartbeat = now + HEARTBEAT_SECONDS
                 _send(ALIVE)
 
+    def _report_exit(self, local_rank: int, status: int) -> None:
+        # The worker's last output is sent first. The reads are limited, because a child of the
+        # worker may write for ever.
+        for _ in range(32):
+            if not self.forward_output(0, only_rank=local_rank):
+                break
+        _send(EXITED, local_rank, b"%d" % status)
+
     def watch_launcher(self) -> None:
-        while select.select([0], [], [], self.task["patience"])[0] and os.read(0, 4096):
-            pass
+        """End the agent when its stdin closes, or when no heartbeat comes in time."""
+        stdin = 0
+        while True:
+            readable, _, _ = select.select([stdin], [], [], self.task["patience"])
+            if not readable or not os.read(stdin, 4096):
+                break
         self.end()
 
     def end(self) -> None:
-        self.starting.acquire()  # for good: no worker may start from here on
-        for number, seconds in ((signal.SIGTERM, self.task["grace"]), (signal.SIGKILL, 2)):
-            end, told = time.monotonic() + seconds, set()
-            for worker in self.workers.values():
-                with suppress(OSError):
-                    if worker.returncode is None:
-                        os.killpg(worker.pid, number)
-                        told.add(worker.pid)
-            while (left := set(_descendants()) - {self.watchdog.pid}) and time.monotonic() < end:
-                for pid in left - told:
-                    with suppress(OSError):
-                        os.kill(pid, number)
-                told.update(left)
-                time.sleep(0.01)
+        # The lock is never released, so no worker can start from here on.
+        self.start_lock.acquire()
+        self._signal_all(signal.SIGTERM, seconds=self.task["grace"])
+        self._signal_all(signal.SIGKILL, seconds=2)
         self.watchdog.kill()
         self.watchdog.wait()
-        time.sleep(0.03)  # for `relay` to pass on their last words
+        time.sleep(0.03)  # This gives `relay` time to send the workers' last output.
         os._exit(0)
 
+    def _signal_all(self, signal_number: int, seconds: float) -> None:
+        """Signal the workers and all their descendants, and wait up to `seconds` for their end."""
+        give_up_at = time.monotonic() + seconds
+        signalled = set()
+        for worker in self.workers.values():
+            if worker.returncode is None:
+                with suppress(OSError):
+                    os.killpg(worker.pid, signal_number)
+                    signalled.add(worker.pid)
+        while True:
+            alive = set(_descendants()) - {self.watchdog.pid}
+            if not alive or time.monotonic() >= give_up_at:
+                return
+            for pid in alive - signalled:
+                with suppress(OSError):
+                    os.kill(pid, signal_number)
+            signalled.update(alive)
+            time.sleep(0.01)
 
-def _way_to(address: str) -> dict[str, Any]:
-    """This host's address on the way to the tracker, and a free port on it."""
-    family = socket.AF_INET6 if ":" in address else socket.AF_INET
-    with socket.socket(family, socket.SOCK_DGRAM) as probe, socket.socket(family) as holder:
-        probe.connect((address, 1))
-        holder.bind(("", 0))
-        return {"address": probe.getsockname()[0], "port": holder.getsockname()[1]}
+
+def _address_and_port(tracker_address: str) -> dict[str, Any]:
+    """This host's address on the route to the tracker, and a free port on this host."""
+    family = socket.AF_INET6 if ":" in tracker_address else socket.AF_INET
+    with socket.socket(family, socket.SOCK_DGRAM) as udp, socket.socket(family) as tcp:
+        # Connecting a UDP socket sends nothing, but makes the kernel choose a source address.
+        udp.connect((tracker_address, 1))
+        tcp.bind(("", 0))
+        return {"address": udp.getsockname()[0], "port": tcp.getsockname()[1]}
 
 
 def main() -> None:
     agent = Agent(json.loads(sys.stdin.buffer.readline()))
-    prctl(PR_SET_CHILD_SUBREAPER, 1)  # orphans come to us, so that `end` finds them
+    # Orphans become the agent's children, so that `end` finds them.
+    prctl(PR_SET_CHILD_SUBREAPER, 1)
     with suppress(OSError):
         os.chdir(agent.task["directory"])
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, lambda *_: threading.Thread(target=agent.end).start())
-    _send(READY, 0, json.dumps(_way_to(agent.task["tracker"])).encode())
+    _send(READY, data=json.dumps(_address_and_port(agent.task["tracker"])).encode())
     settings = json.loads(sys.stdin.buffer.readline() or "[]")
     threading.Thread(target=agent.watch_launcher).start()
     try:

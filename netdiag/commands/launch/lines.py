@@ -20,4 +20,5 @@ class LineBuffer:
         return data[:cut]
 
     def rest(self) -> bytes:
+        """Take out the unfinished line, with a newline added. It is empty if there is none."""
         return self.whole_lines(b"\n") if self._rest else b""

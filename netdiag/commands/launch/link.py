@@ -17,7 +17,8 @@ from netdiag.commands.launch.lines import TAIL_BYTES, LineBuffer
 from netdiag.commands.remote.bootstrap import agent_command, code_message, read_greeting, zipped
 from netdiag.engine.cluster.hosts import Host
 
-OnOutput = Callable[[int, bool, bytes], None]  # the rank, whether it is stderr, whole lines
+# The arguments are the rank, whether the stream is stderr, and some whole lines.
+OnOutput = Callable[[int, bool, bytes], None]
 # The agent needs only the standard library, so no setting of the job may affect its Python.
 AGENT = agent_command((3, 8), "-I -S")
 AGENT_MODULE = "netdiag_launch_agent"
@@ -26,8 +27,14 @@ LARGEST_FRAME = 1 << 20
 
 class Exit(NamedTuple):
     link: "AgentLink"
-    rank: int | None  # None where the agent itself has gone
+    rank: int | None  # The rank is None if the agent itself has gone.
     status: int | None
+
+
+class _Frame(NamedTuple):
+    kind: int
+    local_rank: int
+    data: bytes
 
 
 @cache
@@ -46,22 +53,34 @@ class AgentLink:
         on_output: OnOutput,
         on_exit: Callable[[Exit], None],
     ) -> None:
-        self.host, self.first_rank = host, first_rank
-        self.way: dict[str, Any] | None = None  # its address and a free port, once it is ready
-        self.tails: dict[int | None, bytes] = {}  # each rank's last output; None for ssh's own
-        self._on_output, self._on_exit = on_output, on_exit
-        self._heard: float | None = time.monotonic()  # None while our own output holds us up
-        # In a session of its own, so that a kill of our process group leaves it to tidy up.
+        self.host = host
+        self.first_rank = first_rank
+        # Once the agent is ready, this holds its host's "address" and a free "port".
+        self.address_and_port: dict[str, Any] | None = None
+        # This holds each rank's last output. The key None holds the stderr of ssh and the agent.
+        self.tails: dict[int | None, bytes] = {}
+        self._on_output = on_output
+        self._on_exit = on_exit
+        # The keys are a rank and whether the stream is stderr.
+        self._buffers: dict[tuple[int, bool], LineBuffer] = {}
+        # This is None while a frame is handled, so our own slow output does not count as silence.
+        self._last_heard: float | None = time.monotonic()
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        # The agent gets its own session, so that it can tidy up after a kill of our process group.
         self._process = subprocess.Popen(command, start_new_session=True, **pipes)  # type: ignore[call-overload]
-        self._complaints = threading.Thread(target=self._read_complaints, daemon=True)
+        self._stderr_reader = threading.Thread(target=self._read_stderr, daemon=True)
         self._reader = threading.Thread(target=self._read, args=[task], daemon=True)
-        self._complaints.start()
+        self._stderr_reader.start()
         self._reader.start()
 
+    @property
+    def is_ready(self) -> bool:
+        return bool(self.address_and_port)
+
     def silence(self) -> float:
-        heard = self._heard
-        return 0.0 if heard is None else time.monotonic() - heard
+        """The seconds since the agent was last heard."""
+        last_heard = self._last_heard  # The reader's thread may change the attribute at any time.
+        return 0.0 if last_heard is None else time.monotonic() - last_heard
 
     def send(self, *messages: object) -> None:
         self._write("".join(json.dumps(message) + "\n" for message in messages).encode())
@@ -72,13 +91,17 @@ class AgentLink:
             self._process.stdin.flush()
 
     def hang_up(self) -> None:
-        if self.way is None:  # it started nothing, and a thread may be writing to it
+        if self.address_and_port is None:
+            # The agent has started no worker yet, and the reader's thread may be writing to it.
             self._kill()
         with suppress(OSError):
             self._process.stdin.close()
 
     def close(self, seconds: float) -> None:
-        """An agent that cannot be told ends by itself, when the heartbeats stay away."""
+        """Wait that long for the agent to end, and then kill the local process.
+
+        A remote agent that missed the hang-up ends by itself, once the heartbeats stop.
+        """
         self._reader.join(seconds)
         self._kill()
         self._process.wait()
@@ -88,54 +111,61 @@ class AgentLink:
             with suppress(OSError):
                 os.killpg(self._process.pid, signal.SIGKILL)
 
-    def _read_complaints(self) -> None:
+    def _read_stderr(self) -> None:
         with self._process.stderr as stream:
             while piece := stream.read1(4096):
                 self.tails[None] = (self.tails.get(None, b"") + piece)[-TAIL_BYTES:]
 
     def _start_agent(self, stream: IO[bytes], task: dict[str, Any]) -> None:
         greeting = None
-        while greeting is None and (line := stream.readline(65536)):
+        while greeting is None:
+            line = stream.readline(65536)
+            if not line:
+                return
             greeting = read_greeting(line)
-        if greeting and greeting.has_python:
+        if greeting.has_python:
             self._write(_agent_code())
             self.send(task)
-        elif greeting:
+        else:
             self._write(b"echo 'This host has no Python 3.8 or later.' >&2; exit 127\n")
 
     def _read(self, task: dict[str, Any]) -> None:
-        buffers: dict[tuple[int, bool], LineBuffer] = {}
         with self._process.stdout as stream:
             self._start_agent(stream, task)
             while frame := _read_frame(stream):
-                self._heard = None
-                self._handle(*frame, buffers)
-                self._heard = time.monotonic()
-        for (rank, is_stderr), buffer in buffers.items():
+                self._last_heard = None
+                self._handle(frame)
+                self._last_heard = time.monotonic()
+        for (rank, is_stderr), buffer in self._buffers.items():
             self._on_output(rank, is_stderr, buffer.rest())
-        self._complaints.join(1)
-        self._on_exit(Exit(self, None, None))
+        self._stderr_reader.join(1)
+        self._on_exit(Exit(self, rank=None, status=None))
 
-    def _handle(
-        self, kind: int, worker: int, data: bytes, buffers: dict[tuple[int, bool], LineBuffer]
-    ) -> None:
-        rank = self.first_rank + worker
+    def _handle(self, frame: _Frame) -> None:
+        kind, local_rank, data = frame
+        rank = self.first_rank + local_rank
         if kind in (agent.STDOUT, agent.STDERR):
-            key = rank, kind == agent.STDERR
+            is_stderr = kind == agent.STDERR
             self.tails[rank] = (self.tails.get(rank, b"") + data[-TAIL_BYTES:])[-TAIL_BYTES:]
-            self._on_output(*key, buffers.setdefault(key, LineBuffer()).whole_lines(data))
+            buffer = self._buffers.setdefault((rank, is_stderr), LineBuffer())
+            self._on_output(rank, is_stderr, buffer.whole_lines(data))
         elif kind == agent.EXITED:
-            for key in ((rank, False), (rank, True)):
-                self._on_output(*key, buffers.pop(key, LineBuffer()).rest())
-            self._on_exit(Exit(self, rank, int(data)))
+            for is_stderr in (False, True):
+                buffer = self._buffers.pop((rank, is_stderr), LineBuffer())
+                self._on_output(rank, is_stderr, buffer.rest())
+            self._on_exit(Exit(self, rank, status=int(data)))
         elif kind == agent.READY:
-            self.way = json.loads(data)
+            self.address_and_port = json.loads(data)
 
 
-def _read_frame(stream: IO[bytes]) -> tuple[int, int, bytes] | None:
+def _read_frame(stream: IO[bytes]) -> _Frame | None:
+    """Read the next frame. Return None if the stream ends, or the frame is too large."""
     header = stream.read(agent.FRAME.size)
     if len(header) < agent.FRAME.size:
         return None
-    kind, worker, length = agent.FRAME.unpack(header)
+    kind, local_rank, length = agent.FRAME.unpack(header)
+    # A newline follows the data, and the length does not count it.
     data = stream.read(min(length, LARGEST_FRAME) + 1)
-    return (kind, worker, data[:-1]) if len(data) == length + 1 else None
+    if len(data) != length + 1:
+        return None
+    return _Frame(kind, local_rank, data[:-1])

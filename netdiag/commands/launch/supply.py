@@ -29,9 +29,9 @@ class JobSize(NamedTuple):
 def hosts_for(
     system: System, source: HostSource, size: JobSize, cooldown: float, on_events: OnEvents
 ) -> Iterator[tuple[Supply, Roster]]:
-    """A discovery source is polled until the block ends."""
+    """Yield the supply of hosts and its roster. Discovery goes on until the block ends."""
     if source.discover is None:
-        supply = _fixed(system, source, size.most or size.fewest)
+        supply = _fixed_supply(system, source, size.most or size.fewest)
         yield supply, Roster(_fewest_workers(supply, size), size.most, cooldown)
         return
     watch = source.watch(system, DEFAULT_TIMEOUT, on_events)
@@ -47,7 +47,7 @@ def hosts_for(
         watch.stop()
 
 
-def _fixed(system: System, source: HostSource, workers: int | None) -> Supply:
+def _fixed_supply(system: System, source: HostSource, workers: int | None) -> Supply:
     cluster = find_cluster(system, source.host_list, source.hostfile, source.slots)
     if not (cluster and cluster.hosts):
         this_host = [Host("localhost", workers or source.slots)]
@@ -58,7 +58,7 @@ def _fixed(system: System, source: HostSource, workers: int | None) -> Supply:
 
 
 def _fewest_workers(supply: Supply, size: JobSize) -> int:
-    """If the user has given no number, the job fills every slot of a fixed list."""
+    """The fewest workers to run on a fixed list. If the user gave no number, that is every slot."""
     slots = sum(host.slots for host in supply.hosts())
     fewest = size.fewest
     if fewest is None:

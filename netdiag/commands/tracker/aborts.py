@@ -11,7 +11,7 @@ from netdiag.engine.host.addresses import family_of, socket_address
 from netdiag.engine.protocols.rabit import ABORT
 
 MAX_IN_FLIGHT = 512
-# Enough for one lost SYN. A worker that is further away than that is gone.
+# This time allows for one lost SYN. A worker that takes longer to accept is treated as gone.
 CONNECT_SECONDS = 2.5
 
 
@@ -28,7 +28,9 @@ class Aborts:
         self._queue.append(worker)
 
     def advance(self, now: float) -> None:
-        for link in [link for link, due in self._connecting.items() if due <= now]:
+        """Give up on the overdue connections, and connect to the next workers in the queue."""
+        overdue = [link for link, due in self._connecting.items() if due <= now]
+        for link in overdue:
             self._close(link)
         while self._queue and len(self._connecting) < MAX_IN_FLIGHT:
             worker = self._queue.popleft()
@@ -36,6 +38,7 @@ class Aborts:
                 link = socket.socket(family_of(worker.address))
             except OSError as error:
                 if error.errno == errno.EMFILE and self._connecting:
+                    # A connection in flight will soon free a file, so this worker is tried again.
                     self._queue.appendleft(worker)
                     return
                 continue
@@ -45,7 +48,7 @@ class Aborts:
             self._selector.register(link, selectors.EVENT_WRITE, lambda link=link: self._send(link))
 
     def _send(self, link: socket.socket) -> None:
-        with suppress(OSError):  # refused: that worker has ended already
+        with suppress(OSError):  # A worker that has already ended refuses the connection.
             link.send(ABORT)
         self._close(link)
 

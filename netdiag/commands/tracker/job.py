@@ -53,15 +53,16 @@ class Job:
     def __init__(self, size: int, sortby: SortBy, timeout: float, now: float) -> None:
         self.size = size
         self.phase: TrackerPhase = "gathering"
-        self.round = 0  # how many rings have formed
-        self.waiting: dict[int, Worker] = {}  # by connection
-        self.members: list[Worker] = []  # of the last ring, by rank
-        self.active: set[int] = set()  # their ranks that have neither left nor been aborted
+        self.round = 0  # This counts the rings that have formed.
+        self.waiting: dict[int, Worker] = {}  # The keys are the workers' connections.
+        self.members: list[Worker] = []  # These workers formed the last ring, in rank order.
+        self.active: set[int] = set()  # These ranks have neither left nor been aborted.
         self.actions: list[Action] = []
         self._sortby = sortby
         self._timeout = timeout
         self._world_size_message = rabit.world_size_message(size)
-        self._rank_of_task: dict[str, int] = {}  # only ids that tell one worker from the rest
+        # This holds only the task ids that belong to exactly one member.
+        self._rank_of_task: dict[str, int] = {}
         self._give_up_at = now + timeout if timeout else None
         self._abort_at: float | None = None
 
@@ -76,16 +77,18 @@ class Job:
         return (member.address, member.task_id) == (address, hello.task_id)
 
     def join(self, connection: int, worker: Worker, now: float) -> str | None:
-        """Returns why the worker is refused, if it is."""
+        """Let the worker wait for the next ring, or return the reason why it is refused."""
         rank = self._rank_of_task.get(worker.task_id)
         if self.phase == "running":
             if rank is not None:
                 self._gather_again(f"rank {rank} started again", now, RESTART_GRACE_SECONDS)
             elif len(self._rank_of_task) == len(self.active) == self.size:
                 return "is one worker too many: the job is running, and has no such task id"
-            # Otherwise it may be a restart or a stray. It waits, and a full set of them decides.
+            # Otherwise the worker may have restarted, or be a stray. It waits, and a new ring forms
+            # only if a full set of workers joins.
         if rank is not None:
-            self.active.discard(rank)  # its former self is gone, and needs no abort
+            # The earlier process with this task id is gone, and needs no abort.
+            self.active.discard(rank)
         self.waiting[connection] = worker
         self.actions.append(SendBytes(connection, self._world_size_message))
         self._tell("joined", **worker.fields(), joined=len(self.waiting), workers=self.size)
@@ -109,7 +112,8 @@ class Job:
                 self._end("finished")
 
     def fail(self, rank: int, failure: rabit.WorkerError, now: float) -> None:
-        self.active.discard(rank)  # it knows, and is left to report the error to its user
+        # The failed worker gets no abort, so that it can report the error to its user.
+        self.active.discard(rank)
         self._tell("error", rank=rank, **self.members[rank].fields(), **failure._asdict())
         if self.phase == "running":
             self._gather_again(f"rank {rank} reported an error", now, grace=0)
@@ -118,8 +122,10 @@ class Job:
         self._tell("print", rank=rank, message=message)
 
     def next_wake(self) -> float | None:
-        if self._abort_at is None or self._give_up_at is None:
-            return self._give_up_at if self._abort_at is None else self._abort_at
+        if self._abort_at is None:
+            return self._give_up_at
+        if self._give_up_at is None:
+            return self._abort_at
         return min(self._abort_at, self._give_up_at)
 
     def tick(self, now: float) -> None:
@@ -138,27 +144,39 @@ class Job:
 
     def _form_ring(self) -> None:
         self._abort_active()
-        # Compared as text, like XGBoost's own tracker: 10.0.0.10 comes before 10.0.0.9.
-        first = 0 if self._sortby == "host" else 1
-        ring = sorted(self.waiting.items(), key=lambda item: item[1][first:2])
+        ring = self._waiting_in_rank_order()
         self.members = [worker for _, worker in ring]
         for rank, (connection, _) in enumerate(ring):
-            following = (rank + 1) % self.size
-            address, _, port, _ = self.members[following]
-            message = rabit.next_worker_message(address, port, following)
+            next_rank = (rank + 1) % self.size
+            next_worker = self.members[next_rank]
+            message = rabit.next_worker_message(next_worker.address, next_worker.port, next_rank)
             self.actions += (SendBytes(connection, message), Close(connection))
-        uses = Counter(worker.task_id for worker in self.members)
+        task_id_counts = Counter(worker.task_id for worker in self.members)
         self._rank_of_task = {
             worker.task_id: rank
             for rank, worker in enumerate(self.members)
-            if worker.task_id and uses[worker.task_id] == 1
+            if worker.task_id and task_id_counts[worker.task_id] == 1
         }
-        self.waiting, self.active = {}, set(range(self.size))
-        self.phase, self._give_up_at = "running", None
+        self.waiting = {}
+        self.active = set(range(self.size))
+        self.phase = "running"
+        self._give_up_at = None
         self.round += 1
         self._tell(
             "started", round=self.round, members=[worker.fields() for worker in self.members]
         )
+
+    def _waiting_in_rank_order(self) -> list[tuple[int, Worker]]:
+        """Each waiting worker with its connection."""
+
+        # Like XGBoost's own tracker, this compares text, so 10.0.0.10 comes before 10.0.0.9.
+        def sort_key(item: tuple[int, Worker]) -> tuple[str, ...]:
+            _, worker = item
+            if self._sortby == "host":
+                return (worker.address, worker.task_id)
+            return (worker.task_id,)
+
+        return sorted(self.waiting.items(), key=sort_key)
 
     def _gather_again(self, reason: str, now: float, grace: float) -> None:
         self.phase = "gathering"
@@ -169,18 +187,23 @@ class Job:
             self._abort_active()
 
     def _abort_active(self) -> None:
-        # A dead worker's port may have gone to a new one, which must not get its abort.
-        taken = (
-            {(w.address, port) for w in self.waiting.values() for port in w[2:]}
-            if self.active
-            else ()
-        )
-        members = (self.members[rank] for rank in sorted(self.active))
-        self.actions += (Abort(w) for w in members if (w.address, w.error_port) not in taken)
-        self.active, self._abort_at = set(), None
+        self._abort_at = None
+        if not self.active:
+            return
+        # A dead worker's port may have gone to a new worker, which must not get its abort.
+        ports_in_use = {
+            (worker.address, port)
+            for worker in self.waiting.values()
+            for port in (worker.port, worker.error_port)
+        }
+        for rank in sorted(self.active):
+            member = self.members[rank]
+            if (member.address, member.error_port) not in ports_in_use:
+                self.actions.append(Abort(member))
+        self.active = set()
 
     def _end(self, phase: TrackerPhase) -> None:
-        """`waiting` stays as it is, for the roll call."""
+        # `waiting` stays as it is, because the roll call reads it.
         self.phase = phase
         self._give_up_at = self._abort_at = None
         self._tell(phase)

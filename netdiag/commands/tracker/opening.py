@@ -1,4 +1,4 @@
-"""Before the tracker listens: its address, its port, and enough open files."""
+"""Choose the tracker's address and port, allow enough open files, and begin to listen."""
 
 import errno
 import socket
@@ -22,12 +22,12 @@ from netdiag.engine.resolution.endpoints import MAX_PORT, Endpoint, parse_endpoi
 from netdiag.engine.resolution.verdicts import judge
 
 FEWEST_SPARE_CONNECTIONS = 16
-RESERVED_FILES = 16  # the listener, the selector, the log, and a few aborts
+RESERVED_FILES = 16  # The listener, the selector, the log and a few aborts need these.
 
 
 class Opening(NamedTuple):
     listener: socket.socket
-    address: str  # for the workers; not the bound one where that is 0.0.0.0
+    address: str  # The workers dial this address. The listener may be bound to 0.0.0.0 instead.
     port: int
     spare_connections: int
     results: CheckResults
@@ -42,13 +42,15 @@ class CannotOpen(Exception):
 
 
 def listen_where(host: str | None, port: int) -> tuple[Endpoint | None, int]:
-    """The host may carry the port, as endpoints do."""
+    """The host and port to listen on. The host may carry the port, as endpoints do."""
     endpoint = None if host is None else parse_endpoint(host)
     if not 0 <= port <= MAX_PORT:
         raise BadInput(f"The port {port} is outside 0-{MAX_PORT}.")
-    if endpoint and endpoint.port and port and endpoint.port != port:
+    if endpoint is None or not endpoint.port:
+        return endpoint, port
+    if port and port != endpoint.port:
         raise BadInput(f"Two ports were given: {endpoint.port} with the host, and {port}.")
-    return endpoint, port or (endpoint and endpoint.port) or 0
+    return endpoint, endpoint.port
 
 
 def open_tracker(system: System, host: Endpoint | None, port: int, workers: int) -> Opening:
@@ -56,11 +58,7 @@ def open_tracker(system: System, host: Endpoint | None, port: int, workers: int)
         raise BadInput(f"The number of workers must be from 1 to {MAX_ENDPOINTS:,}, not {workers}.")
     spare = _spare_connections(workers)
     bound, results = _address_to_bind(system, host)
-    announced = bound
-    if is_unspecified(bound):
-        chosen = choose_address(system)
-        usable = chosen and (is_ipv6(bound) or not is_ipv6(chosen.address))
-        announced = chosen.address if chosen and usable else "127.0.0.1"
+    announced = _address_to_announce(system, bound)
     if is_loopback(announced):
         results = results.plus(checks.on_loopback(announced))
     try:
@@ -83,7 +81,8 @@ def _address_to_bind(system: System, host: Endpoint | None) -> tuple[str, CheckR
     from netdiag.commands.one_host.endpoints import diagnose_endpoints
 
     diagnosis = diagnose_endpoints(system, [host])
-    if address:  # workers are given the address, so the name's trouble need not stop them
+    if address:
+        # The workers are given the address, so a fault in the name need not stop them.
         return address, diagnosis.results.softened()
     if name_verdict.verdict == "remote":
         elsewhere = checks.not_this_host(
@@ -93,7 +92,20 @@ def _address_to_bind(system: System, host: Endpoint | None) -> tuple[str, CheckR
     raise CannotOpen(diagnosis.results)
 
 
+def _address_to_announce(system: System, bound: str) -> str:
+    if not is_unspecified(bound):
+        return bound
+    chosen = choose_address(system)
+    if chosen is None:
+        return "127.0.0.1"
+    # A listener on :: accepts both families, but one on 0.0.0.0 accepts only IPv4.
+    if is_ipv6(chosen.address) and not is_ipv6(bound):
+        return "127.0.0.1"
+    return chosen.address
+
+
 def _spare_connections(workers: int) -> int:
+    """Raise the limit on open files, and return how many connections fit beside the workers'."""
     free = raise_file_limit(workers + MAX_SPARE_CONNECTIONS + MAX_IN_FLIGHT + RESERVED_FILES)
     spare = min(free - workers - RESERVED_FILES, MAX_SPARE_CONNECTIONS)
     if spare < FEWEST_SPARE_CONNECTIONS:
@@ -105,8 +117,11 @@ def _spare_connections(workers: int) -> int:
 def allow_list(texts: Iterable[str]) -> Callable[[str], bool]:
     import ipaddress
 
+    words = [word for text in texts for word in text.replace(",", " ").split()]
+    if not words:
+        words = [""]  # An empty list gets the same error as a malformed network.
     networks = []
-    for word in [word for text in texts for word in text.replace(",", " ").split()] or [""]:
+    for word in words:
         try:
             networks.append(ipaddress.ip_network(word, strict=False))
         except ValueError:

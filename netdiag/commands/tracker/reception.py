@@ -1,6 +1,6 @@
-"""Handshakes, side by side: only a complete and fitting command gets through to the job.
+"""Run many handshakes at once, and pass only complete and valid commands on to the job.
 
-No I/O and no clock here either. Connections are numbers that the event loop chooses.
+Nothing here does I/O or reads a clock. Connections are numbers that the event loop chooses.
 """
 
 from collections import OrderedDict
@@ -11,7 +11,7 @@ from netdiag.core.events import Event
 from netdiag.core.limits import HANDSHAKE_SECONDS, MAX_MESSAGE_BYTES, MAX_SPARE_CONNECTIONS
 from netdiag.engine.protocols import rabit
 
-# Strays that are remembered, so that a health check is logged once and not every few seconds.
+# This many dropped peers are remembered, so that a health check is logged once and not every time.
 REMEMBERED_STRAYS = 4096
 
 
@@ -36,7 +36,8 @@ class Reception:
         self.job = job
         self._is_allowed = is_allowed
         self._capacity = job.size + spare_connections
-        self._strangers: OrderedDict[int, _Handshake] = OrderedDict()  # oldest first
+        # These connections have not shown that they hold a rank. The oldest comes first.
+        self._strangers: OrderedDict[int, _Handshake] = OrderedDict()
         # A finishing worker pauses after its hello until its peers are done, so it has no deadline.
         self._members: OrderedDict[int, _Handshake] = OrderedDict()
         self._logged: set[tuple[str, str]] = set()
@@ -45,15 +46,18 @@ class Reception:
         if self._is_allowed and not self._is_allowed(address):
             self._drop(connection, address, "is outside the allowed networks")
             return
-        if len(self._strangers) + len(self._members) + len(self.job.waiting) >= self._capacity:
+        open_connections = len(self._strangers) + len(self._members) + len(self.job.waiting)
+        if open_connections >= self._capacity:
             self.make_room()
         self._strangers[connection] = _Handshake(address, now + HANDSHAKE_SECONDS, self.job.round)
         self.job.actions.append(SendBytes(connection, rabit.MAGIC))
 
     def make_room(self) -> None:
-        for connection, handshake in (self._strangers or self._members).items():
-            self._drop(connection, handshake.address, "was idle while connections ran short")
-            return
+        """Drop the oldest stranger, or the oldest member's connection if there is no stranger."""
+        handshakes = self._strangers or self._members
+        if handshakes:
+            connection, oldest = next(iter(handshakes.items()))
+            self._drop(connection, oldest.address, "was idle while connections ran short")
 
     def received(self, connection: int, data: bytes, now: float) -> None:
         if self.job.is_over:
@@ -84,9 +88,10 @@ class Reception:
 
     def next_wake(self) -> float | None:
         wake = self.job.next_wake()
-        for oldest in self._strangers.values():
-            return oldest.due if wake is None else min(wake, oldest.due)
-        return wake
+        if not self._strangers:
+            return wake
+        oldest = next(iter(self._strangers.values()))
+        return oldest.due if wake is None else min(wake, oldest.due)
 
     def tick(self, now: float) -> None:
         while self._strangers:
@@ -114,10 +119,12 @@ class Reception:
         now: float,
     ) -> None:
         job = self.job
-        if isinstance(command, rabit.Start) != (connection in self._strangers):
+        # A stranger may send only Start, and a member may send anything but Start.
+        is_stranger = connection in self._strangers
+        if isinstance(command, rabit.Start) != is_stranger:
             raise rabit.ProtocolError("sent a command out of turn")
         if isinstance(command, rabit.Start):
-            worker = Worker(handshake.address, hello.task_id, *command)
+            worker = Worker(handshake.address, hello.task_id, command.port, command.error_port)
             if refusal := job.join(connection, worker, now):
                 raise rabit.ProtocolError(refusal)
             del self._strangers[connection]
@@ -126,9 +133,11 @@ class Reception:
         job.actions.append(Close(connection))
         if isinstance(command, rabit.Print):
             job.print(hello.rank, command.message)
-        elif handshake.round != job.round:
-            pass  # it spoke for a ring that has been replaced since it connected
-        elif isinstance(command, rabit.WorkerError):
+            return
+        if handshake.round != job.round:
+            # The worker belongs to a ring that has been replaced since it connected.
+            return
+        if isinstance(command, rabit.WorkerError):
             job.fail(hello.rank, command, now)
         else:
             job.shut_down(hello.rank)

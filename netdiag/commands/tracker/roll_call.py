@@ -30,31 +30,35 @@ def who_is_missing(
 def call_roll(
     system: System, workers: int, joined: list[str], expected: Sequence[Host]
 ) -> RollCall:
-    """A host owes a worker for each slot. Call it late: names may be published late."""
+    """Compare the workers that joined with the expected hosts, which owe one for each slot.
+
+    Call this as late as possible, since the hosts' names may be published late.
+    """
     if not expected:
-        return RollCall(workers, joined, [], [], [])
+        return RollCall(workers, joined, missing=[], unresolved=[], unexpected=[])
     config = read_config(system)
-    owed = {host.name: host.slots for host in expected}
-    begin_lookups(system, config, owed)
+    slots_by_name = {host.name: host.slots for host in expected}
+    begin_lookups(system, config, slots_by_name)
 
     def host_at(address: str) -> str:
         # A worker beside the tracker may come from any of this host's addresses.
         return THIS_HOST if place(system, address).local else unmapped(without_zone(address))
 
-    came = Counter(map(host_at, joined))
-    missing, unresolved, known = [], [], set()
-    for name, count in owed.items():
+    joined_by_host = Counter(map(host_at, joined))
+    missing = []
+    unresolved = []
+    expected_hosts = set()
+    for name, slots in slots_by_name.items():
         name_verdict = judge(system, config, name)
-        hosts = (
-            {THIS_HOST}
-            if name_verdict.meant_for_this_host
-            else set(map(host_at, name_verdict.addresses))
-        )
-        known |= hosts
-        present = sum(came[host] for host in hosts)
-        if present < count:
-            missing.append(f"{count - present} of {count} on {name}" if present else name)
+        if name_verdict.meant_for_this_host:
+            hosts = {THIS_HOST}
+        else:
+            hosts = set(map(host_at, name_verdict.addresses))
+        expected_hosts |= hosts
+        present = sum(joined_by_host[host] for host in hosts)
+        if present < slots:
+            missing.append(f"{slots - present} of {slots} on {name}" if present else name)
         if not hosts:
             unresolved.append(name)
-    unexpected = [address for address in joined if host_at(address) not in known]
+    unexpected = [address for address in joined if host_at(address) not in expected_hosts]
     return RollCall(workers, joined, missing, unresolved, unexpected)

@@ -1,6 +1,6 @@
 """The event loop: sockets on one side, `Reception` and `Job` on the other.
 
-Plain `selectors`, because asyncio's protocols cost nearly twice the CPU here.
+It uses plain `selectors`, because asyncio's protocols cost nearly twice the CPU here.
 """
 
 import errno
@@ -36,7 +36,10 @@ class Settings(NamedTuple):
 
 
 class TrackerServer:
-    """Owns the listener. `run` blocks; `stop` may be called from a thread or a signal handler."""
+    """The tracker's server, which owns the listener.
+
+    `run` blocks. `stop` may be called from another thread or from a signal handler.
+    """
 
     def __init__(
         self,
@@ -52,50 +55,64 @@ class TrackerServer:
         self._selector = selectors.DefaultSelector()
         self._aborts = Aborts(self._selector)
         self._links: dict[int, socket.socket] = {}
-        self._numbers = itertools.count()  # unlike descriptors, never used twice
+        # Unlike file descriptors, these numbers are never used twice.
+        self._connection_numbers = itertools.count()
         self._events: list[Event] = []
         self._last_batch = time.monotonic()
-        self._stop_with_abort: bool | None = None
-        self._waker, self._woken = socket.socketpair()
-        self._waker.setblocking(False)
+        self._stop_with_abort: bool | None = None  # This is None until `stop` is called.
+        # `stop` writes to this pair of sockets, which wakes the selector.
+        self._wake_writer, self._wake_reader = socket.socketpair()
+        self._wake_writer.setblocking(False)
 
     def stop(self, *, abort: bool) -> None:
         self._stop_with_abort = abort
         with suppress(OSError):
-            self._waker.send(b"!")
+            self._wake_writer.send(b"!")
 
     def run(self) -> None:
         self._listener.setblocking(False)
         self._selector.register(self._listener, selectors.EVENT_READ, self._accept)
-        self._selector.register(self._woken, selectors.EVENT_READ, lambda: self._woken.recv(64))
+        self._selector.register(
+            self._wake_reader, selectors.EVENT_READ, lambda: self._wake_reader.recv(64)
+        )
         try:
             while not self.job.is_over:
-                self._turn(self._pause())
+                self._turn(self._seconds_to_wait())
                 if self._stop_with_abort is not None:
                     self.job.stop(abort=self._stop_with_abort)
-                    self._act()
-            self._selector.unregister(self._listener)
-            self._listener.close()
-            for link in self._links.values():
-                self._selector.unregister(link)
-            end = time.monotonic() + SECONDS_FOR_LAST_ABORTS
-            while self._aborts and time.monotonic() < end:
-                self._turn(0.01)
+                    self._carry_out_actions()
+            self._stop_listening()
+            self._send_last_aborts()
         finally:
-            self._aborts.close()
-            for owned in (*self._links.values(), self._listener, self._waker, self._woken):
-                owned.close()
-            self._selector.close()
+            self._close()
         self._deliver(time.monotonic())
 
-    def _pause(self) -> float:
-        is_busy = self._events or self._aborts
-        pause = SECONDS_BETWEEN_BATCHES if is_busy else SECONDS_BETWEEN_REMINDERS
-        wake = self._reception.next_wake()
-        return pause if wake is None else min(pause, wake - time.monotonic())
+    def _stop_listening(self) -> None:
+        self._selector.unregister(self._listener)
+        self._listener.close()
+        for link in self._links.values():
+            self._selector.unregister(link)
 
-    def _turn(self, pause: float) -> None:
-        for key, _ in self._selector.select(pause):
+    def _send_last_aborts(self) -> None:
+        give_up_at = time.monotonic() + SECONDS_FOR_LAST_ABORTS
+        while self._aborts and time.monotonic() < give_up_at:
+            self._turn(0.01)
+
+    def _close(self) -> None:
+        self._aborts.close()
+        for owned in (*self._links.values(), self._listener, self._wake_writer, self._wake_reader):
+            owned.close()
+        self._selector.close()
+
+    def _seconds_to_wait(self) -> float:
+        is_busy = self._events or self._aborts
+        seconds = SECONDS_BETWEEN_BATCHES if is_busy else SECONDS_BETWEEN_REMINDERS
+        wake = self._reception.next_wake()
+        return seconds if wake is None else min(seconds, wake - time.monotonic())
+
+    def _turn(self, seconds_to_wait: float) -> None:
+        for key, _ in self._selector.select(seconds_to_wait):
+            # A key's data is either a callback or the number of a worker's connection.
             if callable(key.data):
                 key.data()
             else:
@@ -103,15 +120,14 @@ class TrackerServer:
         now = time.monotonic()
         if not self.job.is_over:
             self._reception.tick(now)
-            self._act()
+            self._carry_out_actions()
         if self._aborts:
             self._aborts.advance(now)
-        quiet = now - self._last_batch
-        if not self._events and quiet >= SECONDS_BETWEEN_REMINDERS:
+        since_last_batch = now - self._last_batch
+        is_reminder_due = since_last_batch >= SECONDS_BETWEEN_REMINDERS
+        if is_reminder_due and not self._events:
             self._remind()
-        if quiet >= SECONDS_BETWEEN_BATCHES and (
-            self._events or quiet >= SECONDS_BETWEEN_REMINDERS
-        ):
+        if since_last_batch >= SECONDS_BETWEEN_BATCHES and (self._events or is_reminder_due):
             self._deliver(now)
 
     def _accept(self) -> None:
@@ -122,20 +138,24 @@ class TrackerServer:
                 if error.errno in OUT_OF_FILES:
                     self._reception.make_room()
                     if not self.job.actions:
-                        time.sleep(SECONDS_BETWEEN_BATCHES)  # the rest of the process holds them
-                    self._act()
+                        # No connection could be dropped: the rest of the process holds the files.
+                        time.sleep(SECONDS_BETWEEN_BATCHES)
+                    self._carry_out_actions()
                 return
-            connection = next(self._numbers)
+            connection = next(self._connection_numbers)
             self._links[connection] = link
             self._selector.register(link, selectors.EVENT_READ, connection)
-            # On a dual-stack listener, an IPv4 worker must still be dialled over IPv4.
-            address = unmapped(without_zone(source[0])) if len(source) > 2 else source[0]
+            address = source[0]
+            is_ipv6_socket = len(source) > 2
+            if is_ipv6_socket:
+                # On a dual-stack listener, an IPv4 worker must still be dialled over IPv4.
+                address = unmapped(without_zone(address))
             self._reception.connected(connection, address, time.monotonic())
-            self._act()
+            self._carry_out_actions()
 
     def _read(self, connection: int) -> None:
         link = self._links.get(connection)
-        if link is None:  # closed earlier in this turn
+        if link is None:  # The connection was closed earlier in this turn.
             return
         try:
             data = link.recv(16384, socket.MSG_DONTWAIT)
@@ -147,9 +167,9 @@ class TrackerServer:
             self._reception.received(connection, data, time.monotonic())
         else:
             self._reception.closed(connection)
-        self._act()
+        self._carry_out_actions()
 
-    def _act(self) -> None:
+    def _carry_out_actions(self) -> None:
         actions = self.job.actions
         for action in actions:
             if isinstance(action, SendBytes):
@@ -183,6 +203,8 @@ class TrackerServer:
             self._note("lingering", {"ranks": sorted(job.active)})
 
     def _deliver(self, now: float) -> None:
-        events, self._events, self._last_batch = self._events, [], now
+        events = self._events
+        self._events = []
+        self._last_batch = now
         if events:
             self._on_events(events)
