@@ -45,7 +45,7 @@ _HOMES = {
     "engine.resolution.results": ("EndpointVerdict", "Resolution", "ResolvedAddress", "TraceStep"),
 }
 
-if not TYPE_CHECKING:  # a type checker would accept any name at all
+if not TYPE_CHECKING:  # With these two functions, a type checker would accept any name.
 
     def __getattr__(name: str) -> object:
         for home, names in _HOMES.items():

@@ -21,12 +21,19 @@ from netdiag.cli.common import (
     only_one_of,
     peer_tests,
 )
-from netdiag.cli.remote_options import Container, Namespace, Reach, SelectorOption, Ssh, ViaOption
+from netdiag.cli.remote_options import (
+    Container,
+    Namespace,
+    RemoteTransport,
+    SelectorOption,
+    Ssh,
+    ViaOption,
+)
 from netdiag.commands.fleet.patience import USUAL_TIMEOUT, patience_for_fleet
 from netdiag.commands.fleet.run import FleetOptions, survey
 from netdiag.commands.fleet.saved import read_survey
 from netdiag.commands.fleet.targets import choose_targets
-from netdiag.commands.fleet.verdicts import FleetVerdict, Word, decide
+from netdiag.commands.fleet.verdicts import FleetVerdict, HostStatus, decide
 from netdiag.commands.remote.choice import HostChoice
 from netdiag.core.deadline import Deadline, checked_seconds
 from netdiag.engine.host.live import LiveSystem
@@ -39,7 +46,7 @@ from netdiag.report.fleet_outputs import FleetOutputs, publish_fleet
 def fleet(
     hosts: Hosts = None,
     hostfile: Hostfile = None,
-    via: ViaOption = Reach.AUTO,
+    via: ViaOption = RemoteTransport.AUTO,
     ssh: Ssh = "ssh",
     namespace: Namespace = None,
     selector: SelectorOption = None,
@@ -105,7 +112,7 @@ def fleet(
     else:
         surveyed = read_survey(source, tests.min_bandwidth)
     verdict = decide(surveyed, ignored, strict=strict)
-    listed: tuple[Word, ...] = ()
+    listed: tuple[HostStatus, ...] = ()
     if good:
         listed = ("good",)
     elif bad:

@@ -50,10 +50,10 @@ def start_unchecked(command: Sequence[str], reason: str) -> NoReturn:
     reason = reason.removesuffix(".")
     line = f"{sys.argv[1]} has not checked this job: {reason}. The job starts anyway."
     sys.stderr.write(f"{shown(line)}\n")
-    become(command)
+    exec_job(command)
 
 
-def become(command: Sequence[str], settings: Mapping[str, str] | None = None) -> NoReturn:
+def exec_job(command: Sequence[str], settings: Mapping[str, str] | None = None) -> NoReturn:
     """Replace this process with `command`, and add `settings` to its variables.
 
     If a launcher waits in the hook, tell it to run the command instead.

@@ -9,7 +9,8 @@ from typing import NoReturn
 from netdiag.commands.preflight.hook import _netdiag_hook as hook
 from netdiag.report.output import write_all
 
-FOLDER_ENDING = os.path.join("netdiag", "preflight", "hook")
+# The preflight that has set the hook may be installed elsewhere, so only the path's end is known.
+FOLDER_ENDING = os.path.join(*hook.__name__.split(".")[:-1])
 
 
 def leave_the_hook() -> int:

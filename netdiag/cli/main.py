@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 
-from netdiag.cli.handover import become, hide_service_port, is_on, start_unchecked
+from netdiag.cli.handover import exec_job, hide_service_port, is_on, start_unchecked
 from netdiag.commands.hangs.init import let_signals_end_process_one
 from netdiag.core.errors import BadInput
 from netdiag.report.output import print_note
@@ -66,7 +66,7 @@ def main() -> None:
     if job:
         # NETDIAG_SKIP takes effect here, before any flag or import can fail.
         if is_on("NETDIAG_SKIP"):
-            become(job)
+            exec_job(job)
         let_signals_end_process_one()
     hide_service_port()
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)

@@ -21,7 +21,7 @@ from netdiag.cli.common import (
     peer_tests,
     versions_given,
 )
-from netdiag.cli.handover import WAITING_LAUNCHER, become, is_on, start_unchecked
+from netdiag.cli.handover import WAITING_LAUNCHER, exec_job, is_on, start_unchecked
 from netdiag.cli.hooked import answer_launcher
 from netdiag.cli.settings import load_settings
 from netdiag.commands.hangs.init import stay_as_init
@@ -217,7 +217,7 @@ def preflight(
     only_one_of({"--from": source, "a command": job})
     only_one_of({"--from": source, "--save": save})
     if job and is_on("NETDIAG_SKIP"):
-        become(job)
+        exec_job(job)
     # A launcher that waits in the hook needs no watcher, because its script's watcher sees it.
     is_watched = bool(job) and bool(watch or terminate) and not WAITING_LAUNCHER
     has_init = is_watched and stay_as_init()
@@ -284,7 +284,7 @@ def preflight(
 
             watch_this_process(terminate, has_init=has_init)
         job_command, variables = preflight.command_with(decision.settings)
-        become(job_command, variables)
+        exec_job(job_command, variables)
     if WAITING_LAUNCHER:
         answer_launcher({"exit": EXIT_CODES[decision.status]})
     raise typer.Exit(0 if warn_only else EXIT_CODES[decision.status])

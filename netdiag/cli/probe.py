@@ -8,7 +8,7 @@ from netdiag.cli.common import Ignore, Json, Run, Strict, Timeout, Verbose, Wait
 from netdiag.commands.one_host.probe import diagnose_ports, not_probed, wait_until_open
 from netdiag.core.deadline import DEFAULT_TIMEOUT, Deadline, checked_seconds
 from netdiag.engine.probes.connect import can_connect_unseen
-from netdiag.engine.probes.extras import Wanted
+from netdiag.engine.probes.extras import WantedTests
 from netdiag.engine.probes.identify import SERVICES, service_named
 from netdiag.engine.probes.targets import parse_targets
 from netdiag.report.probe import probes_json, probes_text
@@ -82,7 +82,7 @@ def probe(
     run = Run("probe", as_json, timeout, strict, ignore, verbose)
     targets = parse_targets(endpoints or [], port or [])
     service = None if expect is None else service_named(expect)
-    wanted = Wanted(identify or service is not None, path, syn, arp)
+    wanted = WantedTests(identify or service is not None, path, syn, arp)
     checked_seconds("--wait", wait, zero_allowed=True)
     may_connect_fully = full_connect or wanted.identify
     if not may_connect_fully and not can_connect_unseen():

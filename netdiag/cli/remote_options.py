@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 
-class Reach(str, Enum):
+class RemoteTransport(str, Enum):
     AUTO = "auto"
     LOCAL = "local"
     SSH = "ssh"
@@ -15,7 +15,7 @@ class Reach(str, Enum):
 
 
 ViaOption = Annotated[
-    Reach,
+    RemoteTransport,
     typer.Option(
         metavar="auto|ssh|srun|kubectl",
         help="How to reach the hosts. auto is kubectl with --selector, srun in a Slurm job, and "

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from netdiag.cli.handover import become, is_on
+from netdiag.cli.handover import exec_job, is_on
 from netdiag.commands.hangs.daemon import WatchSettings, start_watcher
 from netdiag.commands.hangs.init import stay_as_init
 from netdiag.core.deadline import DEFAULT_TIMEOUT, Deadline, checked_seconds
@@ -37,7 +37,7 @@ def watch(
         checked_seconds("--terminate", terminate)
     if not is_on("NETDIAG_SKIP"):
         watch_this_process(terminate, has_init=stay_as_init())
-    become(command)
+    exec_job(command)
 
 
 def watch_this_process(terminate_after: float | None, *, has_init: bool) -> None:

@@ -9,7 +9,14 @@ import typer
 from netdiag.checks.hangs.judge import judge
 from netdiag.cli import STARTED
 from netdiag.cli.common import Hostfile, Hosts, Ignore, Json, Run, Strict, Verbose, only_one_of
-from netdiag.cli.remote_options import Container, Namespace, Reach, SelectorOption, Ssh, ViaOption
+from netdiag.cli.remote_options import (
+    Container,
+    Namespace,
+    RemoteTransport,
+    SelectorOption,
+    Ssh,
+    ViaOption,
+)
 from netdiag.commands.fleet.patience import USUAL_TIMEOUT, patience_for_views
 from netdiag.commands.hangs.view import look
 from netdiag.commands.remote.choice import HostChoice
@@ -39,7 +46,7 @@ def why(
     ] = None,
     hosts: Hosts = None,
     hostfile: Hostfile = None,
-    via: ViaOption = Reach.AUTO,
+    via: ViaOption = RemoteTransport.AUTO,
     ssh: Ssh = "ssh",
     namespace: Namespace = None,
     selector: SelectorOption = None,

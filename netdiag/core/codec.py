@@ -33,7 +33,7 @@ def _with_masks(value: Any) -> Any:
     return masked(value) if isinstance(value, str) else value
 
 
-def packed(message: Any) -> bytes:
+def encode_message(message: Any) -> bytes:
     """The message as JSON, with the name of its class."""
     return json.dumps({"type": type(message).__name__, "fields": encode(message)}).encode()
 

@@ -42,10 +42,10 @@ def read_text(path: str, limit: int = MAX_FILE_BYTES) -> str:
 def read_pieces(path: str) -> Iterator[bytes]:
     """Yield a text of any size in pieces of UTF-8, even if it is saved as UTF-16 or gzipped."""
     with opened(path) as raw:
-        opening = raw.peek(2)[:2]
-        file: io.BufferedIOBase = gzip.GzipFile(fileobj=raw) if opening == GZIP_MAGIC else raw
+        file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(GZIP_MAGIC) else raw
         decoder = codecs.getincrementaldecoder("utf-16")(errors="replace")
         # The beginning of an archive that was cut short is still worth reading.
         with suppress(EOFError, zlib.error):
+            needs_decoding = is_utf16(file.peek(2))
             while piece := file.read1(PIECE_BYTES):
-                yield decoder.decode(piece).encode() if is_utf16(opening) else piece
+                yield decoder.decode(piece).encode() if needs_decoding else piece

@@ -102,16 +102,16 @@ class Framework(Integration):
         """The address that the framework would announce on this host."""
         raise Undecided("this version of netdiag does not know the framework")
 
-    def pin(self, good: Announcement) -> dict[str, str]:
+    def pin(self, reachable: Announcement) -> dict[str, str]:
         """The variables that make the framework use this address. --fix sets them."""
         return {}
 
-    def fix(self, prediction: Prediction, good: Announcement) -> str:
+    def fix(self, prediction: Prediction, reachable: Announcement) -> str:
         """The fix that makes the framework use this address. By default, it exports `pin`."""
-        variables = self.pin(good)
+        variables = self.pin(reachable)
         if not variables:
-            return fixes.alternative(f"Give {self.title} this:", good.address)
-        what = "its address" if good.address in variables.values() else "the interface"
+            return fixes.alternative(f"Give {self.title} this:", reachable.address)
+        what = "its address" if reachable.address in variables.values() else "the interface"
         exports = [fixes.export(name, value) for name, value in variables.items()]
         return fixes.step(f"Tell {self.title} {what}:", *exports)
 

@@ -4,7 +4,7 @@ import sys
 from typing import NamedTuple
 
 from netdiag.commands.fleet.saved import files_to_save
-from netdiag.commands.fleet.verdicts import FleetVerdict, Word
+from netdiag.commands.fleet.verdicts import FleetVerdict, HostStatus
 from netdiag.commands.preflight.verdict import verdict_of
 from netdiag.report.files import save_with_verdict, write_atomically
 from netdiag.report.fleet import fleet_answer, fleet_json, fleet_text, host_list, unchecked_note
@@ -14,7 +14,7 @@ from netdiag.report.results import envelope
 
 class FleetOutputs(NamedTuple):
     # With --bad or --good, only the hosts with these verdicts are printed, as one list.
-    listed: tuple[Word, ...]
+    listed: tuple[HostStatus, ...]
     as_json: bool
     verbose: bool
     mesh: bool

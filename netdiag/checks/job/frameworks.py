@@ -45,18 +45,20 @@ BAD_SETTING = FindingKind(
 )
 
 
-def remedy(prediction: Prediction, good: Announcement | None) -> str:
-    """The fix that makes a framework use `good`, this host's address that peers can reach."""
+def remedy(prediction: Prediction, reachable: Announcement | None) -> str:
+    """The fix that makes a framework use `reachable`, this host's address that peers can reach."""
     chosen = framework(prediction.name)
-    if good is None:
+    if reachable is None:
         return fixes.step(
             "No setting helps until this host shows an address that peers could reach."
         )
     if prediction.is_hopeless:
         return fixes.step(f"No setting helps: {chosen.title} needs an IPv4 address on this host.")
     if prediction.rule == WORKER_RULE:
-        return fixes.alternative("Give every worker this address of the coordinator:", good.address)
-    return fixes.fix(*map(_removal, prediction.conflicting), chosen.fix(prediction, good))
+        return fixes.alternative(
+            "Give every worker this address of the coordinator:", reachable.address
+        )
+    return fixes.fix(*map(_removal, prediction.conflicting), chosen.fix(prediction, reachable))
 
 
 def _removal(setting: SettingOrigin) -> str:
@@ -84,7 +86,7 @@ def prediction_lines(prediction: Prediction) -> list[str]:
 
 
 def framework_trouble(
-    prediction: Prediction, severity: Severity, good: Announcement | None
+    prediction: Prediction, severity: Severity, reachable: Announcement | None
 ) -> Finding:
     if prediction.is_doubtful:
         severity = "warning"
@@ -95,23 +97,23 @@ def framework_trouble(
         effect = "so peers cannot connect"
     cause = f"by {prediction.setting}, " if prediction.setting else ""
     evidence = prediction_lines(prediction)
-    if good:
-        evidence.append(f"peers could use {on_interface(good.address, good.interface)}")
+    if reachable:
+        evidence.append(f"peers could use {on_interface(reachable.address, reachable.interface)}")
     return kind_of_trouble(prediction).found(
         severity,
         f"{cause}{framework(prediction.name).title} {prediction.trouble}, {effect}",
         evidence,
-        remedy(prediction, good),
+        remedy(prediction, reachable),
     )
 
 
 def worker_on_loopback(
-    prediction: Prediction, coordinator: str, good: Announcement | None
+    prediction: Prediction, coordinator: str, reachable: Announcement | None
 ) -> Finding:
     return UNUSABLE.found(
         "error",
         f"a worker of {framework(prediction.name).title} here would be known as "
         f"{prediction.address}, so workers on other nodes cannot connect to it",
         [f"workers go by their route to the coordinator, {coordinator}"],
-        remedy(prediction, good),
+        remedy(prediction, reachable),
     )

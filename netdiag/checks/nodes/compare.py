@@ -20,8 +20,8 @@ from netdiag.checks.nodes.roster import (
     LEADER_CANNOT_FIND_ITSELF,
     LOST,
     MISSING,
-    absent,
     check_roster,
+    describe_missing_nodes,
     unpublished_leader,
 )
 from netdiag.checks.nodes.speed import check_speed, speed_gaps
@@ -96,7 +96,9 @@ def _gathered(record: MeetingRecord) -> Gathered:
         not_run.insert(0, NotRun(BETWEEN_NODES, record.abandoned, needed=True))
     elif len(record.nodes) < record.min_nodes:
         reason = "no preflight came from there"
-        not_run.insert(0, NotRun(f"the checks of {absent(record)}", reason, needed=True))
+        not_run.insert(
+            0, NotRun(f"the checks of {describe_missing_nodes(record)}", reason, needed=True)
+        )
     results = CheckResults((*record.findings, *check_roster(record)), tuple(not_run))
     warning = unpublished_leader(record)
     return Gathered(results, bool(record.abandoned), warning.id if warning else None)

@@ -98,7 +98,7 @@ def size_words(node: NodeFacts) -> str:
     return f"{node.min_nodes}:{node.max_nodes}"
 
 
-def absent(record: MeetingRecord) -> str:
+def describe_missing_nodes(record: MeetingRecord) -> str:
     """Describe the missing nodes: by name if the hosts are known, else by rank, else by count."""
     nodes = record.nodes
     if record.hosts and all(node.listed_as for node in nodes):
@@ -112,7 +112,7 @@ def absent(record: MeetingRecord) -> str:
     return counted(record.min_nodes - len(nodes), "node")
 
 
-def shortfall(record: MeetingRecord) -> str | None:
+def why_nodes_may_never_come(record: MeetingRecord) -> str | None:
     """The reason, if the job's settings show one, why some of its nodes may never come."""
     host, _, _ = record.endpoint.rpartition(":")
     if is_written_as_loopback(host.strip("[]")):
@@ -234,7 +234,7 @@ def _missing(record: MeetingRecord) -> Finding:
             "the endpoint resolves to loopback here; any node where it does leads a job of its own"
         )
     advice = "Read the log of a missing node. If it ran, it says why it could not get here."
-    reason = shortfall(record)
+    reason = why_nodes_may_never_come(record)
     if record.is_too_large:
         advice = SPANS_ALLOCATIONS
     elif reason:
@@ -245,7 +245,8 @@ def _missing(record: MeetingRecord) -> Finding:
         fix = cause.fix
         evidence += cause.evidence
     summary = (
-        f"{absent(record)} never came: {len(record.nodes)} of {record.min_nodes} nodes met in "
+        f"{describe_missing_nodes(record)} never came: "
+        f"{len(record.nodes)} of {record.min_nodes} nodes met in "
         f"{record.waited:.0f} s"
     )
     if reason:

@@ -4,7 +4,7 @@ import json
 from typing import Any, NamedTuple
 
 from netdiag.commands.peer_tests.requests import DialRequest, DialResult
-from netdiag.core.codec import decode, packed
+from netdiag.core.codec import decode, encode_message
 from netdiag.core.findings import Finding
 from netdiag.facts.node_facts import NodeFacts
 from netdiag.facts.views import NodeView
@@ -52,7 +52,7 @@ class Failed(NamedTuple):
 
 
 def as_line(message: Any) -> bytes:
-    return packed(message) + b"\n"
+    return encode_message(message) + b"\n"
 
 
 def from_line(line: bytes, *shapes: type) -> Any:

@@ -10,8 +10,8 @@ from netdiag.engine.resolution.ranges import named
 from netdiag.facts.node_facts import BANDWIDTH, NAME, DialOutcome, PeerResults
 from netdiag.facts.reachability import split_of
 
-Word = Literal["good", "bad", "unreached", "unchecked"]
-BY_STATUS: dict[Status, Word] = {"ok": "good", "failed": "bad", "inconclusive": "unchecked"}
+HostStatus = Literal["good", "bad", "unreached", "unchecked"]
+BY_STATUS: dict[Status, HostStatus] = {"ok": "good", "failed": "bad", "inconclusive": "unchecked"}
 ALONE = "no other machine took part in the tests"
 UNSETTLED = "the connections gave no clear result"
 UNBLAMED = "the connections failed, and nothing shows which side is at fault"
@@ -19,7 +19,7 @@ UNBLAMED = "the connections failed, and nothing shows which side is at fault"
 
 class HostVerdict(NamedTuple):
     name: str
-    verdict: Word
+    verdict: HostStatus
     findings: tuple[str, ...]
 
 
@@ -42,7 +42,7 @@ def decide(survey: Survey, ignored: Collection[str], *, strict: bool) -> FleetVe
     for name, findings in _findings_by_host(survey.names, blames).items():
         host_not_run = (gaps[name].not_run,) if name in gaps else ()
         status = CheckResults(tuple(findings), host_not_run).status(strict)
-        verdict: Word = "unreached" if name in unreached else BY_STATUS[status]
+        verdict: HostStatus = "unreached" if name in unreached else BY_STATUS[status]
         finding_ids = tuple(dict.fromkeys(finding.id for finding in findings))
         hosts.append(HostVerdict(name, verdict, finding_ids))
     unchecked = {host.name: gaps[host.name] for host in hosts if host.verdict == "unchecked"}

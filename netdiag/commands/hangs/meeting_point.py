@@ -11,7 +11,7 @@ from netdiag.engine.host.addresses import literal_address, unmapped
 from netdiag.engine.host.answers import ReverseLookup, TcpConnection
 from netdiag.engine.host.system import System
 from netdiag.engine.probes import connect
-from netdiag.engine.probes.identify import Answer, converse
+from netdiag.engine.probes.identify import Answer, send_and_read
 from netdiag.engine.probes.states import states_of
 from netdiag.engine.resolution.announce import addresses_of
 from netdiag.engine.resolution.config import read_config
@@ -103,7 +103,7 @@ def gathering_by_asking(
 
     def ask(question: bytes, is_whole: Callable[[bytes], object]) -> Answer:
         answer_deadline = deadline.capped(SECONDS_FOR_THE_STORE)
-        return converse(
+        return send_and_read(
             server.peer, server.peer_port, question, is_whole, answer_deadline, MAX_MESSAGE_BYTES
         )
 

@@ -16,7 +16,7 @@ from netdiag.engine.resolution.announce import choose_address
 from netdiag.engine.resolution.endpoints import Endpoint
 
 
-class Supply(NamedTuple):
+class HostSupply(NamedTuple):
     """Where the hosts come from: a fixed list, or a watched source."""
 
     hosts: Callable[[], Sequence[Host]]
@@ -32,7 +32,12 @@ class LaunchResult(NamedTuple):
 
 class Supervisor:
     def __init__(
-        self, task: Task, supply: Supply, roster: Roster, on_output: OnOutput, on_events: OnEvents
+        self,
+        task: Task,
+        supply: HostSupply,
+        roster: Roster,
+        on_output: OnOutput,
+        on_events: OnEvents,
     ) -> None:
         self._task = task
         self._supply = supply

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from netdiag.commands.launch.roster import Roster
-from netdiag.commands.launch.supervisor import Supply
+from netdiag.commands.launch.supervisor import HostSupply
 from netdiag.core.deadline import DEFAULT_TIMEOUT
 from netdiag.core.errors import BadInput
 from netdiag.core.events import OnEvents
@@ -28,7 +28,7 @@ class JobSize(NamedTuple):
 @contextmanager
 def hosts_for(
     system: System, source: HostSource, size: JobSize, cooldown: float, on_events: OnEvents
-) -> Iterator[tuple[Supply, Roster]]:
+) -> Iterator[tuple[HostSupply, Roster]]:
     """Yield the supply of hosts and its roster. Discovery goes on until the block ends."""
     if source.discover is None:
         supply = _fixed_supply(system, source, size.most or size.fewest)
@@ -36,7 +36,7 @@ def hosts_for(
         return
     watch = source.watch(system, DEFAULT_TIMEOUT, on_events)
     threading.Thread(target=watch.run, daemon=True).start()
-    supply = Supply(
+    supply = HostSupply(
         hosts=lambda: watch.hosts,
         is_here=watch.machines.is_here,
         trouble=lambda: watch.failure.message if watch.failure else None,
@@ -47,17 +47,17 @@ def hosts_for(
         watch.stop()
 
 
-def _fixed_supply(system: System, source: HostSource, workers: int | None) -> Supply:
+def _fixed_supply(system: System, source: HostSource, workers: int | None) -> HostSupply:
     cluster = find_cluster(system, source.host_list, source.hostfile, source.slots)
     if not (cluster and cluster.hosts):
         this_host = [Host("localhost", workers or source.slots)]
-        return Supply(hosts=lambda: this_host, is_here=lambda name: True, trouble=lambda: None)
+        return HostSupply(hosts=lambda: this_host, is_here=lambda name: True, trouble=lambda: None)
     machines = Machines()
     hosts = machines.distinct(system, cluster.hosts)
-    return Supply(hosts=lambda: hosts, is_here=machines.is_here, trouble=lambda: None)
+    return HostSupply(hosts=lambda: hosts, is_here=machines.is_here, trouble=lambda: None)
 
 
-def _fewest_workers(supply: Supply, size: JobSize) -> int:
+def _fewest_workers(supply: HostSupply, size: JobSize) -> int:
     """The fewest workers to run on a fixed list. If the user gave no number, that is every slot."""
     slots = sum(host.slots for host in supply.hosts())
     fewest = size.fewest

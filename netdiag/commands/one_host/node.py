@@ -202,7 +202,9 @@ def _related_framework_warnings(system: System, job: JobSpec, node: NodeFacts) -
             yield framework_trouble(prediction, "warning", node.good)
 
 
-def propose(system: System, job: JobSpec, node: NodeFacts, request: RepairRequest) -> Repairs:
+def propose_repairs(
+    system: System, job: JobSpec, node: NodeFacts, request: RepairRequest
+) -> Repairs:
     """The variables that --fix should set on this node."""
     # A value of None marks a variable that the user has set.
     proposed: dict[str, str | None] = {}

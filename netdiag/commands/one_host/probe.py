@@ -14,7 +14,7 @@ from netdiag.engine.host.addresses import unmapped
 from netdiag.engine.host.answers import Route, TcpSocket, Unknown
 from netdiag.engine.host.system import System
 from netdiag.engine.probes.connect import SHORTEST_PATIENCE, Target, connect_to_each
-from netdiag.engine.probes.extras import Wanted, add_extras
+from netdiag.engine.probes.extras import WantedTests, add_extras
 from netdiag.engine.probes.probe import Probe
 from netdiag.engine.probes.states import PortState, states_of
 from netdiag.engine.probes.targets import check_count
@@ -93,7 +93,7 @@ def diagnose_ports(
     machine: System,
     targets: list[Endpoint],
     deadline: Deadline,
-    wanted: Wanted,
+    wanted: WantedTests,
     expect: str | None = None,
 ) -> ProbeDiagnosis:
     probes = resolved_probes(machine, targets, deadline.capped(deadline.left() * SHARE_FOR_LOOKUPS))
@@ -125,7 +125,7 @@ def not_probed(targets: list[Endpoint], reason: str) -> ProbeDiagnosis:
     probes = [
         Probe(target, None, target.port or 0, PortState("unknown", reason)) for target in targets
     ]
-    return ProbeDiagnosis(probes, CheckResults((), tuple(_not_run(probes, Wanted()))))
+    return ProbeDiagnosis(probes, CheckResults((), tuple(_not_run(probes, WantedTests()))))
 
 
 class _Listeners:
@@ -163,7 +163,7 @@ def _with_state(
     )
 
 
-def _not_run(probes: list[Probe], wanted: Wanted) -> Iterator[NotRun]:
+def _not_run(probes: list[Probe], wanted: WantedTests) -> Iterator[NotRun]:
     """The checks that did not run. Probes that lack a check for the same reason share an entry."""
     probes_by_gap: dict[NotRun, list[Probe]] = {}
     for probe in probes:
@@ -173,7 +173,7 @@ def _not_run(probes: list[Probe], wanted: Wanted) -> Iterator[NotRun]:
         yield gap._replace(check=f"{gap.check} {places(group)}")
 
 
-def _gaps_of(probe: Probe, wanted: Wanted) -> Iterator[NotRun]:
+def _gaps_of(probe: Probe, wanted: WantedTests) -> Iterator[NotRun]:
     """The checks that did not run for one probe. The caller adds the address to each `check`."""
     if probe.outcome.state == "unknown":
         yield NotRun("the probe of", probe.outcome.detail, needed=True)

@@ -20,7 +20,7 @@ LONGEST_VALUE = 200
 
 
 def traits_of_host(
-    system: System, job: JobSpec, good: Announcement | None, key: bytes
+    system: System, job: JobSpec, reachable: Announcement | None, key: bytes
 ) -> tuple[Trait, ...]:
     """The settings that `fleet` compares between hosts.
 
@@ -30,7 +30,7 @@ def traits_of_host(
     frameworks = all_frameworks().values()
     prefixes = "|".join(filter(None, (framework.variables.prefix for framework in frameworks)))
     variables = known(system.variable_names(f"({prefixes}).*"))[:MAX_VARIABLES]
-    traits = list(_network_traits(system, good))
+    traits = list(_network_traits(system, reachable))
     traits.append(Trait(VARIABLES, "", ""))
     traits += [_variable_trait(system, name, key) for name in variables]
     traits += _package_traits(system)

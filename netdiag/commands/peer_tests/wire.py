@@ -15,7 +15,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from netdiag.core.codec import decode, packed
+from netdiag.core.codec import decode, encode_message
 from netdiag.core.limits import MAX_GREETING_BYTES
 from netdiag.engine.probes.connect import RESET_ON_CLOSE
 
@@ -68,7 +68,7 @@ class Channel:
 
     def post(self, message: Any) -> None:
         """Send a message that is a named tuple. The peer receives it with `take`."""
-        self.send_packed(packed(message))
+        self.send_packed(encode_message(message))
 
     async def take(self, seconds: float | None, *shapes: type) -> Any:
         """Receive a named tuple of one of these classes."""

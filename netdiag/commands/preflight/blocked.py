@@ -18,7 +18,7 @@ from netdiag.core.evidence import ONLY_STRICT_STOPS_IT, Assumption, weigh
 from netdiag.core.findings import CheckResults, Finding
 from netdiag.engine.host.answers import Lookup, ReverseLookup
 from netdiag.engine.host.system import System
-from netdiag.engine.probes.extras import Wanted
+from netdiag.engine.probes.extras import WantedTests
 from netdiag.engine.probes.probe import Probe
 from netdiag.engine.resolution.announce import addresses_of
 from netdiag.engine.resolution.config import read_config
@@ -49,7 +49,7 @@ def explain(
         findings = [leader_checks.turned_away(str(meeting), state.obstacle.words)]
     else:
         probes, results = diagnose_ports(
-            machine, [meeting.endpoint], Deadline(SECONDS_TO_EXPLAIN), Wanted()
+            machine, [meeting.endpoint], Deadline(SECONDS_TO_EXPLAIN), WantedTests()
         )
         probe = probes[0]
         if probe.outcome.state == "open":

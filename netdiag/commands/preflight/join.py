@@ -23,7 +23,7 @@ from netdiag.core.limits import HANDSHAKE_SECONDS, MAX_MESSAGE_BYTES
 from netdiag.core.text import shortened
 from netdiag.core.version import VERSION
 from netdiag.engine.host.system import System
-from netdiag.engine.probes.identify import Answer, converse
+from netdiag.engine.probes.identify import Answer, send_and_read
 from netdiag.facts.occupants import Obstacle, Occupant
 from netdiag.facts.spec import JobSpec
 from netdiag.integrations.frameworks.catalog import (
@@ -147,7 +147,9 @@ def _recognise_jobs_server(
 
     def ask(question: bytes, is_whole: Callable[[bytes], object]) -> Answer:
         """Use a new connection, since a server may ignore one that began in another way."""
-        return converse(address, place.port, question, is_whole, Deadline(2), MAX_MESSAGE_BYTES)
+        return send_and_read(
+            address, place.port, question, is_whole, Deadline(2), MAX_MESSAGE_BYTES
+        )
 
     # A job of unknown kind most likely uses the framework that is taken by default.
     frameworks = job.frameworks or first_matching(lambda framework: framework.detection.is_fallback)

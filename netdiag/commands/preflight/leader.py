@@ -17,7 +17,7 @@ from netdiag.commands.preflight.join_server import JoinServer
 from netdiag.commands.preflight.leader_state import LeaderState, MeetingPhase, SendMessage
 from netdiag.commands.preflight.place import place_of
 from netdiag.commands.preflight.timing import SECONDS_BETWEEN_TICKS
-from netdiag.core.codec import packed
+from netdiag.core.codec import encode_message
 from netdiag.core.deadline import Deadline
 from netdiag.engine.host.answers import ReverseLookup, Unknown
 from netdiag.engine.host.system import System, known
@@ -91,7 +91,7 @@ class Leader:
             self._is_done.set()
 
     def _send(self, action: SendMessage) -> None:
-        body = packed(action.message)
+        body = encode_message(action.message)
         for link in action.links:
             if channel := self.server.channels.get(link):
                 channel.send_packed(body)

@@ -16,7 +16,13 @@ from typing import NamedTuple
 
 from netdiag.checks.names.facts import kubernetes_service
 from netdiag.checks.nodes.compare import compare, has_fault
-from netdiag.checks.nodes.roster import MISSING, absent, check_roster, is_outvoted, shortfall
+from netdiag.checks.nodes.roster import (
+    MISSING,
+    check_roster,
+    describe_missing_nodes,
+    is_outvoted,
+    why_nodes_may_never_come,
+)
 from netdiag.commands.peer_tests.plan import meeting_address, plan_dials, plan_repairs
 from netdiag.commands.peer_tests.requests import LOOKUP_SECONDS
 from netdiag.commands.peer_tests.rounds import DialRounds
@@ -224,8 +230,8 @@ class LeaderState:
         elif now >= self._next_note:
             text = ""
             if len(chosen) < min_nodes:
-                text = f"{absent(record)}: {len(chosen)} of {min_nodes} are here"
-                if why := shortfall(record):
+                text = f"{describe_missing_nodes(record)}: {len(chosen)} of {min_nodes} are here"
+                if why := why_nodes_may_never_come(record):
                     text += f", and {why}"
             self._say_waiting(text, now)
 

@@ -13,7 +13,7 @@ from netdiag.commands.one_host.node import (
     describe,
     has_moved_server,
     introduce,
-    propose,
+    propose_repairs,
     should_start_server,
 )
 from netdiag.commands.peer_tests.confirmation import SECONDS_TO_CONFIRM
@@ -363,7 +363,7 @@ class Meeting:
         earlier = self.repairs
         node = await self._describe(basic_facts)
         system = self._patient_system({})
-        proposed = await in_thread(lambda: propose(system, job, node, request.request))
+        proposed = await in_thread(lambda: propose_repairs(system, job, node, request.request))
         self.repairs = Repairs(earlier.variables | proposed.variables, proposed.notes)
         has_changed = self.repairs.variables != earlier.variables
         has_moved = has_moved_server(job.frameworks, self.repairs.variables)

@@ -11,7 +11,7 @@ from netdiag.core.deadline import Deadline
 from netdiag.core.evidence import ONLY_STRICT_STOPS_IT, Assumption, weigh
 from netdiag.core.findings import CheckResults, NotRun
 from netdiag.engine.host.system import System
-from netdiag.engine.probes.extras import Wanted
+from netdiag.engine.probes.extras import WantedTests
 from netdiag.facts.spec import JobServer, ServerKind
 
 DISCARD_PORT = 9  # Nothing listens there, so a host that is up answers with a reset.
@@ -30,7 +30,7 @@ def probe_endpoint(
     def probe(port: int) -> ProbeDiagnosis:
         target = place.endpoint._replace(port=port)
         seconds = min(CONNECT_SECONDS, max(deadline.left(), 1))
-        return diagnose_ports(machine, [target], Deadline(seconds), Wanted())
+        return diagnose_ports(machine, [target], Deadline(seconds), WantedTests())
 
     def is_blocked(states: set[str]) -> bool:
         """A host that is still starting is silent on every port, and the job would wait for it."""

@@ -135,7 +135,7 @@ def _first_line(lines: list[str]) -> str:
 def _read_output(transcript: Transcript, command: str, lines: list[str]) -> None:
     """Add what one command printed to the transcript."""
     words = command.split()
-    program = words[0] if command else ""
+    program = words[0] if words else ""
     arguments = words[1:]
     first_line = _first_line(lines)
     if program == "ip" and "not found" in first_line:

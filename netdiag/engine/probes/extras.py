@@ -24,7 +24,7 @@ TOO_LATE = Unknown("the deadline came first")
 SECONDS_FOR_A_TEST = 0.5
 
 
-class Wanted(NamedTuple):
+class WantedTests(NamedTuple):
     identify: bool = False
     path: bool = False
     syn: bool = False
@@ -40,7 +40,7 @@ class _TestKey(NamedTuple):
 
 
 def add_extras(
-    system: System, probes: list[Probe], wanted: Wanted, deadline: Deadline
+    system: System, probes: list[Probe], wanted: WantedTests, deadline: Deadline
 ) -> list[Probe]:
     why_no_raw = why_no_raw_probes() if wanted.syn or wanted.arp else None
     tests = _Tests(system, deadline, why_no_raw)
@@ -58,7 +58,9 @@ def add_extras(
     return tested
 
 
-def _plan_tests(probe: Probe, wanted: Wanted, tests: "_Tests") -> dict[_TestKey, Callable[[], Any]]:
+def _plan_tests(
+    probe: Probe, wanted: WantedTests, tests: "_Tests"
+) -> dict[_TestKey, Callable[[], Any]]:
     state = probe.outcome.state
     if probe.address is None or state == "unknown":
         return {}

@@ -62,7 +62,7 @@ def service_named(text: str) -> str:
     return service
 
 
-def converse(
+def send_and_read(
     address: str,
     port: int,
     question: bytes,
@@ -98,7 +98,7 @@ def identify(address: str, port: int, round_trip: float, deadline: Deadline) -> 
     def ask(question: bytes, is_whole: Callable[[bytes], object]) -> Answer:
         answer_deadline = deadline.capped(SECONDS_TO_ANSWER + 3 * round_trip)
         try:
-            answer = converse(address, port, question, is_whole, answer_deadline)
+            answer = send_and_read(address, port, question, is_whole, answer_deadline)
         except OSError as error:
             if deadline.passed():
                 raise _Unfinished("the deadline came first") from None

@@ -100,6 +100,6 @@ class Dask(Framework):
     def predict(self, system: System, job: JobSpec) -> Prediction:
         return by_route_or_hostname(system, self.name, [PUBLIC_TARGET])
 
-    def fix(self, prediction: Prediction, good: Announcement) -> str:
-        host = f"[{good.address}]" if is_ipv6(good.address) else good.address
+    def fix(self, prediction: Prediction, reachable: Announcement) -> str:
+        host = f"[{reachable.address}]" if is_ipv6(reachable.address) else reachable.address
         return fix_by_flag(self.title, "--host", host)

@@ -85,8 +85,8 @@ class DeepSpeed(Framework):
             return using(system, self.name, "first address", links[:1])
         return failing(self.name, "first address", "gets nothing from `hostname -I`")
 
-    def fix(self, prediction: Prediction, good: Announcement) -> str:
-        return fix_by_flag(self.title, "--master_addr", good.address)
+    def fix(self, prediction: Prediction, reachable: Announcement) -> str:
+        return fix_by_flag(self.title, "--master_addr", reachable.address)
 
     def addresses_to_dial(self, node: NodeFacts, prediction: Prediction) -> list[str] | None:
         # DeepSpeed takes an address from the first host alone.

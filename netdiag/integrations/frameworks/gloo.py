@@ -165,8 +165,8 @@ class Gloo(Framework):
                 return failing(self.name, VARIABLE, trouble, VARIABLE)
         return using(system, self.name, VARIABLE, [by_name[name] for name in names], VARIABLE)
 
-    def pin(self, good: Announcement) -> dict[str, str]:
-        return {VARIABLE: good.interface or "INTERFACE"}
+    def pin(self, reachable: Announcement) -> dict[str, str]:
+        return {VARIABLE: reachable.interface or "INTERFACE"}
 
     def unneeded_dials(self, nodes: Sequence[NodeFacts], dials: Sequence[Dial]) -> Iterator[Dial]:
         # The first interfaces of all nodes form mesh 0, their second ones mesh 1, and so on.

@@ -142,8 +142,8 @@ class Horovod(Framework):
         failure = failing(self.name, rule, "finds no IPv4 interface that peers could reach")
         return failure._replace(is_hopeless=True)
 
-    def fix(self, prediction: Prediction, good: Announcement) -> str:
-        return fix_by_flag(self.title, "--network-interface", good.interface or "INTERFACE")
+    def fix(self, prediction: Prediction, reachable: Announcement) -> str:
+        return fix_by_flag(self.title, "--network-interface", reachable.interface or "INTERFACE")
 
     def addresses_to_dial(self, node: NodeFacts, prediction: Prediction) -> None:
         """Name no address, since Horovod tests the interfaces itself and takes one that works."""

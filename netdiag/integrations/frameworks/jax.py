@@ -160,11 +160,11 @@ class Jax(Framework):
         trouble = f"finds no address of this host for the hostname {hostname_of(system)}"
         return by_hostname(system, self.name) or failing(self.name, "the hostname", trouble)
 
-    def fix(self, prediction: Prediction, good: Announcement) -> str:
+    def fix(self, prediction: Prediction, reachable: Announcement) -> str:
         return fixes.alternative(
             "No variable chooses JAX's address on CPUs. As root, make this the only line of "
             "/etc/hosts with the hostname:",
-            f"{good.address} $(hostname)",
+            f"{reachable.address} $(hostname)",
         )
 
     def backends(self, system: System, chosen: Sequence[str]) -> tuple[str, ...]:

@@ -113,5 +113,5 @@ class Julia(Framework):
             return failing(self.name, "first address", trouble)._replace(is_hopeless=is_hopeless)
         return using(system, self.name, "first address", links[:1])
 
-    def fix(self, prediction: Prediction, good: Announcement) -> str:
-        return fix_by_flag(self.title, "--bind-to", good.address)
+    def fix(self, prediction: Prediction, reachable: Announcement) -> str:
+        return fix_by_flag(self.title, "--bind-to", reachable.address)

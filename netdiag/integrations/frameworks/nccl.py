@@ -107,8 +107,8 @@ class Nccl(Framework):
 
         return read_transport(system, partial(_setting, system), _version(system))
 
-    def pin(self, good: Announcement) -> dict[str, str]:
-        return {VARIABLE: f"={good.interface or 'INTERFACE'}"}
+    def pin(self, reachable: Announcement) -> dict[str, str]:
+        return {VARIABLE: f"={reachable.interface or 'INTERFACE'}"}
 
 
 def matching(links: list[LocalAddress], pattern: str) -> list[LocalAddress]:

@@ -211,8 +211,8 @@ class OpenMpi(Framework):
         conflicting = (SettingOrigin(EXCLUDE),) if exclude else ()
         return self._predict(system, include, exclude)._replace(conflicting=conflicting)
 
-    def pin(self, good: Announcement) -> dict[str, str]:
-        return {INCLUDE: good.interface or "INTERFACE"}
+    def pin(self, reachable: Announcement) -> dict[str, str]:
+        return {INCLUDE: reachable.interface or "INTERFACE"}
 
     def _predict(self, system: System, include: str | None, exclude: str | None) -> Prediction:
         setting = None

@@ -136,5 +136,5 @@ class Ray(Framework):
             return given_address(system, self.name, "--node-ip-address", flags.node_ip_address)
         return by_route_or_hostname(system, self.name, [PUBLIC_TARGET, PUBLIC_TARGET_V6])
 
-    def fix(self, prediction: Prediction, good: Announcement) -> str:
-        return fix_by_flag(self.title, "--node-ip-address", good.address)
+    def fix(self, prediction: Prediction, reachable: Announcement) -> str:
+        return fix_by_flag(self.title, "--node-ip-address", reachable.address)

@@ -82,8 +82,8 @@ class Sglang(Framework):
             return at(system, self.name, "no route, so the hostname", addresses[0])
         return at(system, self.name, "no route or name, so every address", "0.0.0.0")
 
-    def pin(self, good: Announcement) -> dict[str, str]:
-        return {VARIABLE: good.address}
+    def pin(self, reachable: Announcement) -> dict[str, str]:
+        return {VARIABLE: reachable.address}
 
     def backends(self, system: System, chosen: Sequence[str]) -> tuple[str, ...]:
         # SGLang always has a Gloo group beside the group for the GPUs.

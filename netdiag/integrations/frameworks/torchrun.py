@@ -273,11 +273,11 @@ class Torchrun(Framework):
         version, launch = _version_and_launch(system, job)
         return _master_addr(system, version, launch)._replace(version=Version(*version))
 
-    def fix(self, prediction: Prediction, good: Announcement) -> str:
-        version = TorchVersion(*(prediction.version or ()))
+    def fix(self, prediction: Prediction, reachable: Announcement) -> str:
+        version = TorchVersion(*(prediction.version or (0, 0)))
         if version.honours_local_addr:
             advice = "Tell torchrun this node's address (or pass --local-addr):"
-            return fixes.step(advice, fixes.export("PET_LOCAL_ADDR", good.address))
+            return fixes.step(advice, fixes.export("PET_LOCAL_ADDR", reachable.address))
         flag = version.flag
         return fixes.alternative(
             f"No flag of torch {version} changes that under c10d. Use the static backend, "
@@ -286,7 +286,7 @@ class Torchrun(Framework):
                 flag("rdzv_backend"),
                 "static",
                 flag("master_addr"),
-                good.address,
+                reachable.address,
                 flag("node_rank"),
                 0,
             ),

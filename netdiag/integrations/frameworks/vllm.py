@@ -88,8 +88,8 @@ class Vllm(Framework):
             or at(system, self.name, "no route, so every address", "0.0.0.0")
         )
 
-    def pin(self, good: Announcement) -> dict[str, str]:
-        return {VARIABLE: good.address}
+    def pin(self, reachable: Announcement) -> dict[str, str]:
+        return {VARIABLE: reachable.address}
 
     def backends(self, system: System, chosen: Sequence[str]) -> tuple[str, ...]:
         # vLLM always has a Gloo group beside the group for the GPUs.

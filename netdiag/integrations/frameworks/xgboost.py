@@ -1,7 +1,7 @@
 """XGBoost, whose tracker takes its address from the routing table (its `GetHostAddress`)."""
 
 from netdiag.core import causes, fixes
-from netdiag.engine.cluster.variables import number_if_valid
+from netdiag.engine.cluster.variables import number_if_valid, parsed_from
 from netdiag.engine.host.system import System
 from netdiag.engine.protocols import rabit
 from netdiag.engine.resolution.announce import Announcement
@@ -83,7 +83,7 @@ class XGBoostTracker(Rendezvous):
             return job
         tracker = system.setting(TRACKER)
         port = number_if_valid(system, "DMLC_TRACKER_PORT")
-        host = parse_endpoint(tracker).host if tracker else None
+        host = parsed_from(TRACKER, tracker, parse_endpoint).host if tracker else None
         job = job.given(TRACKER, host=host, port=port)
         # Kubeflow Trainer, whose pods are an indexed job, counts each GPU as a worker.
         if job.max_nodes or system.setting("JOB_COMPLETION_INDEX"):
@@ -131,8 +131,8 @@ class XGBoost(Framework):
             return at(system, self.name, rule, source)
         return failing(self.name, rule, f"finds no usable route to {PRIVATE_TARGET}")
 
-    def fix(self, prediction: Prediction, good: Announcement) -> str:
-        call = f"RabitTracker(..., host_ip={good.address!r})"
+    def fix(self, prediction: Prediction, reachable: Announcement) -> str:
+        call = f"RabitTracker(..., host_ip={reachable.address!r})"
         return fixes.alternative(f"Give {self.title} this:", call)
 
     def addresses_to_dial(self, node: NodeFacts, prediction: Prediction) -> list[str]:

@@ -170,7 +170,7 @@ def _remote_hosts(system: System, command: Sequence[str], is_hydra: bool) -> Rem
     remote_shell = _remote_shell(options, variables)
     ssh = _ssh_command(remote_shell, options, variables)
     # A site's own remote shell, such as Kubeflow's, may not take ssh's options.
-    if not hosts or not ssh[0].endswith("ssh"):
+    if not hosts or not ssh or not ssh[0].endswith("ssh"):
         return None
 
     slots_before_last_host = [host.slots for host in hosts[:-1]]

@@ -44,7 +44,8 @@ class VllmServe(Launcher):
         )
         if size == 1 and uses_other_backend:
             reason = (
-                "vLLM finds them through Ray or its data-parallel server, which is not modelled"
+                "vLLM finds its nodes through Ray or its data-parallel server, "
+                "which is not modelled"
             )
             return job._replace(no_meeting=reason)
         job = job.with_server(is_standalone=size == 1, starts_here=rank == 0)

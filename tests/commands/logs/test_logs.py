@@ -129,8 +129,9 @@ def test_causes_and_look_alikes(lines, kind):
     assert cause_of("\n".join(lines)).kind.id == kind
 
 
-def test_the_command_reads_gzip_and_stdin(netdiag, tmp_path):
-    (tmp_path / "job.log.gz").write_bytes(gzip.compress(TIMEOUT.encode()))
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_the_command_reads_gzip_and_stdin(netdiag, tmp_path, encoding):
+    (tmp_path / "job.log.gz").write_bytes(gzip.compress(TIMEOUT.encode(encoding)))
     text = netdiag("explain", "job.log.gz").stdout
 
     assert text.startswith("Likely cause: a peer could not be reached (m, port 1).\n")

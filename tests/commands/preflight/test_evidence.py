@@ -226,6 +226,10 @@ def test_the_hosts_and_variables_of_mpirun(variables, command, hosts, passed):
     assert ([host.name for host in remote.hosts], remote.variables) == (hosts, passed)
 
 
+def test_mpirun_with_a_blank_remote_shell_has_no_hosts_to_check():
+    assert plan_for("", "mpirun -H n1,n3 -launcher-exec ' ' x").job.command.remote is None
+
+
 @pytest.mark.parametrize(
     ("variables", "command", "warns", "gap"),
     [

@@ -291,3 +291,14 @@ def test_a_container_in_front_of_the_script_is_pointed_out():
 )
 def test_the_hook_reads_pythons_options(options, program):
     assert program_in(["python", *options.split()]) == program.split()
+
+
+def test_a_script_with_its_own_preflight_gives_its_job_no_hook(lab):
+    (node,) = lab.nodes(1)
+    show = "printenv PYTHONPATH"
+    script = f"{show}\n{sys.executable} -m netdiag preflight -- {show}\nexit\ntorchrun t.py\n"
+    (node.folder / "job.sh").write_text(script)
+    of_script, of_job = node.netdiag("preflight", "--", "sh", "job.sh").succeeded().out.split()
+
+    assert of_script.endswith(f"/hook:{of_job}")
+    assert of_job == node.env["PYTHONPATH"]

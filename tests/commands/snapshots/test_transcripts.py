@@ -39,6 +39,7 @@ SPELLINGS = {
     "indented": re.sub("(?m)^", "    ", REPORT.replace("```", "")),
     "a block for each": re.sub(rf"{re.escape(PROMPT)}(.*)\n", "```\n\n`\\1`:\n\n```text\n", REPORT),
     "fences as in a chat": REPORT.replace("```\n(", "```(").replace("\n```", "```"),
+    "a blank command": REPORT + "$ '\t'\n",
     "hostname only in the prompt": REPORT.replace(f"hostname\n{POD}\n", "ls\n"),
     "CRLF and UTF-16": REPORT.replace("\n", "\r\n").encode("utf-16"),
 }
