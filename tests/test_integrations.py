@@ -5,6 +5,8 @@ import re
 import shutil
 import sys
 
+import pytest
+
 from netdiag.integrations.base import Integration, Variables
 from netdiag.integrations.framework import Framework
 from netdiag.integrations.frameworks.catalog import all_frameworks
@@ -33,7 +35,28 @@ SAME_SPELLING = {
 ORDINARY_WORDS = {"env", "shell", "variables"}
 
 
-def test_the_examples_in_the_docs_work_with_no_other_edit(lab, tmp_path):
+# It serves one connection at a time, as Python's own servers do by default.
+MASTER = """
+import socketserver
+class Handler(socketserver.StreamRequestHandler):
+    def handle(self):
+        if self.rfile.readline() == b"HG ping\\n":
+            self.wfile.write(b"HG pong\\n")
+with socketserver.TCPServer(("", 7000), Handler) as server:
+    print("listening", flush=True)
+    server.serve_forever()
+"""
+WORKER = """
+import contextlib, socket, time
+while True:
+    with contextlib.suppress(OSError), socket.create_connection(("n1", 7000)) as connection:
+        connection.sendall(b"HG join\\n")
+        connection.recv(1)
+    time.sleep(0.2)
+"""
+
+
+def nodes_with_the_examples(lab, tmp_path):
     for folder in ("netdiag", "tests"):
         shutil.copytree(ROOT / folder, tmp_path / "copy" / folder)
     page = (ROOT / "docs/extending.md").read_text()
@@ -41,10 +64,32 @@ def test_the_examples_in_the_docs_work_with_no_other_edit(lab, tmp_path):
         (tmp_path / "copy" / path).write_text(code)
     (tmp_path / "hgrun").write_text("#!/bin/sh\necho $MERCURY_HOST\n")
     (tmp_path / "hgrun").chmod(0o755)
-    nodes = n1, _ = lab.nodes(2, env={"PYTHONPATH": str(tmp_path / "copy")})
+    nodes = lab.nodes(2, env={"PYTHONPATH": str(tmp_path / "copy")})
     for node, other in zip(nodes, (2, 1), strict=True):
         node.write("hosts", [*LOCALHOST, f"127.0.1.1 {node.name}", f"10.0.0.{other} n{other}"])
         node.env["PATH"] += f":{tmp_path}"
+    return nodes
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("without_preflight", ["master", "worker"])
+def test_the_example_starts_a_job_in_which_one_node_runs_no_preflight(
+    lab, tmp_path, without_preflight
+):
+    n1, n2 = nodes_with_the_examples(lab, tmp_path)
+    if without_preflight == "master":
+        n1.start(sys.executable, "-c", MASTER).wait_for("listening")
+    else:
+        n2.start(sys.executable, "-c", WORKER)
+    node = n2 if without_preflight == "master" else n1
+    launch = ["hgrun", "--node=2", "--at=n1:7000", "job"]
+
+    report = node.netdiag("preflight", "--timeout=25", "--", *launch).succeeded().err
+    assert report.startswith("preflight has not checked the other nodes")
+
+
+def test_the_examples_in_the_docs_work_with_no_other_edit(lab, tmp_path):
+    nodes = n1, _ = nodes_with_the_examples(lab, tmp_path)
     (n1.folder / "log").write_text("no link to n2:7\n")
     pages = "from tests.docs.reference import support_page; print(support_page())"
 

@@ -35,7 +35,7 @@ class Weight(IntEnum):
     MISCONFIGURED = auto()
 
 
-class Gravity(Enum):
+class Fatality(Enum):
     FATAL = auto()
     # The line is fatal, unless it is logged as a warning or the job goes on.
     BY_LEVEL = auto()
@@ -99,7 +99,7 @@ class Signature(NamedTuple):
     example: str
     # This similar line must not give this cause.
     look_alike: str
-    gravity: Gravity = Gravity.FATAL
+    fatality: Fatality = Fatality.FATAL
     # This is true if the process dialled a peer and not its coordinator. It is None if another line
     # says which of them it dialled.
     dials_peer: bool | None = False

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 
 from netdiag.commands.logs.advice import advice, claim, confirmation, doubt
-from netdiag.commands.logs.cause import MAX_TIMELINE, Cause
+from netdiag.commands.logs.cause import Cause
 from netdiag.commands.logs.reader import Sighting
 from netdiag.core import causes
 from netdiag.core.text import counted, listed
 from netdiag.report.output import Row
 from netdiag.report.results import headline
+
+MAX_ROWS_OF_A_LIST = 5
 
 
 def cause_json(cause: Cause) -> dict[str, object]:
@@ -64,7 +66,7 @@ def cause_text(cause: Cause, log_count: int = 1) -> Iterator[Row]:
         return
     yield headline(_answer(cause, log_count))
     yield from quotes
-    for suspect in cause.suspects[:MAX_TIMELINE]:
+    for suspect in cause.suspects[:MAX_ROWS_OF_A_LIST]:
         if suspect.last_line:
             yield Row(f"{suspect.path} shows no error, and ends with: {suspect.last_line}", "  - ")
         else:
@@ -104,7 +106,7 @@ def _timeline_rows(cause: Cause) -> Iterator[Row]:
     has_spread = len({sighting.signature.cause for sighting in cause.timeline}) > 1
     yield Row()
     yield Row("How it spread:" if has_spread else "Where it shows:")
-    for sighting in cause.timeline[:MAX_TIMELINE]:
+    for sighting in cause.timeline[:MAX_ROWS_OF_A_LIST]:
         clock = ""
         if sighting.time:
             _month, _day, hour, minute, second = sighting.time
@@ -112,6 +114,6 @@ def _timeline_rows(cause: Cause) -> Iterator[Row]:
         writer = _writer_words(sighting)
         origin = f"{writer} ({_place(sighting)})" if writer else _place(sighting)
         yield Row(f"{clock}{origin}: {sighting.signature.cause.claim}", "  ")
-    hidden = len(cause.timeline) - MAX_TIMELINE
+    hidden = len(cause.timeline) - MAX_ROWS_OF_A_LIST
     if hidden > 0:
         yield Row(f"and {counted(hidden, 'other')}", "  ")

@@ -83,11 +83,11 @@ def probes_text(diagnosis: ProbeDiagnosis, results: CheckResults, verbose: bool)
         if count > SHOWN_PER_STATE
     ]
     if hidden and not verbose:
-        yield Row(f"and {listed(hidden, 7)} (-v lists them)", "  ")
+        yield Row(f"and {listed(hidden, len(ANSWERS))} (-v lists them)", "  ")
 
 
-def _best_probe_by_name(probes: list[Probe]) -> dict[str, Probe]:
-    """For each name, the first of its probes that found the port open, or else its first probe."""
+def _best_probe_by_endpoint(probes: list[Probe]) -> dict[str, Probe]:
+    """For each HOST:PORT, the first of its probes that found it open, or else its first probe."""
     best: dict[str, Probe] = {}
     for probe in probes:
         earlier = best.setdefault(probe.name, probe)
@@ -97,7 +97,7 @@ def _best_probe_by_name(probes: list[Probe]) -> dict[str, Probe]:
 
 
 def _answer(probes: list[Probe], results: CheckResults) -> str:
-    best = _best_probe_by_name(probes)
+    best = _best_probe_by_endpoint(probes)
     states = Counter(probe.outcome.state for probe in best.values())
     are_all_open = set(states) == {"open"}
     if len(best) == 1:
@@ -108,7 +108,9 @@ def _answer(probes: list[Probe], results: CheckResults) -> str:
     elif are_all_open:
         answer = f"All {len(best):,} ports are open"
     else:
-        tally = listed((f"{count:,} {state}" for state, count in states.most_common()), 7)
+        tally = listed(
+            (f"{count:,} {state}" for state, count in states.most_common()), len(ANSWERS)
+        )
         answer = f"Of {len(best):,} ports: {tally}"
     trouble = gravest_trouble(results) if are_all_open else None
     return f"{answer}, but {trouble}." if trouble else f"{answer}."

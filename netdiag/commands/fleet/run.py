@@ -108,7 +108,7 @@ async def survey_through(
         name: answer for name, answer in answers.items() if not isinstance(answer, NodeFacts)
     }
     # Where no other host answers, the fault may as well be this machine's.
-    has_another_answered = any(name != targets.run_here for name in answers)
+    has_another_answered = any(name != targets.local_host for name in answers)
     silent = {name: sessions.lost[name] for name in sessions.silent} if has_another_answered else {}
     lost = {name: why for name, why in sessions.lost.items() if name not in silent}
     findings_by_host = shell_findings | counter_findings
@@ -154,7 +154,7 @@ async def _check_hosts(
         if not node.is_sound():
             raise Lost("it sent facts that make no sense")
         traits = node.traits
-        if session.name == targets.run_here:
+        if session.name == targets.local_host:
             # This host has this shell's variables, which cannot be compared with a login's.
             traits = tuple(trait for trait in traits if trait.group != VARIABLES)
         return node._replace(listed_as=session.name, traits=traits)

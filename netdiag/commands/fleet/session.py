@@ -14,7 +14,7 @@ from netdiag.core.limits import MAX_MESSAGE_BYTES
 from netdiag.core.text import shortened
 
 # The agent needs the host's site-packages, where it reads the versions of the job's libraries.
-AGENT = agent_command((3, 10), "-B")
+AGENT_COMMAND = agent_command((3, 10), "-B")
 AGENT_MODULE = "netdiag.commands.fleet.agent"
 SECONDS_TO_LEAVE = 1.0
 # A session keeps this much of the end of its stderr, to say why the host was lost.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from netdiag.commands.fleet.session import AGENT
+from netdiag.commands.fleet.session import AGENT_COMMAND
 from netdiag.commands.remote.choice import AUTO, KUBECTL, HostChoice
 from netdiag.commands.remote.kubectl import Kubectl
 from netdiag.commands.remote.transport import Transport, transport_for
@@ -21,8 +21,9 @@ from netdiag.integrations.schedulers.catalog import find_cluster
 
 class Targets(NamedTuple):
     commands: dict[str, list[str]]  # The keys are the hosts' names, in the order given.
-    peers: tuple[str, ...]  # The hosts find the route to each other by these names or addresses.
-    run_here: str | None = None  # This host needs no login, and so has this shell's variables.
+    # Each host chooses its own address by its route to one of these names or addresses.
+    peers: tuple[str, ...]
+    local_host: str | None = None  # This host needs no login, and so has this shell's variables.
     objects: kubernetes.Objects | None = None
 
 
@@ -37,6 +38,7 @@ def choose_targets(
         given = read_given(system, choice.hosts, choice.hostfile)
         if not (given or choice.selector):
             raise BadInput("Choose the pods with --selector, or name them with --hosts.")
+        # A slow API server must leave most of the time for the visits to the pods.
         patience = deadline.capped(max(DEFAULT_TIMEOUT, deadline.left() / 3))
         names = given.names if given else []
         return pods_as_targets(system, kubectl, names, patience, with_objects=with_objects)
@@ -50,11 +52,11 @@ def hosts_as_targets(system: System, hosts: Sequence[Host], transport: Transport
     names = tuple(host.name for host in hosts)
     own_position = position_in(system, read_config(system), names)
     commands = {
-        host.name: transport.command(host, position == own_position, AGENT)
+        host.name: transport.command(host, position == own_position, AGENT_COMMAND)
         for position, host in enumerate(hosts)
     }
-    run_here = next((name for name in names if commands[name] == AGENT), None)
-    return Targets(commands, names, run_here)
+    local_host = next((name for name in names if commands[name] == AGENT_COMMAND), None)
+    return Targets(commands, names, local_host)
 
 
 def pods_as_targets(
@@ -80,7 +82,7 @@ def pods_as_targets(
             f"No running pod matches the selector '{kubectl.selector}' in that namespace."
         )
     targets = Targets(
-        {name: [*kubectl.exec_prefix(name), *AGENT] for name in names},
+        {name: [*kubectl.exec_prefix(name), *AGENT_COMMAND] for name in names},
         tuple(pod.address for pod in pods if pod.address),
     )
     if not with_objects:

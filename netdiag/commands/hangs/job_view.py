@@ -122,9 +122,9 @@ def _facts_of(sample: JobSample, view: JobView, stall: TcpConnection, peer_name:
         may_job_dial_more=is_distributed and not sample.has_all_its_connections(),
         do_ranks_exchange_data=any(map(sample.interval.bytes_moved, sample.to_ranks)),
         has_process_run=sample.interval.has_run(member.pid),
-        is_new=stall.state == "SYN_SENT",
+        is_connecting=stall.state == "SYN_SENT",
         is_to_meeting_point=sample.is_to_meeting_point(stall),
-        has_port_of_a_rank=is_distributed and may_be_a_rank and sample.has_port_of_a_rank(stall),
+        may_join_two_ranks=is_distributed and may_be_a_rank and sample.has_port_of_a_rank(stall),
         is_to_known_node=_is_known_node(sample, stall.peer, peer_name),
         blocks_needed_process=is_blocking,
     )

@@ -10,7 +10,7 @@ from netdiag.integrations.frameworks.catalog import all_frameworks
 
 # A busy process uses more than this share of a core. A launcher that polls its store uses 0.01.
 BUSY_SHARE = 0.08
-# This is an estimate of what lies above keep-alives between two ranks, and below real steps.
+# By estimate, keep-alives between two ranks send less than this, and training steps send more.
 BYTES_A_SECOND_BETWEEN_RANKS = 512
 # A log, or a report to a metrics server, stays below this. A checkpoint or a download does not.
 BYTES_A_SECOND_OF_BULK = 32 * 1024
@@ -62,7 +62,7 @@ class SamplePair:
         return connection.bytes_moved - earlier.bytes_moved
 
     def is_progress(
-        self, pid: int, to_ranks: Iterable[TcpConnection], to_others: Iterable[TcpConnection]
+        self, pid: int, to_ranks: Iterable[TcpConnection], to_anywhere: Iterable[TcpConnection]
     ) -> bool:
         """Whether the process has moved more data than keep-alives and logs do.
 
@@ -76,13 +76,14 @@ class SamplePair:
             after.main_thread_bytes - before.main_thread_bytes,
             after.stored_bytes - before.stored_bytes,
         )
-        network_bytes = sum(map(self.bytes_moved, to_others))
+        network_bytes = sum(map(self.bytes_moved, to_anywhere))
         return file_bytes + network_bytes > BYTES_A_SECOND_OF_BULK * seconds
 
     def writes_a_checkpoint(self, pid: int) -> bool:
         """Whether the process writes to storage as fast as a checkpoint does.
 
-        This is the stricter test for a helper, which may be a monitor that reads /proc and logs.
+        A process outside `needed_processes` gets this stricter test, since it may be a monitor
+        that reads /proc and writes a log.
         """
         stored = self.after.details(pid).stored_bytes - self.before.details(pid).stored_bytes
         return stored > BYTES_A_SECOND_OF_A_CHECKPOINT * self.seconds(pid)
@@ -102,6 +103,6 @@ def needed_processes(job: RunningJob, table: ProcessTable) -> set[int]:
         waits_in = table.details(pid).waits_in
         if len(children) == 1 and WAITS_FOR_A_CHILD.search(waits_in):
             needed.append(children[0].pid)
-        elif "nanosleep" not in waits_in:
+        elif "nanosleep" not in waits_in:  # A process that sleeps is not waiting for its loaders.
             needed += (child.pid for child in children if child.name in loaders)
     return set(needed)

@@ -14,7 +14,7 @@ from netdiag.facts.views import JobProcess
 
 # One or two lost packets are no hang.
 FEWEST_RETRANSMITS = 2
-SHORTEST_STALL = 2.5
+SHORTEST_STALL_SECONDS = 2.5
 FIRST_UNPRIVILEGED_PORT = 1024
 # A thread that waits for a socket sleeps in one of these kernel functions.
 WAITS_FOR_A_SOCKET = re.compile("poll|select|wait_woken|sk_wait|sk_stream|wait_for_connect")
@@ -32,9 +32,9 @@ class StallFacts(NamedTuple):
     may_job_dial_more: bool = False
     do_ranks_exchange_data: bool = False
     has_process_run: bool = False  # The main thread of the connection's owner has woken up.
-    is_new: bool = False  # The connection has not been made yet.
+    is_connecting: bool = False  # The connection has not been made yet.
     is_to_meeting_point: bool = False
-    has_port_of_a_rank: bool = False
+    may_join_two_ranks: bool = False
     is_to_known_node: bool = False
     blocks_needed_process: bool = False
 
@@ -47,14 +47,14 @@ def need_of(facts: StallFacts) -> Literal["yes", "perhaps", "no"]:
         return "yes" if facts.is_job_starting or not facts.is_job_active else "no"
     if facts.blocks_needed_process and not facts.is_job_active:
         return "yes"
-    if not facts.has_port_of_a_rank:
+    if not facts.may_join_two_ranks:
         return "no"
-    if facts.is_new and not facts.may_job_dial_more:
+    if facts.is_connecting and not facts.may_job_dial_more:
         # A job that has all its connections needs a new one only if it waits to make another group.
         is_waiting = facts.is_to_known_node and not (facts.is_job_active or facts.has_process_run)
         return "yes" if is_waiting else "no"
     if facts.do_ranks_exchange_data:
-        # So little data may come from small steps, or only from keep-alives.
+        # The ranks move too little data to count as progress. It may be only keep-alives.
         return "perhaps"
     return "yes" if facts.is_to_known_node or facts.is_job_starting else "perhaps"
 
@@ -62,7 +62,7 @@ def need_of(facts: StallFacts) -> Literal["yes", "perhaps", "no"]:
 def is_stalled(connection: TcpConnection) -> bool:
     return (
         connection.retransmits >= FEWEST_RETRANSMITS
-        and connection.seconds_unanswered >= SHORTEST_STALL
+        and connection.seconds_unanswered >= SHORTEST_STALL_SECONDS
     )
 
 
@@ -115,5 +115,6 @@ def blocks_main_thread(interval: SamplePair, member: JobProcess, connection: Tcp
 
 
 def drawback_of_peer(system: System, address: str) -> str:
+    """Why this address cannot lead to another node, or "" if it can."""
     route = system.route(address)
     return drawback_of(address, route.interface if isinstance(route, Route) else None) or ""

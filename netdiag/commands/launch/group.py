@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from netdiag.commands.launch.agent import HEARTBEAT_SECONDS
-from netdiag.commands.launch.link import AGENT, AgentLink, Exit, OnOutput
+from netdiag.commands.launch.link import AGENT_COMMAND, AgentLink, Exit, OnOutput
 from netdiag.commands.remote.transport import Transport
 from netdiag.commands.tracker.opening import Opening
 from netdiag.commands.tracker.server import Settings, TrackerServer
@@ -82,7 +82,7 @@ class Group:
         }
         first_rank = 0
         for host in self.hosts:
-            command = self.task.transport.command(host, is_here(host.name), AGENT)
+            command = self.task.transport.command(host, is_here(host.name), AGENT_COMMAND)
             try:
                 link = AgentLink(host, first_rank, command, task, self._on_output, self._exits.put)
             except OSError as error:

@@ -20,7 +20,7 @@ from netdiag.engine.cluster.hosts import Host
 # The arguments are the rank, whether the stream is stderr, and some whole lines.
 OnOutput = Callable[[int, bool, bytes], None]
 # The agent needs only the standard library, so no setting of the job may affect its Python.
-AGENT = agent_command((3, 8), "-I -S")
+AGENT_COMMAND = agent_command((3, 8), "-I -S")
 AGENT_MODULE = "netdiag_launch_agent"
 LARGEST_FRAME = 1 << 20
 
@@ -91,6 +91,7 @@ class AgentLink:
             self._process.stdin.flush()
 
     def hang_up(self) -> None:
+        """Close the agent's stdin, which tells it to end its workers."""
         if self.address_and_port is None:
             # The agent has started no worker yet, and the reader's thread may be writing to it.
             self._kill()
@@ -127,6 +128,7 @@ class AgentLink:
             self._write(_agent_code())
             self.send(task)
         else:
+            # Without Python, a shell reads stdin in place of the agent.
             self._write(b"echo 'This host has no Python 3.8 or later.' >&2; exit 127\n")
 
     def _read(self, task: dict[str, Any]) -> None:

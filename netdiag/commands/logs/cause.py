@@ -6,23 +6,24 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from netdiag.commands.logs.reader import (
+    NON_NETWORK_EXCEPTION,
     OWN_EXCEPTION,
     UNKNOWN_ERROR,
-    UNRELATED_ERROR,
     Log,
     Sighting,
 )
 from netdiag.core import causes
 from netdiag.core.causes import CauseKind
-from netdiag.integrations.signature import Gravity, Signature, Weight
+from netdiag.integrations.signature import Fatality, Signature, Weight
 
 MAX_NAMED = 32
 MAX_QUOTED = 3
-MAX_TIMELINE = 5
 # With these causes, the logs that show an error were waiting for another process.
 WAITS = (causes.COLLECTIVE_TIMEOUT, causes.PEER_DIED, causes.MISSING)
 # With these causes, the host that wrote the line is the one at fault.
 ABOUT_ITS_OWN_HOST = (causes.NOT_NETWORK, causes.SHARED_MEMORY)
+# A line with one of these weights says for certain what has happened. A failed connection or a
+# killed process weighs much too, but may itself be the effect of something that no log shows.
 CERTAIN_WEIGHTS = (Weight.STALL, Weight.ABSENCE, Weight.OWN_FAILURE, Weight.MISCONFIGURED)
 
 
@@ -67,11 +68,12 @@ def find_cause(logs: Sequence[Log]) -> Cause:
     fatal = [sighting for sighting in known if sighting.is_fatal]
 
     candidates = _drop_follow_on_errors(fatal) + _explaining_warnings(known, fatal)
+    # If the errors are only echoes, stalls or vague, the warning that ends a log may say more.
     if all(candidate.signature.weight < Weight.ABSENCE for candidate in candidates):
         for log in logs:
             candidates += [warning for warning in log.last_warnings if warning.hosts or not fatal]
-    if echoed := _echoed_error(sightings, candidates):
-        candidates.append(echoed)
+    if first_error := _error_behind_peer_deaths(sightings, candidates):
+        candidates.append(first_error)
     if not candidates:
         errors = [sighting for sighting in sightings if sighting.is_fatal]
         return Cause(causes.NONE, evidence=tuple(errors[:1]))
@@ -150,10 +152,13 @@ def _follows_from(error: Sighting, first: Sighting) -> bool:
     if not _is_before(first, error):
         return False
     if error.signature is OWN_EXCEPTION:
+        # A program raises its own exception after a real failure of the network.
         return first.signature.weight > Weight.ECHO
     if error.signature.weight is Weight.STALL:
+        # A collective times out after a peer has died.
         return first.signature.cause == causes.PEER_DIED
     if error.signature.weight is Weight.KILLED:
+        # A launcher kills its processes after a wait has timed out.
         return first.signature.weight in (Weight.STALL, Weight.ABSENCE)
     return False
 
@@ -174,13 +179,15 @@ def _explaining_warnings(known: list[Sighting], fatal: list[Sighting]) -> list[S
             return any(host in dialled_hosts for host in warning.hosts)
         # No host links the two lines. The signature must then be declared as a warning or a hint,
         # or belong to a framework whose connection failed.
-        return signature.gravity is not Gravity.BY_LEVEL or signature.framework in frameworks
+        return signature.fatality is not Fatality.BY_LEVEL or signature.framework in frameworks
 
     warnings = [sighting for sighting in known if not sighting.is_fatal]
     return [warning for warning in warnings if explains_the_failure(warning)]
 
 
-def _echoed_error(sightings: list[Sighting], candidates: list[Sighting]) -> Sighting | None:
+def _error_behind_peer_deaths(
+    sightings: list[Sighting], candidates: list[Sighting]
+) -> Sighting | None:
     """The unknown exception that ended a process, if the others only saw that a peer died.
 
     In no other case does an unknown error show that the network is not at fault.
@@ -189,7 +196,7 @@ def _echoed_error(sightings: list[Sighting], candidates: list[Sighting]) -> Sigh
         return None
     echoes = candidates[:MAX_NAMED]
     for sighting in sightings:
-        if sighting.signature is not UNRELATED_ERROR or not sighting.is_fatal:
+        if sighting.signature is not NON_NETWORK_EXCEPTION or not sighting.is_fatal:
             continue
         if not any(_was_written_before(echo, sighting) for echo in echoes):
             return sighting._replace(signature=OWN_EXCEPTION)

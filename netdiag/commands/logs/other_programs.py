@@ -4,7 +4,7 @@ from netdiag.core import causes
 from netdiag.integrations.signature import (
     OUT_OF_MEMORY,
     PORT,
-    Gravity,
+    Fatality,
     Signature,
     Weight,
 )
@@ -25,7 +25,7 @@ SIGNATURES = (
         Weight.VAGUE,
         "[LightGBM] [Warning] Connecting to rank 1 failed, waiting for 200 milliseconds",
         "[LightGBM] [Info] Connected to rank 1",
-        gravity=Gravity.WARNING,
+        fatality=Fatality.WARNING,
     ),
     Signature(
         "Machine list file",
@@ -74,7 +74,7 @@ SIGNATURES = (
         "ERROR TaskSchedulerImpl: Lost executor 3 on n2: Executor heartbeat timed out after "
         "130000 ms",
         "INFO Executor: the heartbeat interval is 10 s",
-        gravity=Gravity.BY_LEVEL,
+        fatality=Fatality.BY_LEVEL,
     ),
     Signature(
         "memory limits",

@@ -13,7 +13,7 @@ from netdiag.core.causes import CauseKind
 from netdiag.core.credentials import MASK, masked, masked_log_line
 from netdiag.core.text import shortened
 from netdiag.engine.host.addresses import is_loopback_literal
-from netdiag.integrations.signature import Gravity, Signature, Weight
+from netdiag.integrations.signature import Fatality, Signature, Weight
 
 MAX_KEPT = 32  # A log keeps this many sightings of each kind.
 MAX_LABELS = 4096
@@ -22,11 +22,11 @@ LONGEST_QUOTE = 300
 LINES_OF_AN_ENDING = 100
 PIECES_SEARCHED_FOR_LABELS = 4
 # This stands for an exception that is the program's own fault, and not the network's.
-OWN_EXCEPTION = Signature("", "", causes.NOT_NETWORK, Weight.OWN_FAILURE, "", "", Gravity.BY_LEVEL)
+OWN_EXCEPTION = Signature("", "", causes.NOT_NETWORK, Weight.OWN_FAILURE, "", "", Fatality.BY_LEVEL)
 # This stands for an error that no signature knows. It shows no cause.
-UNKNOWN_ERROR = Signature("", "", causes.NONE, Weight.FAINT, "", "", Gravity.BY_LEVEL)
+UNKNOWN_ERROR = Signature("", "", causes.NONE, Weight.FAINT, "", "", Fatality.BY_LEVEL)
 # An unknown exception that does not mention the network shows a cause only if other ranks echo it.
-UNRELATED_ERROR = UNKNOWN_ERROR._replace(claim="it says nothing of the network")
+NON_NETWORK_EXCEPTION = UNKNOWN_ERROR._replace(claim="it says nothing of the network")
 
 
 class Sighting(NamedTuple):
@@ -180,7 +180,7 @@ class LogReader:
             ports=ports,
             writer=writer,
             time=lines.time_of(text),
-            is_fatal=_is_fatal(signature.gravity, text, line.previous),
+            is_fatal=_is_fatal(signature.fatality, text, line.previous),
         )
 
     def _keep(self, sighting: Sighting) -> None:
@@ -191,7 +191,12 @@ class LogReader:
             self._last_warning_line[signature.cause] = sighting.line_number
         else:
             return
-        kind = (signature.cause, signature.weight, sighting.is_fatal, signature is UNRELATED_ERROR)
+        kind = (
+            signature.cause,
+            signature.weight,
+            sighting.is_fatal,
+            signature is NON_NETWORK_EXCEPTION,
+        )
         kept = self._sightings_by_kind.setdefault(kind, {})
         if len(kept) < MAX_KEPT:
             identity = (sighting.hosts, sighting.ports, sighting.writer, signature.pattern)
@@ -232,7 +237,7 @@ class LogReader:
             sighting
             for sighting in sightings
             if not sighting.is_fatal
-            and sighting.signature.gravity is not Gravity.HINT
+            and sighting.signature.fatality is not Fatality.HINT
             and self._last_warning_line.get(sighting.signature.cause) == last_line_number
         ]
         return Log(
@@ -255,14 +260,16 @@ class LogReader:
 
     def _drop_survived(self, sightings: list[Sighting], last_line: str) -> list[Sighting]:
         """Leave out the errors that need not be fatal, if the job went on after them."""
-        has_failed = self._has_died or any(s.signature.gravity is Gravity.FATAL for s in sightings)
+        has_failed = self._has_died or any(
+            s.signature.fatality is Fatality.FATAL for s in sightings
+        )
         if has_failed:
             return sightings
         ends_with_progress = bool(lines.PROGRESS.search(last_line))
         errors_are_old = self._scanner.line_count - self._last_error_line > LINES_OF_AN_ENDING
 
         def was_survived(signature: Signature) -> bool:
-            if signature.gravity is not Gravity.BY_LEVEL:
+            if signature.fatality is not Fatality.BY_LEVEL:
                 return False
             is_fallback = not signature.pattern
             return ends_with_progress or (errors_are_old and is_fallback)
@@ -286,7 +293,7 @@ def _fallback_signature(text: str, exception: re.Match[str] | None) -> Signature
         return UNKNOWN_ERROR
     if name in lines.PROGRAM_ERRORS or lines.ARITHMETIC.search(message):
         return OWN_EXCEPTION
-    return UNRELATED_ERROR if message else UNKNOWN_ERROR
+    return NON_NETWORK_EXCEPTION if message else UNKNOWN_ERROR
 
 
 def _is_about_the_network(signature: Signature) -> bool:
@@ -311,9 +318,9 @@ def _quoted(sighting: Sighting) -> Sighting:
     return sighting
 
 
-def _is_fatal(gravity: Gravity, text: str, previous_line: bytes) -> bool:
-    if gravity is not Gravity.BY_LEVEL:
-        return gravity is Gravity.FATAL
+def _is_fatal(fatality: Fatality, text: str, previous_line: bytes) -> bool:
+    if fatality is not Fatality.BY_LEVEL:
+        return fatality is Fatality.FATAL
     # Java prints the exception of a warning on the next line.
     if text.startswith(("java.", "org.", "io.")) and b" WARN" in previous_line:
         return False

@@ -85,7 +85,7 @@ def read_job(
     job = job.with_server(kind=max(kinds, key=list(ServerKind).index))
     job = _with_task(job, task, scheduled, cluster)
     job = confirmed_by(flags, job)
-    return _as_scheduled(job, scheduled, flags) if scheduled else job
+    return _with_allocation(job, scheduled, flags) if scheduled else job
 
 
 def confirmed_by(flags: JobFlags, job: JobSpec) -> JobSpec:
@@ -98,6 +98,7 @@ def confirmed_by(flags: JobFlags, job: JobSpec) -> JobSpec:
     stated = set()
     if size and job.min_nodes <= size <= job.max_nodes:
         stated |= {"min_nodes", "max_nodes"}
+    # By --for, the user says that the scheduler's hosts are the job.
     if flags.frameworks and job.hosts:
         stated |= {"min_nodes", "max_nodes"}
     if job.host == endpoint_host:
@@ -134,7 +135,8 @@ def _with_frameworks(system: System, job: JobSpec, flags: JobFlags, is_multi_nod
     if chosen:
         return job._replace(frameworks=with_backends(system, chosen))
     # `netdiag launch` sets every framework's variables, so under it they prove nothing.
-    by_variables = () if port_of_launch(system) else detected(system)
+    is_under_netdiag_launch = bool(port_of_launch(system))
+    by_variables = () if is_under_netdiag_launch else detected(system)
     by_script = frameworks_in(system, job.command.scripts) if is_multi_node else ()
     frameworks = with_backends(system, by_script or by_variables)
     if not by_script or by_script == by_variables:
@@ -151,6 +153,8 @@ def _spans_hosts(task: LocalTask | None) -> bool:
 def _without_launcher(system: System, job: JobSpec, flags: JobFlags, cluster: Cluster) -> JobSpec:
     job = _with_size_and_master_of(cluster, job, flags)
     if master := read_master(system):
+        # A scheduler's cluster has taken this master already, but the hosts of --hosts have not.
+        # `given` leaves a field alone where its value is None.
         host = parse_endpoint(master.host).host if flags.hosts else None
         job = job.given(master.variable, host=host, port=job.port or master.port)
         job = job.with_server(guessed_port=master.usual_port)
@@ -162,7 +166,7 @@ def _without_launcher(system: System, job: JobSpec, flags: JobFlags, cluster: Cl
     job = job.with_allocation(runs_alone=cluster.runs_alone and not flags.nodes)
     if job.max_nodes != cluster.nodes:
         return job
-    # A place in a list of hosts is no claim to a rank.
+    # A host's position in a list need not be its rank.
     rank = None if cluster.hosts or cluster.may_share_rank else cluster.rank
     return job.given(cluster.source, hosts=tuple(cluster.names), rank=rank)
 
@@ -205,9 +209,9 @@ def _completed_by(rendezvous: Rendezvous, system: System, job: JobSpec) -> JobSp
 def _with_task(
     job: JobSpec, task: LocalTask | None, scheduled: Cluster | None, cluster: Cluster
 ) -> JobSpec:
-    """Note this process's place among its host's tasks.
+    """Note this process's place among its host's tasks, or the size that their numbers show.
 
-    Where a host is one node, its first task checks for the others.
+    Where a host is one node, its first task runs the checks on behalf of the other tasks.
     """
     is_each_task_a_node = (
         task is not None and task.on_this_host > 1 and job.max_nodes == task.in_the_job
@@ -221,21 +225,30 @@ def _with_task(
     if task is None:
         return job
     if has_launch_id and task.in_the_job and job.hosts and not job.command.launcher:
-        if task.on_this_host == task.in_the_job:
-            return job._replace(min_nodes=1, max_nodes=1)
-        tasks_on_all_hosts = min(_total_slots(cluster), len(job.hosts) * task.on_this_host)
-        if task.in_the_job < tasks_on_all_hosts:
-            # The job runs on only some of the hosts, so its size is unknown.
-            return job._replace(min_nodes=0, max_nodes=0)
+        size = _size_on_fewer_hosts(task, len(job.hosts), _total_slots(cluster))
+        if size is not None:
+            return job._replace(min_nodes=size, max_nodes=size)
     return job.with_allocation(task=task)
 
 
-def _as_scheduled(job: JobSpec, scheduled: Cluster, flags: JobFlags) -> JobSpec:
-    has_more_copies = 0 < job.max_nodes < scheduled.copies
-    may_have_more_copies = scheduled.may_have_more_copies and job.max_nodes == 1
-    if has_more_copies or may_have_more_copies:
+def _size_on_fewer_hosts(task: LocalTask, hosts: int, slots: int) -> int | None:
+    """The job's size if its tasks do not fill the listed hosts. It is 0 where that is unknown."""
+    if task.on_this_host == task.in_the_job:
+        return 1
+    if (task.in_the_job or 0) < min(slots, hosts * task.on_this_host):
+        return 0
+    return None
+
+
+def _with_allocation(job: JobSpec, scheduled: Cluster, flags: JobFlags) -> JobSpec:
+    """Note the scheduler's job id, and whether it has started too many nodes or too few."""
+    runs_on_more_nodes = 0 < job.max_nodes < scheduled.nodes_running_command
+    may_run_on_more_nodes = scheduled.may_run_on_more_nodes and job.max_nodes == 1
+    if runs_on_more_nodes or may_run_on_more_nodes:
         job = job.with_allocation(
-            scheduled=Scheduled(scheduled.source, scheduled.copies, scheduled.may_have_more_copies)
+            scheduled=Scheduled(
+                scheduled.source, scheduled.nodes_running_command, scheduled.may_run_on_more_nodes
+            )
         )
     allocation = scheduled.allocation
     # A job that is larger than its allocation spans several allocations, whose ids differ.
@@ -261,5 +274,6 @@ def _may_span_allocations(job: JobSpec, scheduled: Cluster, flags: JobFlags) -> 
     if scheduled.runs_alone and scheduled.allocation == 1:
         # The user may have submitted one batch script for each node.
         return True
+    # A master outside this allocation suggests that there is a second one.
     master = job.host or ""
     return not is_address(master) and first_label(master) not in map(first_label, scheduled.names)

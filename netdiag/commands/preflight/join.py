@@ -35,6 +35,8 @@ CONNECT_SECONDS = 1.2
 # A leader greets within this time, unless it is very busy. A store never greets.
 SECONDS_BEFORE_ASKING = 0.5
 SECONDS_FOR_A_GREETING = 4.0
+SECONDS_FOR_AN_ANSWER = 2.0
+SECONDS_TO_ASK_AGAIN = 0.5
 
 
 class Connection(NamedTuple):
@@ -53,8 +55,8 @@ async def join(
         words = os.strerror(error.errno).lower() if error.errno else "no answer"
         return Obstacle(Occupant.NOTHING, words)
     outcome: Connection | Obstacle | None = None
+    recognise = partial(_recognise_jobs_server, machine, job, address)
     try:
-        recognise = partial(_recognise_jobs_server, machine, job, address)
         outcome = await _identify(channel, place, recognise, deadline)
         if outcome is None:
             outcome = await _shake_hands(channel, job, token, deadline)
@@ -66,6 +68,10 @@ async def join(
     finally:
         if not isinstance(outcome, Connection):
             channel.close()
+    if isinstance(outcome, Obstacle) and outcome.occupant is Occupant.SILENT:
+        # A server that takes one connection at a time could not answer while that one was open.
+        last_try = Deadline(SECONDS_TO_ASK_AGAIN)
+        return await in_thread(lambda: recognise(b"", last_try)) or outcome
     return outcome
 
 
@@ -139,7 +145,7 @@ async def _shake_hands(
 
 
 def _recognise_jobs_server(
-    machine: System, job: JobSpec, address: str, greeting: bytes
+    machine: System, job: JobSpec, address: str, greeting: bytes, deadline: Deadline | None = None
 ) -> Obstacle | None:
     place = place_of(job)
     if not place.may_be_jobs_port:
@@ -147,9 +153,8 @@ def _recognise_jobs_server(
 
     def ask(question: bytes, is_whole: Callable[[bytes], object]) -> Answer:
         """Use a new connection, since a server may ignore one that began in another way."""
-        return send_and_read(
-            address, place.port, question, is_whole, Deadline(2), MAX_MESSAGE_BYTES
-        )
+        patience = deadline or Deadline(SECONDS_FOR_AN_ANSWER)
+        return send_and_read(address, place.port, question, is_whole, patience, MAX_MESSAGE_BYTES)
 
     # A job of unknown kind most likely uses the framework that is taken by default.
     frameworks = job.frameworks or first_matching(lambda framework: framework.detection.is_fallback)

@@ -6,7 +6,7 @@ from netdiag.engine.host.addresses import with_port
 from netdiag.engine.resolution.endpoints import Endpoint
 from netdiag.facts.spec import JobSpec
 
-# This is beside torch's two ports, which sites often open together, and is not ephemeral.
+# Sites often open a range around torch's ports, 29400 and 29500. This one is not ephemeral.
 DEFAULT_PORT = 29399
 
 

@@ -36,7 +36,7 @@ class Cluster(NamedTuple):
     rank: int | None = None
     # Nodes may share a rank, so two nodes with one rank are no conflict.
     may_share_rank: bool = False
-    # The number in `nodes` takes each process for a node.
+    # `nodes` counts processes, as WORLD_SIZE does, and several of them may share a host.
     counts_processes: bool = False
     job_id: str = ""
     # This is the process's position among the tasks on this host.
@@ -56,11 +56,11 @@ class Cluster(NamedTuple):
     # The master follows from a naming convention, so it stays a guess even with --nodes.
     is_master_guessed: bool = False
     # At least this many nodes were given this same command.
-    copies: int = 0
-    may_have_more_copies: bool = False
+    nodes_running_command: int = 0
+    may_run_on_more_nodes: bool = False
     # This says why this node may be no part of the job that the others form.
     why_no_member: str = ""
-    # This names the kind of source for programs that read the JSON report.
+    # This is the scheduler's `name`, or a word such as "file". The JSON report shows it.
     kind: str = ""
 
     @property
@@ -75,7 +75,9 @@ def merged(hosts: Iterable[Host]) -> tuple[Host, ...]:
         key = plain_name(host.name)
         earlier = by_name.get(key)
         by_name[key] = earlier._replace(slots=earlier.slots + host.slots) if earlier else host
-        if len(by_name) > MAX_ENDPOINTS or count > MAX_SLOTS:
+        if count > MAX_SLOTS:
+            raise BadInput(f"The list is too long: the limit is {MAX_SLOTS:,} entries.")
+        if len(by_name) > MAX_ENDPOINTS:
             raise BadInput(f"The list is too long: the limit is {MAX_ENDPOINTS:,} hosts.")
     return tuple(by_name.values())
 
@@ -87,7 +89,10 @@ def parse_slots(text: str) -> int:
 
 
 def split_host(word: str) -> tuple[str | None, str, str | None]:
-    """Split `user@host:number` into its parts. An IPv6 address needs brackets before a number."""
+    """Split `user@host:number` into its parts. An IPv6 address needs brackets before a number.
+
+    The number gives the slots, or in some host files the port of ssh.
+    """
     user, _, rest = word.rpartition("@")
     if user and not re.fullmatch(r"\w[\w.@-]*", user):
         raise BadInput("what stands before the @ is no user name.")

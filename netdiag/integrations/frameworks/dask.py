@@ -14,7 +14,7 @@ from netdiag.integrations.rendezvous import Rendezvous
 from netdiag.integrations.signature import (
     ENDPOINT,
     OUT_OF_MEMORY,
-    Gravity,
+    Fatality,
     Signature,
     Weight,
 )
@@ -36,7 +36,7 @@ SIGNATURES = (
         Weight.NO_CONNECTION,
         "OSError: Timed out trying to connect to tcp://10.0.0.1:8786 after 30 s",
         "distributed.worker - INFO - Registered to: tcp://10.0.0.1:8786",
-        gravity=Gravity.BY_LEVEL,
+        fatality=Fatality.BY_LEVEL,
     ),
     Signature(
         "Waiting to connect",
@@ -45,7 +45,7 @@ SIGNATURES = (
         Weight.NO_CONNECTION,
         "distributed.worker - INFO - Waiting to connect to: tcp://10.0.0.1:8786",
         "distributed.worker - INFO - Start worker at: tcp://10.0.0.2:35519",
-        gravity=Gravity.WARNING,
+        fatality=Fatality.WARNING,
     ),
     Signature(
         "KilledWorker",
@@ -71,7 +71,7 @@ SIGNATURES = (
         Weight.ECHO,
         "distributed.comm.core.CommClosedError: in <TCP (closed)>: Stream is closed",
         "except CommClosedError:",
-        gravity=Gravity.BY_LEVEL,
+        fatality=Fatality.BY_LEVEL,
     ),
 )
 

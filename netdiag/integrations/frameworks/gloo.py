@@ -31,7 +31,7 @@ from netdiag.integrations.frameworks.torch_backend import (
 from netdiag.integrations.signature import (
     HOST,
     PORT,
-    Gravity,
+    Fatality,
     Signature,
     Weight,
 )
@@ -56,7 +56,7 @@ SIGNATURES = (
         "Warning: Unable to resolve hostname to a (local) address. Using the loopback address"
         " as fallback.",
         "Warning: Unable to resolve the tokenizer's hostname",
-        gravity=Gravity.HINT,
+        fatality=Fatality.HINT,
     ),
     Signature(
         "remote=",

@@ -28,7 +28,7 @@ from netdiag.integrations.rendezvous import Rendezvous
 from netdiag.integrations.signature import (
     NAME,
     Endpoints,
-    Gravity,
+    Fatality,
     Signature,
     Weight,
 )
@@ -101,7 +101,7 @@ SIGNATURES = (
         "W stall_inspector.cc:105] One or more tensors were submitted to be reduced, but some"
         " ranks failed to",
         "One or more tensors were fused",
-        gravity=Gravity.WARNING,
+        fatality=Fatality.WARNING,
     ),
     Signature(
         "has been shut down",

@@ -1,7 +1,7 @@
 """The log lines by which `explain` recognises a failure of NCCL."""
 
 from netdiag.core import causes
-from netdiag.integrations.signature import HOST, PORT, Gravity, Signature, Weight
+from netdiag.integrations.signature import HOST, PORT, Fatality, Signature, Weight
 
 SIGNATURES = (
     Signature(
@@ -19,7 +19,7 @@ SIGNATURES = (
         Weight.MISCONFIGURED,
         "NCCL WARN NET/IB : No IP interface found.",
         "NCCL INFO NET/IB : No device found.",
-        gravity=Gravity.WARNING,
+        fatality=Fatality.WARNING,
     ),
     Signature(
         "onnect",
@@ -49,7 +49,7 @@ SIGNATURES = (
         Weight.VAGUE,
         "NCCL INFO Call to connect returned Connection timed out, retrying",
         "NCCL INFO Connected all rings",
-        gravity=Gravity.WARNING,
+        fatality=Fatality.WARNING,
     ),
     Signature(
         "is neither AF_INET",

@@ -14,7 +14,7 @@ from netdiag.integrations.signature import (
     KILLED_FOR_MEMORY,
     LOOK_FOR_THE_KILL,
     NAME,
-    Gravity,
+    Fatality,
     Signature,
     Weight,
 )
@@ -189,7 +189,7 @@ SIGNATURES = (
         Weight.ECHO,
         "PMIX ERROR: UNREACHABLE in file server/pmix_server.c at line 2198",
         "PMIX ERROR: NO-PERMISSIONS in file dstore_base.c at line 237",
-        gravity=Gravity.WARNING,
+        fatality=Fatality.WARNING,
     ),
 )
 

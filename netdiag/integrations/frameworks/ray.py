@@ -19,7 +19,7 @@ from netdiag.integrations.signature import (
     NAME,
     OUT_OF_MEMORY,
     PORT,
-    Gravity,
+    Fatality,
     Signature,
     Weight,
 )
@@ -33,7 +33,7 @@ SIGNATURES = (
         Weight.NO_CONNECTION,
         "gcs_rpc_client.h:179: Failed to connect to GCS at address 10.0.0.1:6379 within 5 seconds.",
         "Connecting to existing Ray cluster at address: 10.0.0.1:6379...",
-        gravity=Gravity.BY_LEVEL,
+        fatality=Fatality.BY_LEVEL,
     ),
     Signature(
         "onnect",

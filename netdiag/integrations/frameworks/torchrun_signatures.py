@@ -6,7 +6,7 @@ from netdiag.integrations.signature import (
     KILLED_FOR_MEMORY,
     LOOK_FOR_THE_KILL,
     PORT,
-    Gravity,
+    Fatality,
     Signature,
     Weight,
     bound_port,
@@ -41,7 +41,7 @@ SIGNATURES = (
         Weight.MISCONFIGURED,
         "[W socket.cpp:764] [c10d] The IPv6 network addresses of (n1, 29400) cannot be retrieved",
         "[W socket.cpp:207] [c10d] The hostname of the client socket cannot be retrieved. err=-3",
-        gravity=Gravity.WARNING,
+        fatality=Fatality.WARNING,
     ),
     Signature(
         "onnect",
@@ -60,7 +60,7 @@ SIGNATURES = (
         "route to host).",
         "[W] The client socket has failed to connect to n1:1 (errno: 99 - Cannot assign "
         "requested address).",
-        gravity=Gravity.WARNING,
+        fatality=Fatality.WARNING,
     ),
     Signature(
         "failed to listen",

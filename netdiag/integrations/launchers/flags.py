@@ -17,15 +17,37 @@ def is_program(command: Sequence[str], *names: str) -> bool:
 
 
 def flags_before_script(
-    words: Sequence[str], switches: Collection[str] = (), short: Mapping[str, str] = NOTHING
+    words: Sequence[str],
+    switches: Collection[str] = (),
+    short: Mapping[str, str] = NOTHING,
+    value_flags: Collection[str] | None = None,
 ) -> dict[str, str]:
     """The launcher's own flags, which stand before the script, by their names with `_` for `-`.
 
     Each flag takes a value, apart from the `switches`, whose value is then "1". `short` gives
-    the full name for the letter of a short flag.
+    the full name for the letter of a short flag. If `value_flags` lists all the other flags, a
+    flag may be cut short as in argparse, and an unknown one raises BadInput.
     """
-    flags, _ = read_flags(words, lambda name: (name, name not in switches), short)
+
+    def look_up(written: str) -> tuple[str, bool]:
+        name = written
+        if value_flags is not None:
+            name = full_name_of(written, [*value_flags, *switches], "the launcher")
+        return name, name not in switches
+
+    flags, _ = read_flags(words, look_up, short)
     return flags
+
+
+def full_name_of(written: str, names: Collection[str], launcher: str) -> str:
+    """argparse takes any beginning of a flag that fits only one of the names."""
+    if written in names:
+        return written
+    completions = [name for name in names if name.startswith(written)]
+    if len(completions) != 1:
+        problem = "ambiguous" if completions else "unknown to netdiag"
+        raise BadInput(f"{launcher}'s flag --{written} is {problem}")
+    return completions[0]
 
 
 def is_subcommand(command: Sequence[str], program: str, subcommand: str) -> bool:

@@ -14,7 +14,7 @@ from netdiag.facts.prediction import Version
 from netdiag.facts.spec import JobSpec, ServerKind
 from netdiag.integrations.base import Variables
 from netdiag.integrations.launcher import Launcher
-from netdiag.integrations.launchers.flags import is_program, read_flags
+from netdiag.integrations.launchers.flags import full_name_of, is_program, read_flags
 
 NEWEST_KNOWN = (2, 13)
 STATIC_PORT = 29500
@@ -228,14 +228,7 @@ def launch_from_variables(system: System) -> TorchLaunch | None:
 
 def _look_up_flag(written: str) -> tuple[str, bool]:
     """The full name of a flag that may be cut short, and whether the flag takes a value."""
-    completions = [name for name in (VALUE_FLAGS + SWITCHES).split() if name.startswith(written)]
-    if written in completions:
-        name = written
-    elif len(completions) == 1:
-        name = completions[0]
-    else:
-        problem = "ambiguous" if completions else "unknown to netdiag"
-        raise BadInput(f"torchrun's flag --{written} is {problem}")
+    name = full_name_of(written, (VALUE_FLAGS + SWITCHES).split(), "torchrun")
     return name, name not in SWITCHES.split()
 
 

@@ -22,7 +22,9 @@ class IndexedJob(Scheduler):
         if not cluster:
             cluster = Cluster(source, rank=number_in(system, "NODE_RANK"))
         # A pod is not told how many others there are, so its index gives only a lower bound.
-        cluster = cluster._replace(source=source, copies=index + 1, may_have_more_copies=True)
+        cluster = cluster._replace(
+            source=source, nodes_running_command=index + 1, may_run_on_more_nodes=True
+        )
         if cluster.rank is not None:
             return cluster
         # In a JobSet, the index starts again in each Job.

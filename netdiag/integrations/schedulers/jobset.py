@@ -33,7 +33,7 @@ class JobSet(Scheduler):
             source="a JobSet (this pod's name)",
             master=master,
             is_master_guessed=True,
-            copies=job.copies * (job_index + 1),
+            nodes_running_command=job.nodes_running_command * (job_index + 1),
         )
 
 

@@ -37,7 +37,7 @@ class Kubeflow(Scheduler):
             master=endpoint.host,
             port=endpoint.port or number_in(system, "PET_MASTER_PORT"),
             nodes=nodes,
-            copies=nodes or 0,
+            nodes_running_command=nodes or 0,
             rank=number_in(system, "PET_NODE_RANK"),
             is_size_stated=True,
             is_master_stated=True,

@@ -48,5 +48,5 @@ def _read_torchtune_job(system: System) -> Cluster | None:
         nodes=nodes,
         rank=rank,
         is_master_guessed=True,
-        copies=nodes or 0,
+        nodes_running_command=nodes or 0,
     )

@@ -29,5 +29,5 @@ class LeaderWorkerSet(Scheduler):
             nodes=size,
             rank=number_in(system, "LWS_WORKER_INDEX"),
             # The leader may run another command than its workers, so it does not count.
-            copies=size - 1 if size else 0,
+            nodes_running_command=size - 1 if size else 0,
         )

@@ -44,5 +44,8 @@ class SageMaker(Scheduler):
             raise BadInput(f"{source} does not hold a JSON list of hosts.") from None
         rank = names.index(current) if current in names else None
         return Cluster(
-            f"SageMaker ({source})", merged(map(Host, names)), rank=rank, copies=len(names)
+            f"SageMaker ({source})",
+            merged(map(Host, names)),
+            rank=rank,
+            nodes_running_command=len(names),
         )

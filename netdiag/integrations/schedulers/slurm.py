@@ -123,8 +123,10 @@ def read_slurm(system: System) -> Cluster | None:
     if in_step:
         tasks_here = hosts[rank].slots if rank is not None and rank < len(hosts) else 1
         task = number_in(system, "SLURM_LOCALID") or 0
-        copies = 0 if is_heterogeneous else len(hosts)
-        return job._replace(local_task=task, local_tasks=tasks_here, copies=copies)
+        nodes_running_command = 0 if is_heterogeneous else len(hosts)
+        return job._replace(
+            local_task=task, local_tasks=tasks_here, nodes_running_command=nodes_running_command
+        )
     notes = ["This is not under srun, so it runs on one node only."]
     if is_heterogeneous:
         notes.append("The job is heterogeneous, and these are the hosts of its first group.")

@@ -53,7 +53,7 @@ class Volcano(Scheduler):
             hosts,
             rank=rank,
             notes=(note,) if len(tasks) > 1 else (),
-            copies=len(all_tasks.get(own_task, ())),
+            nodes_running_command=len(all_tasks.get(own_task, ())),
             why_no_member=why_no_member,
         )
 

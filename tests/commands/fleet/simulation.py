@@ -25,7 +25,7 @@ class Hosts:
     count: int
     timeout: float | None = None
     blocks: Callable = lambda source, target: False
-    run_here: str | None = None
+    local_host: str | None = None
     login_seconds: float = 0.1
     slow_logins: dict = field(default_factory=dict)  # by host: how long it takes
     complaints: dict = field(default_factory=dict)  # by host: what ssh says
@@ -123,7 +123,7 @@ class Network:
     def run(self, ignored=()):
         """Returns the fleet's verdict, and leaves the time that it took in `seconds`."""
         numbers, clock = range(1, self.hosts.count + 1), VirtualSelector()
-        targets = Targets({f"n{number}": [] for number in numbers}, (), self.hosts.run_here)
+        targets = Targets({f"n{number}": [] for number in numbers}, (), self.hosts.local_host)
         sessions = Sessions({}, lambda *_: None)
         sessions.by_name = {f"n{number}": PretendSession(number, self) for number in numbers}
         loop = asyncio.SelectorEventLoop(clock)

@@ -38,7 +38,7 @@ SITUATIONS = {
     "a host is away for 5 s": (Hosts(3, down_until={2: 5}), {}),
     "no host answers": (Hosts(2, down_until={1: FOR_EVER, 2: FOR_EVER}), {"unchecked": [1, 2]}),
     "only the host that needs no login answers": (
-        Hosts(3, run_here="n1", down_until={2: FOR_EVER, 3: FOR_EVER}),
+        Hosts(3, local_host="n1", down_until={2: FOR_EVER, 3: FOR_EVER}),
         {"unchecked": [1, 2, 3]},
     ),
     "a host behind a jump host is down": (
