@@ -1,12 +1,17 @@
 """A framework, a launcher and a scheduler each live in one file, and nothing else names them."""
 
 import ast
+import json
+import math
 import re
 import shutil
 import sys
 
 import pytest
 
+from netdiag.commands.preflight.patience import timeout_for
+from netdiag.core.codec import decode
+from netdiag.facts.spec import JobSpec
 from netdiag.integrations.base import Integration, Variables
 from netdiag.integrations.framework import Framework
 from netdiag.integrations.frameworks.catalog import all_frameworks
@@ -104,6 +109,13 @@ def test_the_examples_in_the_docs_work_with_no_other_edit(lab, tmp_path):
     launch = [tmp_path / "hgrun", "--verbose", "--nodes=2", "--at", "n1:7000", "job", "--nodes=9"]
     fixed = [node.start(*NETDIAG, "preflight", "--fix", *launch) for node in nodes]
     assert [process.succeeded().out for process in fixed] == ["10.0.0.1\n", "10.0.0.2\n"]
+
+
+def test_a_launcher_that_waits_for_ever_gets_a_timeout_that_the_nodes_can_exchange():
+    job = JobSpec(port=7000).with_server(patience=math.inf)
+    timeout = timeout_for(job, (), None, has_command=True)
+
+    assert decode(float, json.loads(json.dumps(timeout))) > 24 * 3600
 
 
 def test_the_docs_name_every_member_of_the_interfaces():

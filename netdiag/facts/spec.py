@@ -6,6 +6,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
 from netdiag.core.evidence import Assumption
+from netdiag.core.limits import MAX_SECONDS
 from netdiag.engine.cluster.hosts import Host
 
 Details = TypeVar("Details")
@@ -189,7 +190,11 @@ class JobSpec(NamedTuple):
         return self._replace(assumptions=(*self.assumptions, assumption))
 
     def with_server(self, **values: Any) -> "JobSpec":
-        return self._replace(server=self.server._replace(**values))
+        server = self.server._replace(**values)
+        if server.patience is not None and server.patience > MAX_SECONDS:
+            # A job may wait for ever, but no message between the nodes can carry infinity.
+            server = server._replace(patience=MAX_SECONDS)
+        return self._replace(server=server)
 
     def with_allocation(self, **values: Any) -> "JobSpec":
         return self._replace(allocation=self.allocation._replace(**values))
