@@ -15,13 +15,13 @@ print("netdiag-agent", importlib.util.MAGIC_NUMBER.hex(), flush=True)
 source.read(int(source.readline().split()[0]))
 for line in source:
     request = json.loads(line)
-    if request["type"] == "Describe":
+    if request["type"] == "DescribeHost":
         node = dict.fromkeys(("id", "hostname", "machine"), name)
         node |= dict.fromkeys(("source", "leader_at", "seen_as"), address)
         node |= {"port": 1, "min_nodes": 0, "max_nodes": 0}
-        reply = {"type": "Described", "fields": {"node": node}}
+        reply = {"type": "HostDescribed", "fields": {"node": node}}
     else:
         dials = request["fields"]["requests"]
         results = [{"outcome": "dropped" if d["node"] in firewalled else "ok"} for d in dials]
-        reply = {"type": "Dialled", "fields": {"results": results}}
+        reply = {"type": "PeersDialled", "fields": {"results": results}}
     print(json.dumps(reply), flush=True)

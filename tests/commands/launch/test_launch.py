@@ -71,6 +71,18 @@ def test_no_process_outlives_the_launcher(node, number):
 
 
 @pytest.mark.full
+def test_a_host_without_python_is_named(lab):
+    node, _ = lab.nodes(2)
+    node.sh("mkdir bin; ln -s /bin/sh bin")
+    # This stands in for ssh. It runs the agent's command where no Python can be found.
+    login = f"""for last; do :; done; PATH=bin; eval "${{last/'{sys.executable}'/none}}" """
+    (node.folder / "ssh").write_text(login)
+    done = node.netdiag("launch", "--hosts=n2", "--ssh=bash ssh", "true")
+
+    assert (done.returncode, "This host has no Python 3.8 or later." in done.err) == (1, True)
+
+
+@pytest.mark.full
 def test_an_endless_line_costs_bounded_memory(node):
     worker = "head -c 400000000 /dev/zero"
     script = f"ulimit -d 250000; {sys.executable} -m netdiag launch -- {worker} | wc -c"

@@ -8,6 +8,7 @@ import pytest
 
 from tests.lab import without
 from tests.lab.network import Report
+from tests.lab.routed import listen
 from tests.lab.worlds import WORLDS
 
 # For each endpoint: the library's answers, which addresses really lead here, and whether a
@@ -91,6 +92,16 @@ def test_whoami_goes_on_without(visit, lack):
 
     assert (report["address"], report.alarms, report.exit_code) == ("10.20.0.42", {}, 0)
     assert (report["interfaces"] is None) == ("netlink" in lack) == bool(report["not_run"])
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("lack", ["netlink", "psutil"])
+def test_the_holder_of_a_port_is_named_without(lab, lack):
+    (node,) = lab.nodes(1)
+    holder = listen(node, 7000)
+    tracker = ["tracker", "--workers=1", "--host=127.0.0.1", "--port=7000"]
+
+    assert f"(pid {holder.pid})" in node.run(sys.executable, without.__file__, lack, *tracker).err
 
 
 def test_odd_routes_and_addresses_are_placed_as_connections_find_them(visit):
