@@ -1,16 +1,16 @@
 """netdiag's own code as a zip, for a host that has Python but not netdiag."""
 
 import importlib.util
+import io
 import marshal
 import pkgutil
 import re
 import sys
+import zipfile
 from collections.abc import Iterator
 from functools import cache
 from importlib.machinery import ModuleSpec
 from typing import Any
-
-from netdiag.commands.remote.bootstrap import zipped
 
 PACKAGES = ("netdiag", "dns")
 # No agent imports these.
@@ -45,4 +45,8 @@ def _files(*, compiled: bool) -> Iterator[tuple[str, str | bytes]]:
 @cache
 def bundle(*, compiled: bool) -> bytes:
     """The zip. Compiled code saves each host half a second, but suits only this Python version."""
-    return zipped(_files(compiled=compiled))
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for path, content in _files(compiled=compiled):
+            archive.writestr(path, content)
+    return buffer.getvalue()

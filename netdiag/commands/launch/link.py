@@ -14,14 +14,13 @@ from typing import IO, Any, NamedTuple
 
 from netdiag.commands.launch import agent
 from netdiag.commands.launch.lines import TAIL_BYTES, LineBuffer
-from netdiag.commands.remote.bootstrap import agent_command, code_message, read_greeting, zipped
+from netdiag.commands.remote.bootstrap import ONE_FILE, agent_command, code_message, read_greeting
 from netdiag.engine.cluster.hosts import Host
 
 # The arguments are the rank, whether the stream is stderr, and some whole lines.
 OnOutput = Callable[[int, bool, bytes], None]
 # The agent needs only the standard library, so no setting of the job may affect its Python.
 AGENT_COMMAND = agent_command((3, 8), "-I -S")
-AGENT_MODULE = "netdiag_launch_agent"
 LARGEST_FRAME = 1 << 20
 
 
@@ -39,8 +38,8 @@ class _Frame(NamedTuple):
 
 @cache
 def _agent_code() -> bytes:
-    source = resources.files("netdiag.commands.launch").joinpath("agent.py").read_text()
-    return code_message(zipped([(f"{AGENT_MODULE}.py", source)]), AGENT_MODULE)
+    source = resources.files("netdiag.commands.launch").joinpath("agent.py").read_bytes()
+    return code_message(source, ONE_FILE)
 
 
 class AgentLink:

@@ -3,35 +3,41 @@
 1. The command of `agent_command` finds a Python. It is the same for every job, so nothing that a
    user or a discovery source has written can become shell syntax.
 2. The host prints its greeting. `read_greeting` tells that from the output of login scripts.
-3. This machine sends `code_message`, and the host calls the agent's `main`. The code stays in a
-   file without a name, so nothing is left on the host.
+3. This machine sends `code_message`, and the host calls the agent's `main`. The code stays in
+   memory or in a file without a name, so nothing is left on the host.
 """
 
 import importlib.util
-import io
 import sys
-import zipfile
-from collections.abc import Iterable
 from typing import NamedTuple
 
 MARK = "netdiag-agent"
 NO_PYTHON = "shell"
+# In place of a module's name, this says that the code is the source of one file. Such an agent also
+# runs on a host without /proc, which the import from a zip needs.
+ONE_FILE = "-"
 PYTHONS = "python3 python python3.14 python3.13 python3.12 python3.11 python3.10"
 RUN_THE_CODE = f"""
 import gc, importlib.util, os, sys
 try:
     os.write(1, b"\\n{MARK} " + importlib.util.MAGIC_NUMBER.hex().encode() + b"\\n")
     size, module, *arguments = sys.stdin.buffer.readline().decode().split()
-    if hasattr(os, "memfd_create"):
-        code = open(os.memfd_create("netdiag"), "w+b")
+    code = sys.stdin.buffer.read(int(size))
+    if module == "{ONE_FILE}":
+        agent = {{"__name__": "netdiag_agent"}}
+        exec(code, agent)
     else:
-        import tempfile
-        code = tempfile.TemporaryFile()
-    code.write(sys.stdin.buffer.read(int(size)))
-    code.flush()
-    sys.path[:] = ["/dev/fd/%d" % code.fileno()] + [folder for folder in sys.path if folder]
-    gc.set_threshold(200000)
-    importlib.import_module(module).main(*map(int, arguments))
+        if hasattr(os, "memfd_create"):
+            archive = open(os.memfd_create("netdiag"), "w+b")
+        else:
+            import tempfile
+            archive = tempfile.TemporaryFile()
+        archive.write(code)
+        archive.flush()
+        sys.path[:] = ["/dev/fd/%d" % archive.fileno()] + [folder for folder in sys.path if folder]
+        gc.set_threshold(200000)
+        agent = vars(importlib.import_module(module))
+    agent["main"](*map(int, arguments))
 except Exception as error:
     os.write(2, ("netdiag failed with %r\\n" % error).encode())
 os._exit(0)
@@ -71,15 +77,7 @@ def read_greeting(line: bytes) -> Greeting | None:
     )
 
 
-def zipped(files: Iterable[tuple[str, str | bytes]]) -> bytes:
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        for path, content in files:
-            archive.writestr(path, content)
-    return buffer.getvalue()
-
-
 def code_message(code: bytes, module: str, *arguments: int) -> bytes:
-    """The message that has a host call the module's `main`. `code` is a zip with that module."""
+    """The message that has a host call `main`. `code` is a zip with the module, or `ONE_FILE`."""
     header = " ".join(map(str, (len(code), module, *arguments)))
     return f"{header}\n".encode() + code
