@@ -22,7 +22,6 @@ def rank_variables() -> tuple[str, ...]:
     return tuple(name for integration in all_integrations() for name in integration.variables.rank)
 
 
-def host_variables() -> list[str]:
-    return [
-        name for integration in reversed(all_integrations()) for name in integration.variables.hosts
-    ]
+@cache
+def host_variables() -> tuple[str, ...]:
+    return tuple(name for integration in all_integrations() for name in integration.variables.hosts)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from netdiag.core.text import counted, listed
-from netdiag.engine.cluster.hosts import Cluster
+from netdiag.engine.cluster.hosts import Cluster, total_slots
 from netdiag.engine.host.addresses import with_port
 from netdiag.engine.resolution.ranges import folded
 from netdiag.report.output import Row
@@ -43,7 +43,7 @@ def cluster_text(cluster: Cluster, verbose: bool) -> Iterator[Row]:
 
 def _answer_with_hosts(cluster: Cluster) -> str:
     hosts = counted(len(cluster.hosts), "host")
-    slots = counted(sum(host.slots for host in cluster.hosts), "slot")
+    slots = counted(total_slots(cluster.hosts), "slot")
     if cluster.rank is None:
         own_rank = "none bears this host's names"
     else:

@@ -16,7 +16,7 @@ from netdiag.commands.tracker.server import Settings, TrackerServer
 from netdiag.core.deadline import Deadline
 from netdiag.core.events import Event, OnEvents
 from netdiag.core.open_files import raise_file_limit
-from netdiag.engine.cluster.hosts import Host
+from netdiag.engine.cluster.hosts import Host, total_slots
 from netdiag.facts.settings import LAUNCH_PORT_VARIABLE
 
 GRACE_SECONDS = 3.0  # A worker has this long between SIGTERM and SIGKILL.
@@ -50,7 +50,7 @@ class Group:
         self.task = task
         self.hosts = hosts
         self.opening = opening
-        self.size = sum(host.slots for host in hosts)
+        self.size = total_slots(hosts)
         self.running = set(range(self.size))
         self.has_started = False
         self._on_output = on_output

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from netdiag.engine.cluster.hosts import Host
+from netdiag.engine.cluster.hosts import Host, total_slots
 from netdiag.engine.resolution.ranges import named
 
 
@@ -20,7 +20,7 @@ class Roster:
         seniority = {name: position for position, name in enumerate(self._in_service)}
         eligible = [host for host in hosts if not self._is_cooling_down(host, now)]
         eligible.sort(key=lambda host: seniority.get(host.name, len(seniority)))
-        slots_left = self.most or sum(host.slots for host in eligible)
+        slots_left = self.most or total_slots(eligible)
         chosen = []
         for host in eligible:
             if slots_left == 0:
@@ -34,7 +34,7 @@ class Roster:
         return self._cooldown_ends.get(host.name, now) > now
 
     def is_enough(self, assignment: Sequence[Host]) -> bool:
-        return sum(host.slots for host in assignment) >= self.fewest
+        return total_slots(assignment) >= self.fewest
 
     def started(self, assignment: Sequence[Host]) -> None:
         self._in_service = [host.name for host in assignment]
@@ -53,7 +53,7 @@ class Roster:
         return seconds
 
     def shortage(self, hosts: Sequence[Host], now: float) -> str:
-        slots = sum(host.slots for host in self.assignment(hosts, now))
+        slots = total_slots(self.assignment(hosts, now))
         cooling = [host.name for host in hosts if self._is_cooling_down(host, now)]
         reason = f", and {named(cooling)} cooling down after a failure" if cooling else ""
         return f"{slots:,} of the {self.fewest:,} slots that the job needs are there{reason}"

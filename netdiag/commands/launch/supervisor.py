@@ -10,7 +10,7 @@ from netdiag.commands.launch.roster import Roster
 from netdiag.commands.tracker.opening import Opening, open_tracker
 from netdiag.core.deadline import DEFAULT_TIMEOUT, Deadline
 from netdiag.core.events import Event, OnEvents
-from netdiag.engine.cluster.hosts import Host
+from netdiag.engine.cluster.hosts import Host, total_slots
 from netdiag.engine.host.system import System
 from netdiag.engine.resolution.announce import choose_address
 from netdiag.engine.resolution.endpoints import Endpoint
@@ -116,7 +116,7 @@ class Supervisor:
     def _open_tracker(self, hosts: list[Host]) -> Opening:
         system = self._task.transport.system.afresh(Deadline(DEFAULT_TIMEOUT))
         address = self._tracker_address(system, hosts)
-        workers = sum(host.slots for host in hosts)
+        workers = total_slots(hosts)
         return open_tracker(system, Endpoint(address, address), port=0, workers=workers)
 
     def _tracker_address(self, system: System, hosts: list[Host]) -> str:

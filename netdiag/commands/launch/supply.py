@@ -12,7 +12,7 @@ from netdiag.core.errors import BadInput
 from netdiag.core.events import OnEvents
 from netdiag.core.text import counted
 from netdiag.engine.cluster.host_source import HostSource
-from netdiag.engine.cluster.hosts import Host
+from netdiag.engine.cluster.hosts import Host, total_slots
 from netdiag.engine.cluster.machines import Machines
 from netdiag.engine.host.system import System
 from netdiag.integrations.schedulers.catalog import find_cluster
@@ -59,7 +59,7 @@ def _fixed_supply(system: System, source: HostSource, workers: int | None) -> Ho
 
 def _fewest_workers(supply: HostSupply, size: JobSize) -> int:
     """The fewest workers to run on a fixed list. If the user gave no number, that is every slot."""
-    slots = sum(host.slots for host in supply.hosts())
+    slots = total_slots(supply.hosts())
     fewest = size.fewest
     if fewest is None:
         fewest = slots if size.most is None else 1

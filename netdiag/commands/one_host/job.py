@@ -7,7 +7,7 @@ from netdiag.core.deadline import Deadline
 from netdiag.core.errors import BadInput
 from netdiag.core.limits import MAX_ENDPOINTS
 from netdiag.core.text import counted
-from netdiag.engine.cluster.hosts import Cluster
+from netdiag.engine.cluster.hosts import Cluster, total_slots
 from netdiag.engine.cluster.sources import with_rank_by_lookup
 from netdiag.engine.host.addresses import is_address
 from netdiag.engine.host.system import System
@@ -115,7 +115,7 @@ def _against_stated_size(system: System, scheduled: Cluster) -> Cluster:
     stated = read_stated_job(system)
     if stated is None:
         return scheduled
-    slots = _total_slots(scheduled)
+    slots = total_slots(scheduled.hosts)
     if stated.nodes == scheduled.nodes or (stated.counts_processes and stated.nodes == slots):
         return scheduled._replace(is_size_stated=True)
     if (stated.nodes or 0) > scheduled.nodes:
@@ -124,10 +124,6 @@ def _against_stated_size(system: System, scheduled: Cluster) -> Cluster:
     if stated.rank is None:
         why_no_member = f"the job has fewer nodes than {scheduled.source}, and this one has no rank"
     return stated._replace(runs_alone=scheduled.runs_alone, why_no_member=why_no_member)
-
-
-def _total_slots(cluster: Cluster) -> int:
-    return sum(host.slots for host in cluster.hosts)
 
 
 def _with_frameworks(system: System, job: JobSpec, flags: JobFlags, is_multi_node: bool) -> JobSpec:
@@ -225,7 +221,7 @@ def _with_task(
     if task is None:
         return job
     if has_launch_id and task.in_the_job and job.hosts and not job.command.launcher:
-        size = _size_on_fewer_hosts(task, len(job.hosts), _total_slots(cluster))
+        size = _size_on_fewer_hosts(task, len(job.hosts), total_slots(cluster.hosts))
         if size is not None:
             return job._replace(min_nodes=size, max_nodes=size)
     return job.with_allocation(task=task)
@@ -255,7 +251,7 @@ def _with_allocation(job: JobSpec, scheduled: Cluster, flags: JobFlags) -> JobSp
     if allocation is None or allocation >= job.max_nodes:
         job = job.with_allocation(scheduler_id=scheduled.job_id)
     scheduler = all_schedulers()[scheduled.kind]
-    if allocation and max(allocation, _total_slots(scheduled)) < job.min_nodes:
+    if allocation and max(allocation, total_slots(scheduled.hosts)) < job.min_nodes:
         return job.with_allocation(
             caveat=f"this {scheduler.title} job has only {counted(allocation, 'node')}",
             is_too_small=not _may_span_allocations(job, scheduled, flags),
@@ -269,7 +265,7 @@ def _may_span_allocations(job: JobSpec, scheduled: Cluster, flags: JobFlags) -> 
     if flags.nodes or flags.hosts or scheduled.has_other_groups:
         return True
     is_elastic = job.max_nodes > job.min_nodes
-    if is_elastic or (job.rank or 0) >= _total_slots(scheduled):
+    if is_elastic or (job.rank or 0) >= total_slots(scheduled.hosts):
         return True
     if scheduled.runs_alone and scheduled.allocation == 1:
         # The user may have submitted one batch script for each node.

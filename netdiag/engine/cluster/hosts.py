@@ -68,6 +68,10 @@ class Cluster(NamedTuple):
         return [host.name for host in self.hosts]
 
 
+def total_slots(hosts: Iterable[Host]) -> int:
+    return sum(host.slots for host in hosts)
+
+
 def merged(hosts: Iterable[Host]) -> tuple[Host, ...]:
     """Each host once, in order of first appearance. A host that is listed again gains slots."""
     by_name: dict[str, Host] = {}

@@ -14,6 +14,7 @@ from netdiag.integrations.frameworks.torch_backend import (
     TORCH_THREADS,
     TorchStore,
     backend_among,
+    backend_to_add,
     usual_backend,
 )
 from netdiag.integrations.signature import (
@@ -90,4 +91,4 @@ class Lightning(Framework):
         return backend.predict(system, job).lent_to(self.name, f"through {backend.title}")
 
     def backends(self, system: System, chosen: Sequence[str]) -> tuple[str, ...]:
-        return () if backend_among(chosen) else (usual_backend(system),)
+        return backend_to_add(system, chosen)

@@ -53,6 +53,11 @@ def backend_among(names: Sequence[str]) -> str | None:
     return next((name for name in names if name in ("gloo", "nccl")), None)
 
 
+def backend_to_add(system: System, chosen: Sequence[str]) -> tuple[str, ...]:
+    """This host's usual backend, unless the job has one already."""
+    return () if backend_among(chosen) else (usual_backend(system),)
+
+
 def _backends_named_in(script: str) -> set[str]:
     call = r"""init_process_group\(\s*(?:backend *= *)?["'](\w+)["']\s*[,)]"""
     return set(re.findall(call, script))

@@ -32,9 +32,8 @@ from netdiag.integrations.frameworks.torch_backend import (
     TORCH_THREADS,
     WHY_IT_RUNS,
     TorchStore,
-    backend_among,
+    backend_to_add,
     has_key,
-    usual_backend,
 )
 from netdiag.integrations.frameworks.torchrun_signatures import SIGNATURES
 from netdiag.integrations.launchers.torchrun import (
@@ -294,7 +293,7 @@ class Torchrun(Framework):
 
     def backends(self, system: System, chosen: Sequence[str]) -> tuple[str, ...]:
         # torchrun only starts the workers, which then meet again through Gloo or NCCL.
-        return () if backend_among(chosen) else (usual_backend(system),)
+        return backend_to_add(system, chosen)
 
     def compare(self, nodes: Sequence[NodeFacts]) -> Iterator[Finding]:
         identified = (node for node in nodes if node.sort_key and node.launcher_pid)
