@@ -9,6 +9,7 @@ from netdiag.checks.catalog import all_kinds, kind_named
 from netdiag.cli.common import Json
 from netdiag.commands.logs.cause import find_cause
 from netdiag.commands.logs.files import read_logs
+from netdiag.commands.logs.recorded import with_records
 from netdiag.core.deadline import Deadline
 from netdiag.core.findings import CheckResults
 from netdiag.report.explain import catalog_text, kind_json, kind_text
@@ -68,10 +69,10 @@ def _explain_logs(paths: list[str], as_json: bool) -> None:
             print_note(f"read {bytes_read // 2**20:,} MiB so far")
             next_note = Deadline(SECONDS_BETWEEN_NOTES)
 
-    logs, gaps = read_logs(paths, on_bytes)
-    cause = find_cause(logs)
-    results = CheckResults(not_run=tuple(gaps))
+    logs, records, unreadable = read_logs(paths, on_bytes)
+    cause = with_records(find_cause(logs), logs, records)
+    results = CheckResults(not_run=tuple(unreadable))
     if as_json:
         print_json(envelope("explain", "ok", results, cause_json(cause)))
     else:
-        print_rows([*cause_text(cause, len(logs)), *results_rows(results)])
+        print_rows([*cause_text(cause, len(logs) + len(records)), *results_rows(results)])

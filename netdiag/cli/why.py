@@ -24,6 +24,7 @@ from netdiag.core.deadline import DEFAULT_TIMEOUT
 from netdiag.core.errors import BadInput
 from netdiag.core.findings import NotRun
 from netdiag.core.text import shortened
+from netdiag.facts.collectives import Asking
 from netdiag.report.files import write_atomically
 from netdiag.report.why import why_json, why_text
 
@@ -44,6 +45,12 @@ def why(
             "--from", metavar="FILE...", help="Judge the saved views of several nodes together."
         ),
     ] = None,
+    ras: Annotated[
+        bool,
+        typer.Option(
+            "--ras", help="Ask NCCL's RAS in any version, although that can crash some of them."
+        ),
+    ] = False,
     hosts: Hosts = None,
     hostfile: Hostfile = None,
     via: ViaOption = RemoteTransport.AUTO,
@@ -72,12 +79,14 @@ def why(
     """
     choice = HostChoice(hosts, hostfile, via.value, ssh, namespace, selector, container)
     only_one_of({"--from": sources, "a choice of hosts": choice.is_given})
+    only_one_of({"--from": sources, "--ras": ras})
     # After `--from FILE`, the arguments are more files and not process ids.
     has_pids = bool(subjects) and not sources
     only_one_of({"a process id": has_pids, "a choice of hosts": choice.is_given})
     usual_timeout = USUAL_TIMEOUT if choice.is_given else DEFAULT_TIMEOUT
     seconds = usual_timeout if timeout is None else timeout
     run = Run("why", as_json, seconds, strict, ignore, verbose)
+    asking = Asking.ALWAYS if ras else Asking.IF_SAFE
     gaps: list[NotRun] = []
     if sources:
         from netdiag.commands.snapshots.views import read_views
@@ -91,9 +100,10 @@ def why(
         targets = choose_targets(run.system(), choice, run.deadline(), with_objects=False)
         patience = patience_for_views(timeout, len(targets.commands), time.monotonic() - STARTED)
         with progress() as on_progress:
-            views, gaps = gather_views(targets, patience, on_progress)
+            views, gaps = gather_views(targets, patience, asking, on_progress)
     else:
-        views = [look(run.system(), run.deadline(), [_parse_pid(text) for text in subjects or ()])]
+        pids = [_parse_pid(text) for text in subjects or ()]
+        views = [look(run.system(), run.deadline(), pids, asking)]
     if save is not None:
         from netdiag.commands.snapshots.views import views_text
 

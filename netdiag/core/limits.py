@@ -68,5 +68,11 @@ MAX_LOGINS_AT_ONCE = 32
 # `explain` reads folders with up to this many files. More suggests a whole file system, not a job.
 MAX_LOG_FILES = 100_000
 
+# NCCL's RAS writes about 600 bytes for each rank of each communicator.
+MAX_RAS_BYTES = 64 * 1024 * 1024
+
+# A dump of torch's Flight Recorder takes about 1 MiB for its usual 2,000 collectives.
+MAX_DUMP_BYTES = 64 * 1024 * 1024
+
 # A node reports at most this many of its own addresses to a leader, or saves them in a view.
 MAX_REPORTED_ADDRESSES = 64

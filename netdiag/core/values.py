@@ -6,6 +6,8 @@ PORT = "port"
 FRAMEWORK = "framework"
 # This stands for the variables by which the framework chooses its address.
 ADDRESS = "address"
+# This stands for the variables by which the framework chooses between sockets and RDMA.
+TRANSPORT = "transport"
 # This stands for the host's name and files, which a container can replace.
 HOST = "host"
 

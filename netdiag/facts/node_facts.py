@@ -32,6 +32,8 @@ VARIABLES = "variables"
 PACKAGES = "packages"
 LAYOUT = "layout"
 RDMA = "rdma"
+# Only the framework's own `compare` looks at these traits.
+FOR_THE_FRAMEWORK = "framework"
 
 
 class DialOutcome(str, Enum):
@@ -66,6 +68,10 @@ class Trait(NamedTuple):
     group: str
     name: str
     value: str
+    # This clause says where the value comes from.
+    reason: str = ""
+    # The job may find another value than netdiag did.
+    is_guess: bool = False
 
 
 class Quality(NamedTuple):

@@ -17,6 +17,17 @@ class Version(NamedTuple):
 class LocalAddress(NamedTuple):
     interface: str | None
     address: str
+    # This is the interface's index in the kernel, or 0 if that is not known.
+    interface_number: int = 0
+
+
+class ChannelPlan(NamedTuple):
+    """One way in which a framework may spread parallel channels over a host's links."""
+
+    addresses: tuple[str, ...]
+    channels: int
+    # An address gets at most this many channels before the next gets its first.
+    in_a_row: int = 1
 
 
 class SettingOrigin(NamedTuple):
@@ -53,6 +64,8 @@ class Prediction(NamedTuple):
     is_borrowed: bool = False
     # The trouble is on a link that the framework may not use.
     is_doubtful: bool = False
+    # The framework follows one of these plans, if it chooses among its links by their speed.
+    channel_plans: tuple[ChannelPlan, ...] = ()
 
     def lent_to(self, name: str, rule: str) -> "Prediction":
         return self._replace(name=name, rule=rule, setting=None, is_borrowed=True)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from netdiag.core.findings import CheckResults
+from netdiag.core.findings import CheckResults, Finding
 from netdiag.facts.node_facts import Trait
 from netdiag.facts.prediction import Prediction
 from netdiag.facts.spec import NOTHING
@@ -20,6 +20,11 @@ class Reading(NamedTuple):
     note: str | None = None
     # These are compared between nodes.
     traits: tuple[Trait, ...] = ()
+
+    @property
+    def errors(self) -> list[Finding]:
+        """The findings that make any job fail that uses the framework on this host."""
+        return [finding for finding in self.results.findings if finding.severity == "error"]
 
 
 class Predictions(NamedTuple):

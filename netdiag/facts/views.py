@@ -9,6 +9,10 @@ from typing import Literal, NamedTuple
 from netdiag.core.evidence import Assumption
 from netdiag.core.findings import Finding, NotRun
 from netdiag.engine.host.addresses import is_address
+from netdiag.facts.collectives import RankRecord, Standing
+
+# A shorter pause in a job's data is no sign of a wait.
+SHORTEST_SILENCE = 3.0
 
 Activity = Literal["busy", "idle", "stopped", "frozen", "uninterruptible"]
 
@@ -32,6 +36,11 @@ class JobProcess(NamedTuple):
     # The process has waited at least this many seconds. It is None in a view that kept only the
     # age.
     waited: float | None = None
+    # This says whether the worker waits in a collective, or waits for its peers while it sets up
+    # connections. It is empty if that cannot be seen.
+    in_collective: Literal["", "yes", "setting-up", "no"] = ""
+    # Data from other ranks has arrived, and the worker has not taken it.
+    has_unread_data: bool = False
 
     @property
     def seconds_waiting(self) -> float:
@@ -63,6 +72,43 @@ class Stall(NamedTuple):
     is_outside_service: bool = False
     # The connection may go to another rank, or to a service on the kind of port that ranks use.
     is_doubtful: bool = False
+    # The packets leave by this interface.
+    interface: str = ""
+
+
+class Redial(NamedTuple):
+    """A connection that fails, and that the worker then tries again with a new socket."""
+
+    member: JobProcess
+    # The kernel forgets the address of a connection that has failed, so this may be empty.
+    address: str = ""
+    port: int = 0
+    peer_name: str = ""
+    interface: str = ""
+    # Nothing on the link answers ARP or NDP for the address.
+    is_unanswered: bool = False
+    # An attempt was seen to fail. Otherwise, the worker only holds a socket that has failed.
+    is_seen: bool = True
+
+
+class PeerHost(NamedTuple):
+    """Another node of a job that is silent."""
+
+    address: str
+    name: str = ""
+    # - up: it has just acknowledged data, or has answered a probe.
+    # - unreachable: the network says that it is not there.
+    # - silent: it no longer answers on a port that the job has connected to.
+    # - unknown: it does not answer, but a firewall may always have dropped such a probe.
+    state: Literal["up", "unreachable", "silent", "unknown"] = "unknown"
+    detail: str = ""
+    # A rank there has closed its connections to this node, or still holds some.
+    has_closed: bool = False
+    is_connected: bool = False
+
+    @property
+    def label(self) -> str:
+        return self.name or self.address
 
 
 class MeetingPoint(NamedTuple):
@@ -103,6 +149,7 @@ class Listener(NamedTuple):
     port: int
     # This is set only if a framework has announced the address.
     drawback: str = ""
+    interface: str = ""
 
 
 class JobView(NamedTuple):
@@ -114,7 +161,7 @@ class JobView(NamedTuple):
     patience: float | None = None
     # The job is connected to this many hosts, apart from its meeting point.
     peers: int = 0
-    # Data last came from one of those peers this many seconds ago.
+    # Data last came from one of those peers this many seconds ago. Keep-alives do not count.
     seconds_silent: float = 0.0
     is_moving_data: bool = False
     # The job moves more data than keep-alives and logs do.
@@ -130,6 +177,29 @@ class JobView(NamedTuple):
     # The checks of this host gave these findings with the job's own variables.
     host_findings: tuple[Finding, ...] = ()
     assumptions: tuple[Assumption, ...] = ()
+    # The workers use the framework with this name, whose `Observer` has filled `in_collective`.
+    observed: str = ""
+    library_version: str = ""
+    # The job's nodes have met over this interface, and the fix keeps the framework to it.
+    working_interface: str = ""
+    interface_fix: str = ""
+    # This says whether the host's RDMA ports move data. It is empty if the job has none open.
+    rdma: Literal["", "moving", "still", "unknown"] = ""
+    # The job's data goes over more than one of this host's interfaces, or over another one than
+    # its keep-alives do.
+    has_data_links: bool = False
+    redials: tuple[Redial, ...] = ()
+    peer_hosts: tuple[PeerHost, ...] = ()
+    standing: Standing | None = None
+    records: tuple[RankRecord, ...] = ()
+
+    @property
+    def is_silent(self) -> bool:
+        """Whether the job has moved no data for long enough that it may be waiting."""
+        if self.is_progressing or self.is_moving_data or self.rdma in ("moving", "unknown"):
+            return False
+        is_advancing = self.standing is not None and self.standing.state == "advancing"
+        return self.seconds_silent >= SHORTEST_SILENCE and not is_advancing
 
     @property
     def is_active(self) -> bool:
@@ -153,6 +223,8 @@ class JobView(NamedTuple):
             members=tuple(map(timed, self.members)),
             targets=tuple(target._replace(member=timed(target.member)) for target in self.targets),
             gathering=gathering,
+            # One look at RDMA's counters shows only the time between its two samples.
+            seconds_silent=max(self.seconds_silent, seconds) if self.rdma else self.seconds_silent,
         )
 
 
@@ -161,6 +233,8 @@ class NodeView(NamedTuple):
     addresses: tuple[str, ...] = ()
     jobs: tuple[JobView, ...] = ()
     not_run: tuple[NotRun, ...] = ()
+    # The host did not answer on the network, and the attempt to log in ended with this message.
+    unreached: str = ""
 
     def is_sound(self) -> bool:
         addresses = list(self.addresses)
@@ -169,4 +243,8 @@ class NodeView(NamedTuple):
             addresses += [listener.address for listener in job.listeners]
             addresses += [target.address for target in job.targets if target.address]
             addresses += job.full_peers
+            addresses += [redial.address for redial in job.redials if redial.address]
+            addresses += [peer.address for peer in job.peer_hosts]
+            ranks = job.standing.ranks if job.standing else ()
+            addresses += [rank.address for rank in ranks if rank.address]
         return all(job.members for job in self.jobs) and all(map(is_address, addresses))

@@ -22,6 +22,8 @@ class Variables(NamedTuple):
     hints: tuple[str, ...] = ()
     # The framework chooses its address by these. A job's program that names one may change it.
     address: tuple[str, ...] = ()
+    # The framework chooses between sockets and RDMA by these. A program may change them too.
+    transport: tuple[str, ...] = ()
     # These give a worker's rank in the whole job. `why` finds the workers by them.
     rank: tuple[str, ...] = ()
     # These hold one host, or several with commas between them. A name may have a `*`.
@@ -39,7 +41,8 @@ class Variables(NamedTuple):
 
     @property
     def names(self) -> tuple[str, ...]:
-        return (*self.proof, *self.hints, *self.address, *self.rank, *self.hosts, *self.other)
+        choices = (*self.address, *self.transport)
+        return (*self.proof, *self.hints, *choices, *self.rank, *self.hosts, *self.other)
 
 
 class Integration:

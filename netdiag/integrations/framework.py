@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from netdiag.core import fixes
-from netdiag.core.findings import Finding
+from netdiag.core.findings import Blame, Finding
 from netdiag.engine.host.addresses import is_address
 from netdiag.engine.host.system import System, Undecided
 from netdiag.engine.resolution.announce import Announcement
@@ -14,6 +14,7 @@ from netdiag.facts.prediction import Prediction
 from netdiag.facts.readings import Reading
 from netdiag.facts.spec import NOTHING, JobSpec
 from netdiag.integrations.base import Integration, Variables
+from netdiag.integrations.observer import Observer, Recorder
 from netdiag.integrations.rendezvous import Rendezvous
 
 MAX_LINKS_DIALLED = 8
@@ -30,6 +31,8 @@ class Sockets(NamedTuple):
     connects_lazily: bool = False
     # The job needs each address that a worker announces, and not just the first.
     needs_every_link: bool = False
+    # The job may send data to any of those addresses. `needed_dials` says where it is sure to.
+    may_use_every_link: bool = False
     # Given a coordinator, a worker is known by its own end of the connection to it.
     workers_go_by_route: bool = False
     # A worker whose connection to the coordinator is on loopback takes `predict`'s address instead.
@@ -97,6 +100,8 @@ class Framework(Integration):
     threads = Threads()
     # Only a framework whose nodes meet at a server has a rendezvous.
     rendezvous: Rendezvous | None = None
+    observer: Observer | None = None
+    recorder: Recorder | None = None
 
     def predict(self, system: System, job: JobSpec) -> Prediction:
         """The address that the framework would announce on this host."""
@@ -140,6 +145,13 @@ class Framework(Integration):
         """The test connections that the job would never make, and that may fail without harm."""
         return ()
 
-    def compare(self, nodes: Sequence[NodeFacts]) -> Iterable[Finding]:
-        """The faults that show only when the facts of all nodes stand side by side."""
+    def needed_dials(self, nodes: Sequence[NodeFacts], dials: Sequence[Dial]) -> Iterable[Dial]:
+        """The failed test connections that the job needs, beyond those to a first address."""
+        return ()
+
+    def compare(self, nodes: Sequence[NodeFacts]) -> Iterable[Finding | Blame]:
+        """The faults that show only when the facts of all nodes stand side by side.
+
+        A `Blame` also names the nodes that are at fault.
+        """
         return ()

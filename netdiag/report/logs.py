@@ -26,6 +26,8 @@ def cause_json(cause: Cause) -> dict[str, object]:
                 {**_sighting_json(sighting), "kind": sighting.signature.cause.id}
                 for sighting in cause.timeline
             ],
+            "ranks": cause.ranks,
+            "recorded": cause.recorded,
             "silent": [suspect.name for suspect in cause.suspects],
             "advice": None if cause.kind == causes.NONE else advice(cause),
             "confirm": confirm.command if confirm else None,
@@ -66,6 +68,7 @@ def cause_text(cause: Cause, log_count: int = 1) -> Iterator[Row]:
         return
     yield headline(_answer(cause, log_count))
     yield from quotes
+    yield from (Row(line, "  - ") for line in cause.recorded)
     for suspect in cause.suspects[:MAX_ROWS_OF_A_LIST]:
         if suspect.last_line:
             yield Row(f"{suspect.path} shows no error, and ends with: {suspect.last_line}", "  - ")
@@ -81,6 +84,8 @@ def cause_text(cause: Cause, log_count: int = 1) -> Iterator[Row]:
 
 def _answer(cause: Cause, log_count: int) -> str:
     answer = f"{'Cause' if cause.is_certain else 'Likely cause'}: {claim(cause)}"
+    if cause.is_from_records:
+        return f"{answer}."
     if cause.suspects:
         silent = listed(suspect.name for suspect in cause.suspects)
         return f"{answer}. The suspect is {silent}, whose log went silent."

@@ -56,6 +56,11 @@ def _activity_words(process: JobProcess) -> str:
     return process.activity
 
 
+def _waiting_rows(verdict: HangVerdict) -> Iterator[Row]:
+    yield headline(f"netdiag watch: {verdict.wait or verdict.answer} The job is left running.")
+    yield from results_rows(verdict.results.ranked())
+
+
 def print_notice(notice: Notice) -> None:
     answer = notice.verdict.answer
     if notice.kind == "stuck":
@@ -64,6 +69,8 @@ def print_notice(notice: Notice) -> None:
             *results_rows(notice.verdict.results.ranked()),
         ]
         print_rows(rows, sys.stderr)
+    elif notice.kind == "waiting":
+        print_rows(_waiting_rows(notice.verdict), sys.stderr)
     elif notice.kind == "late":
         print_note(answer)
     elif notice.kind == "recovered":

@@ -41,7 +41,7 @@ from netdiag.engine.resolution.endpoints import parse_endpoints
 from netdiag.facts.node_facts import DialOutcome
 from netdiag.facts.spec import JobSpec
 from netdiag.integrations.frameworks.catalog import all_frameworks, predict
-from netdiag.integrations.frameworks.nccl import Nccl
+from netdiag.integrations.frameworks.nccl.integration import Nccl
 from netdiag.integrations.launchers.catalog import read_command
 from netdiag.integrations.schedulers.catalog import read_scheduler
 from netdiag.report.endpoints import endpoints_json, endpoints_text

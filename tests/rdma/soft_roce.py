@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 from netdiag.engine.host.rdma import read_rdma_devices
-from netdiag.integrations.frameworks.nccl_rdma import choose_transport
+from netdiag.integrations.frameworks.nccl.transport import choose_transport
 from tests.lab.network import ROOT
 from tests.rdma.trees import write
 

@@ -1,4 +1,4 @@
-"""NCCL's choice of transport. It is a model of NCCL's source, since running it needs a GPU."""
+"""NCCL's choice of transport, on pretend devices. tests/nccl checks it against the library."""
 
 import json
 import threading
@@ -10,8 +10,8 @@ from netdiag.engine.host.answers import FileText, Gid
 from netdiag.engine.host.rdma import read_rdma_devices
 from netdiag.engine.host.system import System
 from netdiag.facts.spec import JobSpec
-from netdiag.integrations.frameworks.nccl import Nccl
-from netdiag.integrations.frameworks.nccl_rdma import admits, searched_gid
+from netdiag.integrations.frameworks.nccl.integration import Nccl
+from netdiag.integrations.frameworks.nccl.transport import admits, searched_gid
 from tests.commands.fleet.shaping import blamed, run_fleet
 from tests.lab.network import NETDIAG, ROOT
 from tests.rdma.trees import device, install, write
@@ -22,6 +22,7 @@ IB, ROCE, DOWN = (
     device("mlx5_1", 1, state="1: DOWN"),
 )
 EFA = device("rdmap16s27", layer="Unknown", driver="efa")
+PLUGIN = "libnccl-net.so"
 FALLS_BACK, BAD_GID = "nccl-falls-back-to-sockets", "nccl-gid-index-unusable"
 
 
@@ -39,6 +40,7 @@ class Host(System):
         self._answers = {
             "rdma_devices": lambda: read_rdma_devices(str(root)),
             "has_library": libraries.__contains__,
+            "library_version": lambda *_: None,
             "package_version": lambda _: nccl,
             "locked_memory_limit": lambda: memlock,
             "shared_memory_size": lambda: shm,
@@ -65,7 +67,22 @@ CASES = {
     "a zero does not turn it off": (IB, {"NCCL_IB_DISABLE": "0"}, "IB", []),
     "the user asks for sockets": (DOWN, {"NCCL_NET": "socket"}, "Socket", []),
     "EFA without its plugin": (EFA, {}, "Socket", [FALLS_BACK]),
-    "EFA with it": (EFA, {"libraries": ("libnccl-net.so",)}, "Libfabric", []),
+    "EFA with it": (EFA, {"libraries": (PLUGIN, "libfabric.so.1")}, "Libfabric", []),
+    "EFA with another vendor's": (EFA, {"libraries": (PLUGIN,)}, "unknown", [FALLS_BACK]),
+    "a plugin, and no RDMA device": ({}, {"libraries": (PLUGIN,)}, "unknown", []),
+    "a plugin by name, and an unplugged port": (
+        DOWN,
+        {"libraries": (PLUGIN,), "NCCL_NET": "AWS Libfabric"},
+        "unknown",
+        [],
+    ),
+    "a plugin that is turned off": (
+        {},
+        {"libraries": (PLUGIN,), "NCCL_NET_PLUGIN": "none"},
+        "Socket",
+        [],
+    ),
+    "IB is forced, and there": (IB, {"NCCL_NET": "ib"}, "IB", []),
     "EFA with it by name": (
         EFA,
         {"libraries": ("libnccl-net-ofi.so",), "NCCL_NET_PLUGIN": "ofi"},
@@ -97,6 +114,35 @@ def test_transport_and_warnings(tmp_path, files, settings, transport, warnings):
     assert [(f.id, f.severity) for f in reading.results.findings] == [
         (id_, "warning") for id_ in warnings
     ]
+
+
+@pytest.mark.parametrize(
+    ("files", "settings"),
+    [
+        ({}, {"NCCL_NET": "IB"}),
+        ({}, {"NCCL_NET": ""}),
+        (IB, {"NCCL_NET": "IB", "NCCL_IB_DISABLE": "1"}),
+        (EFA, {"NCCL_NET": "IB", "libraries": ("libnccl-net-ofi.so", PLUGIN)}),
+        (IB, {"NCCL_NET": "gIB"}),
+        (device("mlx5_0", has_file=False), {"NCCL_NET": "IB"}),
+    ],
+)
+def test_a_forced_transport_that_is_not_there(tmp_path, files, settings):
+    write(tmp_path, files)
+    reading = Nccl().read_host(Host(tmp_path, **settings), JobSpec())
+
+    assert [(f.id, f.severity) for f in reading.results.findings] == [
+        ("nccl-net-unavailable", "error")
+    ]
+
+
+def test_in_a_pod_with_one_device_the_setting_is_blamed(tmp_path):
+    write(tmp_path, device("mlx5_0", has_file=False) | device("mlx5_3", 3))
+    (finding,) = Nccl().read_host(Host(tmp_path, NCCL_IB_HCA="mlx5_0"), JobSpec()).results.findings
+
+    assert "NCCL_IB_HCA is 'mlx5_0'" in finding.summary
+    assert "unset NCCL_IB_HCA" in finding.fix
+    assert Nccl().read_host(Host(tmp_path), JobSpec()).results.findings == ()
 
 
 @pytest.mark.parametrize(
@@ -197,7 +243,7 @@ def test_the_node_that_differs_and_the_counter_that_grows(lab):
     is_done.set()
     assert blamed(report) == {
         "n2": ["rdma-differs"],
-        "n4": ["rdma-differs", FALLS_BACK],
+        "n4": ["nccl-transports-differ", FALLS_BACK],
         "n5": ["rdma-errors-growing"],
     }
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from netdiag.checks.hangs import kinds
 from netdiag.checks.hangs.hung_job import Explanation, HungJob, Part, lateness, span, waiting
+from netdiag.checks.hangs.interfaces import interface_fix, wrong_interface
 from netdiag.checks.job.frameworks import UNUSABLE
 from netdiag.checks.names.missing_names import UNRESOLVED
 from netdiag.core import causes, fixes
@@ -152,11 +153,19 @@ def _unanswered(job: HungJob, stalls: list[tuple[Part, Stall]]) -> Explanation:
     probe = fixes.command("netdiag", "probe", "--path", with_port(stall.address, stall.port))
     tracing = fixes.step(f"To see where the packets stop, run on {part.node.hostname}:", probe)
     repair = fixes.fix(fixes.step(advice), tracing)
+    nodes_to_check: tuple[str, ...] = (
+        job.name_at(stall.address, stall.peer_name),
+        part.node.hostname,
+    )
+    if interface := wrong_interface(job, part, stall.address, stall.interface):
+        summary += f" over {interface}"
+        repair = interface_fix(part)
+        nodes_to_check = ()
     explanation = Explanation(
         kinds.UNANSWERED.found("error", summary, evidence, repair),
         hosts=_peer_name_and_address(job, stall),
         ports=(stall.port,),
-        nodes_to_check=(job.name_at(stall.address, stall.peer_name), part.node.hostname),
+        nodes_to_check=nodes_to_check,
     )
     return _as_guess_if_doubtful(explanation, stall)
 
@@ -173,10 +182,12 @@ def _unacknowledged(job: HungJob, stalls: list[tuple[Part, Stall]]) -> Explanati
         advice = "To find the largest packet that passes, and the MTU to set"
     else:
         advice = "That host may be down, or the path may drop large packets. To tell which"
+    interface = wrong_interface(job, part, stall.address, stall.interface)
+    over = f" over {interface}" if interface else ""
     finding = kinds.UNACKNOWLEDGED.found(
         "error",
         f"{job.who(part, stall.member)} has been resending data to {_peer(job, stall)} for "
-        f"{span(stall.seconds)}, and gets no acknowledgement",
+        f"{span(stall.seconds)}, and gets no acknowledgement{over}",
         evidence,
         fixes.step(
             f"{advice}, run on {part.node.hostname}:",
@@ -258,12 +269,14 @@ def check_announced(job: HungJob) -> Iterator[Explanation]:
 
 def _waits_for_peers(job: JobView, is_on_several_nodes: bool) -> bool:
     """Whether an unusable address keeps a worker waiting. On several nodes, any idle one counts."""
-    idle_workers = [m for m in job.members if m.role == "worker" and m.activity == "idle"]
+    workers = (member for member in job.members if member.role == "worker")
+    idle_workers = [m for m in workers if m.activity == "idle" or m.in_collective == "setting-up"]
     if is_on_several_nodes:
         return bool(idle_workers)
     # A worker that holds the store connects only once all have come, though some may have left.
     all_have_come = not job.gathering or job.gathering.member.is_connecting
-    return all_have_come and any(worker.is_connecting for worker in idle_workers)
+    is_connecting = (w.is_connecting or w.in_collective == "setting-up" for w in idle_workers)
+    return all_have_come and any(is_connecting)
 
 
 def check_server_address(job: HungJob) -> Iterator[Explanation]:

@@ -22,6 +22,8 @@ class Explanation(NamedTuple):
     is_a_guess: bool = False
     # The check sets this where it knows better than the finding's kind does.
     exact_cause: CauseKind | None = None
+    # Ranks wait in a collective, which they may do for a good reason.
+    is_a_wait: bool = False
 
     @property
     def cause(self) -> CauseKind:
@@ -51,6 +53,26 @@ class HungJob(NamedTuple):
             return f"{member.label} on {part.node.hostname}"
         return member.label
 
+    @property
+    def workers(self) -> list[tuple[Part, JobProcess]]:
+        return [(p, m) for p in self.parts for m in p.job.members if m.role == "worker"]
+
+    @property
+    def seconds_silent(self) -> float:
+        return min(part.job.seconds_silent for part in self.parts)
+
+    @property
+    def has_waiting_rank(self) -> bool:
+        """Whether a rank is seen to wait for others, or does nothing while the job is silent."""
+        for part, member in self.workers:
+            if not part.job.is_silent:
+                continue
+            if member.in_collective in ("yes", "setting-up"):
+                return True
+            if not (member.in_collective or part.job.is_active or "sleep" in member.waits_in):
+                return True
+        return False
+
     def node_at(self, address: str) -> NodeView | None:
         """The node that the address identifies, which a loopback or shared address does not."""
         if not address or drawback_of(address, None):
@@ -60,7 +82,10 @@ class HungJob(NamedTuple):
 
     def name_at(self, address: str, fallback: str = "") -> str:
         node = self.node_at(address)
-        return node.hostname if node else fallback
+        if node:
+            return node.hostname
+        peers = (peer for part in self.parts for peer in part.job.peer_hosts)
+        return fallback or next((peer.name for peer in peers if peer.address == address), "")
 
     def place(self, name: str, address: str, port: int) -> str:
         endpoint = with_port(address or name, port)

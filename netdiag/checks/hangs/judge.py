@@ -3,29 +3,40 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from netdiag.checks.hangs import connections, members
+from netdiag.checks.hangs import connections, interfaces, late_ranks, lost_peers, members
 from netdiag.checks.hangs.hung_job import Explanation, HungJob, Part, span
 from netdiag.core import causes
 from netdiag.core.causes import CauseKind
 from netdiag.core.findings import SEVERITIES, CheckResults, Finding, NotRun
 from netdiag.core.text import counted, listed
 from netdiag.engine.resolution.ranges import named
-from netdiag.facts.views import NodeView
+from netdiag.facts.views import JobView, NodeView
 
 NOT_THE_NETWORK = "so the network is probably not the cause"
 # If two explanations are equally grave, the one from the earlier check is reported.
 CAUSES_FIRST = (
     members.check_halted,
+    lost_peers.check_unreached,
+    lost_peers.check_versions,
     connections.check_server,
     connections.check_names,
     connections.check_stalls,
     connections.check_blocked_targets,
     connections.check_announced,
+    lost_peers.check_lost_hosts,
+    lost_peers.check_missing_ranks,
+    lost_peers.check_closed_peers,
+    interfaces.check_redials,
+    late_ranks.check_astray,
     connections.check_server_address,
     connections.check_closed_targets,
     members.check_gathering,
     members.check_connecting,
-    members.check_outsiders,
+    late_ranks.check_late,
+    late_ranks.check_not_polling,
+    late_ranks.check_outsiders,
+    late_ranks.check_setting_up,
+    late_ranks.check_waiting,
     connections.check_outside_services,
 )
 
@@ -39,6 +50,8 @@ class HangVerdict(NamedTuple):
     views: Sequence[NodeView] = ()
     # The watcher never ends a job because of a guess.
     is_a_guess: bool = False
+    # This sentence says whom the ranks wait for, if they only wait and nothing is broken.
+    wait: str = ""
 
 
 def judge(views: Sequence[NodeView], gaps: Sequence[NotRun] = ()) -> HangVerdict:
@@ -54,17 +67,20 @@ def judge(views: Sequence[NodeView], gaps: Sequence[NotRun] = ()) -> HangVerdict
     results = CheckResults(tuple(findings), not_run)
     if explained:
         _, gravest = explained[0]
-        if gravest.cause != causes.NONE:
+        if gravest.cause != causes.NONE or gravest.is_a_wait:
+            answer = _as_sentence(gravest.finding.summary)
             return HangVerdict(
-                answer=_as_sentence(gravest.finding.summary),
+                answer=answer,
                 results=results,
                 cause=gravest.cause,
                 hosts=gravest.hosts,
                 ports=gravest.ports,
                 views=views,
                 is_a_guess=gravest.is_a_guess,
+                wait=answer if gravest.is_a_wait else "",
             )
-    return HangVerdict(_without_a_cause(jobs[0], results), results, views=views)
+    answer = _without_a_cause(jobs[0], results)
+    return HangVerdict(answer, results, views=views, wait=late_ranks.blocked_words(jobs[0]))
 
 
 def _without_a_job(views: Sequence[NodeView], not_run: tuple[NotRun, ...]) -> HangVerdict:
@@ -159,6 +175,10 @@ def _without_a_cause(job: HungJob, results: CheckResults) -> str:
         return f"{subject} is not hung: data is moving between its nodes."
     if any(view.is_progressing for view in views):
         return f"{subject} is not hung: it is reading or writing data."
+    if any(view.standing and view.standing.state == "advancing" for view in views):
+        return f"{subject} is not hung: its ranks begin new collectives."
+    if doubt := _doubt_about_rdma(views) or _doubt_about_peers(job):
+        return f"{subject} {doubt}."
     is_busy = any(member.activity == "busy" for view in views for member in view.members)
     full_peers = [job.name_at(address, address) for view in views for address in view.full_peers]
     if full_peers:
@@ -185,16 +205,50 @@ def _without_a_cause(job: HungJob, results: CheckResults) -> str:
         )
     if not all(view.peers for view in views):
         return f"{subject} {state} and has no stuck connection, {NOT_THE_NETWORK}."
+    if is_busy and any(view.observed and view.is_silent for view in views):
+        return (
+            f"{subject} has moved no data for {span(job.seconds_silent)}. It uses the CPU, but no "
+            "rank is seen to wait for the network, and no connection is stuck."
+        )
     peers = counted(max(view.peers for view in views), "other node")
     if not is_busy:
         state = f"has been idle for {span(min(view.seconds_silent for view in views))}"
     return f"{subject} is connected to {peers} and {state}, {NOT_THE_NETWORK}."
 
 
+def _doubt_about_rdma(views: Sequence[JobView]) -> str:
+    if any(view.rdma == "moving" for view in views):
+        return (
+            "does not seem hung: data is moving through the RDMA ports, which other jobs may share"
+        )
+    if any(view.rdma == "unknown" for view in views):
+        return "uses RDMA, whose counters cannot be read here, so it is not known if it is hung"
+    return ""
+
+
+def _doubt_about_peers(job: HungJob) -> str:
+    silence = f"has moved no data for {span(job.seconds_silent)}"
+    if doubtful := [
+        peer.label for _, peer in lost_peers.doubtful_hosts(job) if not peer.has_closed
+    ]:
+        return (
+            f"{silence}, and a probe of {listed(doubtful)} gets no answer. A firewall may drop it, "
+            "so it is not known whether that host is still there"
+        )
+    closed = [peer.label for _, peer in lost_peers.peer_hosts(job) if peer.has_closed]
+    if closed and any(part.job.observed for part in job.parts):
+        return (
+            f"{silence}, and a rank on {listed(closed)} has ended. If that is early, read its log"
+        )
+    return ""
+
+
 def _not_run(views: Sequence[NodeView]) -> Iterator[NotRun]:
     for view in views:
         where = f" on {view.hostname}" if len(views) > 1 else ""
         yield from (gap._replace(check=gap.check + where) for gap in view.not_run)
+        if view.unreached:
+            yield NotRun(f"looking at {view.hostname}", view.unreached, needed=True)
         for job in view.jobs:
             for target in job.targets:
                 if target.state == "unknown":

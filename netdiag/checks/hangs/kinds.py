@@ -54,10 +54,47 @@ WAITING = FindingKind(
 )
 OUTSIDE = FindingKind(
     "rank-outside-collective",
-    "the other ranks seem to wait for one rank",
-    "All nodes are connected and no data is in flight. Most ranks are blocked in the same way, as "
-    "in a collective operation, and one is doing something else. That is normal while it saves a "
-    "checkpoint or loads data, so it becomes a warning only after five minutes.",
+    "a rank is late for a collective",
+    "All nodes are connected and no data is in flight. The other ranks wait in a collective "
+    "operation, and one is doing something else. That is normal while it saves a checkpoint or "
+    "loads data, so it becomes a warning only after five minutes.",
     "Look at that rank's stack, for example with `py-spy dump`.",
     cause=causes.NOT_NETWORK,
+)
+ASTRAY = FindingKind(
+    "collectives-differ",
+    "a rank has called another collective than the others",
+    "All ranks of a group must call the same collectives, in the same order and with the same "
+    "sizes. One that takes another path through the code makes them wait for each other for ever.",
+    "Find the condition in the job's code that differs between the ranks.",
+    cause=causes.NOT_NETWORK,
+    rests_on=(),
+)
+IN_COLLECTIVE = FindingKind(
+    "waiting-in-collective",
+    "ranks wait in a collective, and nothing shows for whom",
+    "A rank here has begun a collective operation, and no data moves. That is normal during a long "
+    "step, so it becomes a warning only after five minutes. A rank on another node may be late, or "
+    "the network may have lost data there.",
+    "Look at all nodes with `netdiag why --hosts`.",
+    cause=causes.COLLECTIVE_TIMEOUT,
+    rests_on=(),
+)
+RANK_GONE = FindingKind(
+    "rank-gone",
+    "a rank no longer answers, and the others wait for it",
+    "The rank has ended, or it cannot run. A rank that has ended closes its connections, and one "
+    "that is stopped keeps them open.",
+    "Read that rank's log. If it still runs, run `netdiag why` on its node.",
+    cause=causes.PEER_DIED,
+    rests_on=(),
+)
+HOST_GONE = FindingKind(
+    "peer-host-gone",
+    "one of the job's hosts no longer answers",
+    "The host has crashed or lost its link. If no data was in flight at that moment, its peers see "
+    "nothing wrong with their connections, and wait until the job's timeout.",
+    "Check that the host is up, and that its link is. Then start the job again.",
+    cause=causes.UNREACHABLE,
+    rests_on=(),
 )

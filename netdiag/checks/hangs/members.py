@@ -1,6 +1,5 @@
 """Hangs in which the network works: a process cannot run, has not come, or is elsewhere."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from netdiag.checks.hangs import kinds
@@ -10,7 +9,6 @@ from netdiag.checks.hangs.hung_job import (
     HungJob,
     Part,
     lateness,
-    span,
     waiting,
 )
 from netdiag.checks.nodes.roster import TWO_LEADERS
@@ -25,9 +23,6 @@ HALTED = {
     "frozen": "is frozen with its container or cgroup",
     "uninterruptible": "waits inside the kernel, most likely on a disk or a file server",
 }
-SHORTEST_SILENCE = 3.0
-# Each key is a part of the name of a kernel function in which a thread sleeps.
-WAIT_WORDS = {"futex": "blocked", "nanosleep": "sleeping", "poll": "polling", "select": "polling"}
 
 
 def halted_members(job: HungJob) -> list[tuple[Part, JobProcess]]:
@@ -39,10 +34,6 @@ def halted_members(job: HungJob) -> list[tuple[Part, JobProcess]]:
 
     halted = [(p, m) for p in job.parts for m in p.job.members if m.activity in HALTED]
     return sorted(halted, key=order)
-
-
-def _workers(job: HungJob) -> list[tuple[Part, JobProcess]]:
-    return [(p, m) for p in job.parts for m in p.job.members if m.role == "worker"]
 
 
 def _hostnames(members: list[tuple[Part, JobProcess]]) -> tuple[str, ...]:
@@ -155,7 +146,7 @@ def _how_well_informed(pair: tuple[Part, Gathering]) -> tuple[bool, int]:
 
 
 def check_connecting(job: HungJob) -> Iterator[Explanation]:
-    workers = _workers(job)
+    workers = job.workers
     connecting = [(p, m) for p, m in workers if m.is_connecting and m.activity == "idle"]
     if not connecting:
         return
@@ -173,45 +164,3 @@ def check_connecting(job: HungJob) -> Iterator[Explanation]:
         ),
     )
     yield Explanation(finding, hosts=_hostnames(late))
-
-
-def _state_of(member: JobProcess) -> str:
-    """A word for what the process does, or else its kernel function. It is empty if unknown."""
-    if member.activity == "busy":
-        return "computing"
-    for function_name, word in WAIT_WORDS.items():
-        if function_name in member.waits_in:
-            return word
-    return member.waits_in
-
-
-def check_outsiders(job: HungJob) -> Iterator[Explanation]:
-    workers = _workers(job)
-    silence = min(part.job.seconds_silent for part in job.parts)
-    if len(job.parts) < 2 or silence < SHORTEST_SILENCE:
-        return
-    count_by_state = Counter(_state_of(member) for _, member in workers)
-    if len(count_by_state) < 2 or "" in count_by_state:
-        return
-    # Gloo blocks in a collective. NCCL and MPI spin in one, which looks like computing.
-    if 2 * count_by_state["blocked"] >= len(workers):
-        usual_state = "blocked"
-    elif 2 * count_by_state["computing"] >= len(workers):
-        usual_state = "computing"
-    else:
-        return
-    outsiders = [(p, m) for p, m in workers if _state_of(m) != usual_state]
-    part, member = outsiders[0]
-    finding = kinds.OUTSIDE.found(
-        "info" if part.job.is_progressing else lateness(part.job._replace(patience=None), silence),
-        f"the other ranks seem to wait for {listed(job.who(p, m) for p, m in outsiders)}, which is "
-        "not in the collective, so the network is probably not the cause",
-        [
-            f"no data has moved for {span(silence)}",
-            f"{job.who(part, member)} is {_state_of(member)}, and the others are {usual_state}",
-        ],
-        fixes.alternative(
-            f"On {part.node.hostname}, see what it is doing:", f"py-spy dump --pid {member.pid}"
-        ),
-    )
-    yield Explanation(finding, hosts=_hostnames(outsiders))

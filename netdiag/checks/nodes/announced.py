@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 from netdiag.checks.job.frameworks import kind_of_trouble, prediction_lines, remedy
 from netdiag.checks.network.paths import DUPLICATE
-from netdiag.checks.nodes.failed_dials import Failures
+from netdiag.checks.nodes.failed_dials import Failures, sends_data_to
 from netdiag.checks.nodes.roster import duplicate_hostnames, namesakes
 from netdiag.core import causes, fixes, values
-from netdiag.core.findings import Finding, FindingKind
+from netdiag.core.evidence import weighed
+from netdiag.core.findings import Blame, Finding, FindingKind
 from netdiag.engine.host.addresses import is_ipv6, is_loopback
 from netdiag.engine.resolution.routes import drawback_of
 from netdiag.facts.node_facts import (
@@ -63,11 +64,13 @@ def _shared_trouble(failures: Failures, group: list[tuple[int, Prediction]]) -> 
     by_setting = f"by {prediction.setting}, " if prediction.setting else ""
     is_fatal = not (prediction.address and failures.are_all_unneeded(dials))
     finding = kind_of_trouble(prediction).found(
-        "error" if is_fatal and not prediction.is_doubtful else "warning",
+        "error" if is_fatal else "warning",
         f"on {names(nodes)}, {by_setting}{framework(prediction.name).title} {prediction.trouble}",
         [*prediction_lines(prediction), *failures.lines(dials)],
         _remedies([(failures.nodes[position], p) for position, p in group]),
     )
+    if prediction.is_doubtful and not any(dial.is_main for dial in dials):
+        finding = weighed(finding, [sends_data_to(dials[0])])
     return failures.blame(finding, nodes)
 
 
@@ -170,4 +173,9 @@ def _check_ip_versions(
 
 def check_by_frameworks(failures: Failures) -> Iterator[Finding]:
     for name in dict.fromkeys(p.name for node in failures.nodes for p in node.predictions):
-        yield from framework(name).compare(failures.nodes)
+        for fault in framework(name).compare(failures.nodes):
+            if isinstance(fault, Blame):
+                failures.blamed[fault.finding] = fault.nodes
+                yield fault.finding
+            else:
+                yield fault

@@ -25,7 +25,7 @@ from netdiag.checks.nodes.roster import (
     unpublished_leader,
 )
 from netdiag.checks.nodes.speed import check_speed, speed_gaps
-from netdiag.core.evidence import Assumption, weigh
+from netdiag.core.evidence import Assumption, assumption_in, weigh
 from netdiag.core.findings import KINDS, Blame, CheckResults, Finding, NotRun, without_symptoms
 from netdiag.engine.resolution.ranges import named
 from netdiag.facts.node_facts import (
@@ -82,12 +82,19 @@ def compare(record: MeetingRecord) -> CheckResults:
 
 
 def has_fault(record: MeetingRecord) -> bool:
-    """Whether there is an error, even one that rests on an assumption.
+    """Whether there is an error, even one that rests on an assumption about the job."""
+    return any(finding.severity == "error" for finding in _unweighed_findings(record))
 
-    Such an error counts, since --fix does no harm by mending it.
-    """
+
+def is_worth_repairing(record: MeetingRecord) -> bool:
+    """Whether there is a fault, however doubtful. --fix does no harm by mending one."""
+    findings = _unweighed_findings(record)
+    return any(finding.severity == "error" or assumption_in(finding) for finding in findings)
+
+
+def _unweighed_findings(record: MeetingRecord) -> list[Finding]:
     blames, _ = compare_with_blame(record.peer_results, _gathered(record))
-    return any(blame.finding.severity == "error" for blame in blames)
+    return [blame.finding for blame in blames]
 
 
 def _gathered(record: MeetingRecord) -> Gathered:

@@ -7,7 +7,7 @@ from netdiag.checks.nodes.failed_dials import Failures
 from netdiag.core import causes, fixes
 from netdiag.core.findings import Finding, FindingKind, Severity
 from netdiag.engine.host.answers import RdmaCounter
-from netdiag.facts.node_facts import LAYOUT, RDMA, VARIABLES, NodeFacts, names
+from netdiag.facts.node_facts import FOR_THE_FRAMEWORK, LAYOUT, RDMA, VARIABLES, NodeFacts, names
 from netdiag.integrations.frameworks.catalog import is_harmless_variable
 
 NOT_SET = "not set"
@@ -24,11 +24,12 @@ DIFFERS = FindingKind(
 RDMA_DIFFERS = FindingKind(
     "rdma-differs",
     "a node's RDMA differs from the rest",
-    "Each NCCL process chooses its transport alone. A node that falls back on sockets cannot talk "
-    "to nodes that use RDMA, and one with fewer or slower ports holds up every collective.",
+    "A node with fewer or slower RDMA ports holds up every collective. One with another kind of "
+    "RDMA, or none, may be unable to talk to the rest.",
     "Compare `netdiag whoami --for nccl` on that node and on a good one.",
     cause=causes.MISMATCH,
     why_the_job_runs="The job may run more slowly, or fail when it opens RDMA.",
+    caused_by=("nccl-transports-differ",),
 )
 COUNTERS = FindingKind(
     "rdma-errors-growing",
@@ -72,7 +73,10 @@ def _differences(nodes: Sequence[NodeFacts]) -> Iterator[_Difference]:
         node.id: {(trait.group, trait.name): trait.value for trait in node.traits} for node in nodes
     }
     named_traits = dict.fromkeys(
-        (group, name) for values in values_by_node.values() for group, name in values if name
+        (group, name)
+        for values in values_by_node.values()
+        for group, name in values
+        if name and group != FOR_THE_FRAMEWORK
     )
     for group, name in named_traits:
         nodes_by_value: dict[str, list[NodeFacts]] = {}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
+from netdiag.core.evidence import Assumption
 from netdiag.core.findings import Finding
 from netdiag.facts.node_facts import (
     BANDWIDTH,
@@ -23,6 +24,14 @@ OUTCOME_WORDS = {
 }
 
 
+def sends_data_to(dial: Dial) -> Assumption:
+    """The assumption for a failed dial to an address that the framework may or may not use."""
+    return Assumption(
+        f"{framework(dial.purpose).title} sends data to {dial.host}, which is not certain",
+        "the job hangs if it does, and --fix prevents that",
+    )
+
+
 class Failures:
     """Each check takes the failed dials that it explains, so that one cause gives one finding."""
 
@@ -37,14 +46,17 @@ class Failures:
             dial for dial in self.dials if dial.outcome != DialOutcome.OK and dial.purpose != NAME
         ]
         self._unneeded: set[Dial] = set()
-        # In a fleet, any node may get any rank, so every dial is needed.
-        if not tested.is_for_any_job:
-            for purpose in {dial.purpose for dial in failed}:
-                dials = [dial for dial in self.dials if dial.purpose == purpose]
+        needed: set[Dial] = set()
+        for purpose in {dial.purpose for dial in failed}:
+            dials = [dial for dial in self.dials if dial.purpose == purpose]
+            needed.update(framework(purpose).needed_dials(self.nodes, dials))
+            # In a fleet, any node may get any rank, so no dial is unneeded.
+            if not tested.is_for_any_job:
                 self._unneeded.update(framework(purpose).unneeded_dials(self.nodes, dials))
-        self.failed = [
-            dial._replace(is_main=False) if dial in self._unneeded else dial for dial in failed
-        ]
+        self.failed = []
+        for dial in failed:
+            is_main = (dial.is_main or dial in needed) and dial not in self._unneeded
+            self.failed.append(dial._replace(is_main=is_main))
 
     def are_all_unneeded(self, dials: list[Dial]) -> bool:
         """Whether the framework connects in the other direction for each of these dials."""

@@ -5,8 +5,9 @@ from typing import Literal
 
 from netdiag.checks.job.frameworks import remedy
 from netdiag.checks.network.paths import BLACK_HOLE
-from netdiag.checks.nodes.failed_dials import Failures
+from netdiag.checks.nodes.failed_dials import Failures, sends_data_to
 from netdiag.core import causes, fixes, values
+from netdiag.core.evidence import weighed
 from netdiag.core.findings import Finding, FindingKind, Severity
 from netdiag.facts.node_facts import (
     NAME,
@@ -15,6 +16,7 @@ from netdiag.facts.node_facts import (
     NodeFacts,
     names,
 )
+from netdiag.facts.prediction import LocalAddress, Prediction
 from netdiag.facts.reachability import groups_in, split_of
 from netdiag.integrations.frameworks.catalog import framework
 
@@ -52,9 +54,11 @@ def _explain(
 ) -> Iterator[Finding]:
     """Yield one finding for the dials that a node is blamed for, and one for the other dials."""
     needed = [dial for dial in failed if dial.is_main]
-    severity: Severity = "error" if needed else "warning"
+    doubtful = [dial for dial in failed if framework(dial.purpose).sockets.may_use_every_link]
+    severity: Severity = "error" if needed or doubtful else "warning"
+    doubts = [sends_data_to(doubtful[0])] if doubtful and not needed else []
     # Beside an error, the dials that the job could do without would only repeat it.
-    shown = needed or failed
+    shown = needed or doubtful or failed
     blamed = _blamed(failures, shown)
     at_fault = [node for group in blamed.values() for node in group]
     ids_at_fault = {node.id for node in at_fault}
@@ -67,9 +71,10 @@ def _explain(
         else:
             without_blamed_end.append(dial)
     if with_blamed_end:
-        yield failures.blame(describe(failures, with_blamed_end, blamed, severity), at_fault)
+        finding = weighed(describe(failures, with_blamed_end, blamed, severity), doubts)
+        yield failures.blame(finding, at_fault)
     if without_blamed_end:
-        yield describe(failures, without_blamed_end, {}, severity)
+        yield weighed(describe(failures, without_blamed_end, {}, severity), doubts)
 
 
 def _blamed(failures: Failures, failed: list[Dial]) -> _NodesByFault:
@@ -153,10 +158,14 @@ def _unreachable(
             'sidecar.istio.io/inject: "false"',
         )
     elif prediction and target.good and example.host != target.good.address:
-        summary += (
-            f": {framework(prediction.name).title} announces {example.host}, not the "
-            f"{target.good.address} by which it met the others"
-        )
+        title = framework(prediction.name).title
+        if link := _further_link(prediction, example.host):
+            summary += f" on {link.interface}, which {title} takes beside {target.good.interface}"
+        else:
+            summary += (
+                f": {title} announces {example.host}, not the {target.good.address} by which it "
+                "met the others"
+            )
         repair = remedy(prediction, target.good)
     elif target.is_behind_nat or source.is_behind_nat:
         node = target if target.is_behind_nat else source
@@ -177,6 +186,10 @@ def _unreachable(
             summary += f", but {title} connects in the other direction there"
         repair = fixes.step(causes.OPEN_THE_FIREWALL)
     return UNREACHABLE.found(severity, summary, failures.lines(failed), repair)
+
+
+def _further_link(prediction: Prediction, address: str) -> LocalAddress | None:
+    return next((link for link in prediction.links[1:] if link.address == address), None)
 
 
 def _who_cannot_connect(blamed: _NodesByFault) -> str:

@@ -21,7 +21,9 @@ class FleetAgent:
         if isinstance(request, messages.Look):
             from netdiag.commands.hangs.view import look
 
-            return messages.Looked(look(self._machine, Deadline(request.seconds)))
+            return messages.Looked(
+                look(self._machine, Deadline(request.seconds), (), request.asking)
+            )
         if isinstance(request, messages.DescribeHost):
             from netdiag.commands.fleet.host_tests import HostTests
 

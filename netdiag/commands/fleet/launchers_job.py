@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from netdiag.checks.nodes.compare import has_fault
+from netdiag.checks.nodes.compare import has_fault, is_worth_repairing
 from netdiag.checks.nodes.unreached import UNREACHED
 from netdiag.commands.fleet.patience import USUAL_TIMEOUT, patience_for_preflight
 from netdiag.commands.fleet.run import FleetOptions, Survey, survey
@@ -44,7 +44,7 @@ def check_launchers_hosts(
         return _as_one_job(survey(targets, options, patience, on_progress), assumptions)
 
     record = check({})
-    if not (request.fix and has_fault(record)):
+    if not (request.fix and is_worth_repairing(record)):
         return record, Repairs()
     settings = settings_to_try(record, remote)
     if isinstance(settings, str):

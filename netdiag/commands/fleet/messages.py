@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from netdiag.commands.peer_tests.requests import DialRequest, DialResult
 from netdiag.core.codec import decode, encode_message
 from netdiag.core.findings import Finding
+from netdiag.facts.collectives import Asking
 from netdiag.facts.node_facts import NodeFacts
 from netdiag.facts.views import NodeView
 
@@ -41,6 +42,7 @@ class Recounted(NamedTuple):
 
 class Look(NamedTuple):
     seconds: float
+    asking: Asking
 
 
 class Looked(NamedTuple):

@@ -25,6 +25,7 @@ from netdiag.core.errors import BadInput
 from netdiag.core.findings import Blame, CheckResults, Finding, Gap, NotRun
 from netdiag.core.limits import MAX_MESH_NODES
 from netdiag.engine.resolution.ranges import named
+from netdiag.facts.collectives import Asking
 from netdiag.facts.node_facts import (
     BETWEEN_NODES,
     MASTER,
@@ -225,13 +226,18 @@ async def _check_by_shell(session: Session, options: FleetOptions) -> tuple[Find
 
 
 def gather_views(
-    targets: Targets, patience: Patience, on_progress: OnProgress
+    targets: Targets, patience: Patience, asking: Asking, on_progress: OnProgress
 ) -> tuple[list[NodeView], list[NotRun]]:
+    # The job's own service answers for all nodes, so only one host asks it.
+    first_host = next(iter(targets.commands), None)
+
     async def look(logins: Logins, session: Session) -> NodeView:
         has_python = await logins.log_in(session, patience.whole.left() + SECONDS_OF_AN_ORPHAN)
         if not has_python:
             raise Lost(WITHOUT_PYTHON)
-        request = messages.Look(session.patience.left() * 0.7)
+        request = messages.Look(
+            session.patience.left() * 0.7, asking if session.name == first_host else Asking.NEVER
+        )
         reply = await in_time(session, session.ask(request, messages.Looked))
         view: NodeView = reply.view
         if not view.is_sound():
@@ -243,7 +249,11 @@ def gather_views(
         async with Sessions(targets.commands, on_progress) as sessions:
             work = {name: look(logins, session) for name, session in sessions.by_name.items()}
             views = await sessions.gather("looking at hosts", work, patience.whole)
-        gaps = login_gaps(sessions.lost, "looking at")
-        return list(views.values()), [gap.not_run for gap in gaps]
+        # Where no other host answers, the fault may as well be this machine's.
+        silent = sessions.silent if views else set()
+        unreached = [NodeView(name, unreached=sessions.lost[name]) for name in sorted(silent)]
+        lost = {name: reason for name, reason in sessions.lost.items() if name not in silent}
+        gaps = login_gaps(lost, "looking at")
+        return [*views.values(), *unreached], [gap.not_run for gap in gaps]
 
     return asyncio.run(run())

@@ -1,17 +1,22 @@
 """One job's processes and connections, compared between two samples."""
 
 from collections.abc import Collection, Iterator
+from functools import cached_property
 from typing import Literal
 
+from netdiag.commands.hangs import collectives
 from netdiag.commands.hangs.jobs import RunningJob, system_of, unreadable
 from netdiag.commands.hangs.progress import SamplePair, needed_processes
 from netdiag.commands.hangs.stalls import has_port_of_a_rank, is_between_nodes
-from netdiag.engine.host.answers import Process, TcpConnection
+from netdiag.engine.host.answers import Process, TcpConnection, Unknown
 from netdiag.engine.host.system import known
 from netdiag.facts.views import JobProcess
 from netdiag.integrations.frameworks.catalog import framework
 from netdiag.integrations.launchers.catalog import all_launchers
 from netdiag.integrations.schedulers.catalog import read_master
+
+# A subnet manager, ARP and keep-alives send less than this through a host's RDMA ports.
+BYTES_A_SECOND_OF_IDLE_PORTS = 16 * 1024
 
 
 class JobSample:
@@ -26,6 +31,11 @@ class JobSample:
         self.frameworks = [framework(name) for name in job.spec.frameworks]
         launcher = all_launchers().get(job.spec.command.launcher)
         self.gathers_first = bool(launcher and launcher.gathers_before_workers)
+
+        self.observed_workers = collectives.workers_of(job, self._table)
+        self.observed = collectives.observed_framework(job, self.observed_workers)
+        if self.observed:
+            self.frameworks.append(framework(self.observed))
 
         # This maps the inode of each socket to the process that has it.
         self.owners: dict[int, JobProcess] = {}
@@ -48,6 +58,12 @@ class JobSample:
         ]
         self.to_peers = [c for c in self._not_to_meeting_point if is_between_nodes(self.system, c)]
         self.to_ranks = [c for c in self.to_peers if self.has_port_of_a_rank(c)]
+        # The key is the worker's pid.
+        self.worker_samples = {
+            worker.pid: collectives.WorkerSample(interval, worker.pid, self.meeting_ports)
+            for worker in self.workers
+            if self.observed
+        }
 
     def _add_member(self, process: Process) -> None:
         pid = process.pid
@@ -123,13 +139,63 @@ class JobSample:
     def owned_by(self, member: JobProcess, connections: list[TcpConnection]) -> list[TcpConnection]:
         return [c for c in connections if self.owners[c.inode].pid == member.pid]
 
+    def without_keep_alives(self, connections: list[TcpConnection]) -> list[TcpConnection]:
+        if not self.observed:
+            return connections
+        return [
+            connection
+            for connection in connections
+            if not collectives.is_keep_alive(self.interval, connection, self.seconds)
+        ]
+
+    def moves_data(self, connections: list[TcpConnection]) -> bool:
+        return any(map(self.interval.bytes_moved, self.without_keep_alives(connections)))
+
+    @cached_property
+    def seconds(self) -> float:
+        """The time between the two samples."""
+        return self.interval.seconds(self.members[0].pid)
+
+    @cached_property
+    def rdma(self) -> Literal["", "moving", "still", "unknown"]:
+        if not any(self.system.has_rdma_open(pid) is True for pid in self.worker_samples):
+            return ""
+        before, after = self.interval.before.system.rdma_bytes(), self.system.rdma_bytes()
+        if isinstance(before, Unknown) or isinstance(after, Unknown):
+            return "unknown"
+        is_moving = abs(after - before) > BYTES_A_SECOND_OF_IDLE_PORTS * self.seconds
+        return "moving" if is_moving else "still"
+
+    @cached_property
+    def seconds_silent(self) -> float:
+        if not (self.observed and self.workers):
+            return min((connection.seconds_since_data for connection in self.to_peers), default=0)
+        if self.rdma:
+            return self.seconds
+        within_job = [*self.to_ranks, *filter(self.is_to_meeting_point, self.established)]
+        newest_thread_age = min(
+            self._seconds_since_last_thread(worker.pid) or worker.age for worker in self.workers
+        )
+        return collectives.seconds_without_data(within_job, newest_thread_age)
+
+    def observed_member(self, member: JobProcess) -> JobProcess:
+        """The member with what the observer of its framework sees."""
+        worker = self.worker_samples.get(member.pid)
+        if worker is None:
+            return member
+        return member._replace(
+            in_collective=worker.in_collective(uses_rdma=bool(self.rdma)),
+            has_unread_data=worker.has_unread_data(uses_rdma=bool(self.rdma)),
+        )
+
+    @cached_property
     def is_progressing(self) -> bool:
         return any(map(self._shows_progress, self.members))
 
     def _shows_progress(self, member: JobProcess) -> bool:
         if not member.is_needed:
             return self.interval.writes_a_checkpoint(member.pid)
-        to_ranks = self.owned_by(member, self.to_ranks)
+        to_ranks = self.without_keep_alives(self.owned_by(member, self.to_ranks))
         to_anywhere = self.owned_by(member, self._not_to_meeting_point)
         return self.interval.is_progress(member.pid, to_ranks, to_anywhere)
 

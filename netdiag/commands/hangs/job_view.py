@@ -5,28 +5,33 @@ from contextlib import suppress
 
 from netdiag.commands.hangs import meeting_point
 from netdiag.commands.hangs.job_sample import JobSample
+from netdiag.commands.hangs.redials import redials_of
 from netdiag.commands.hangs.stalls import (
     StallFacts,
     blocks_main_thread,
     drawback_of_peer,
     is_stalled,
     need_of,
+    own_interface,
 )
 from netdiag.commands.hangs.start_up import gathering_of, targets_of
 from netdiag.commands.one_host.endpoints import diagnose_endpoints
 from netdiag.commands.one_host.frameworks import for_frameworks
 from netdiag.commands.one_host.whoami import diagnose_host
+from netdiag.core import fixes
 from netdiag.core.deadline import Deadline
 from netdiag.core.errors import BadInput
 from netdiag.core.findings import Finding
-from netdiag.engine.host.addresses import with_port
+from netdiag.engine.host.addresses import is_loopback, with_port
 from netdiag.engine.host.answers import TcpConnection
+from netdiag.engine.resolution.announce import Announcement
 from netdiag.engine.resolution.endpoints import Endpoint
 from netdiag.engine.resolution.own_names import first_label
 from netdiag.engine.resolution.routes import drawback_of_held
 from netdiag.facts.assumptions import assumptions_of
-from netdiag.facts.views import JobProcess, JobView, Listener, Stall
-from netdiag.integrations.frameworks.catalog import predict
+from netdiag.facts.spec import JobSpec
+from netdiag.facts.views import JobProcess, JobView, Listener, Redial, Stall
+from netdiag.integrations.frameworks.catalog import framework, predict
 
 SECONDS_FOR_HOST_CHECKS = 1.5
 # A view keeps at most this many members, and as many stalls and listeners.
@@ -36,21 +41,25 @@ MAX_KEPT = 64
 def job_view(sample: JobSample, deadline: Deadline, *, with_host_checks: bool) -> JobView:
     spec = sample.job.spec
     to_peers = sample.to_peers
-    framework_title = sample.frameworks[0].title if sample.frameworks else ""
     view = JobView(
-        title=spec.command.launcher or framework_title,
-        members=tuple(sorted(sample.members, key=_halted_first)[:MAX_KEPT]),
+        title=_title(sample),
+        members=tuple(
+            map(sample.observed_member, sorted(sample.members, key=_halted_first)[:MAX_KEPT])
+        ),
         endpoint=with_port(spec.host, spec.port) if spec.host else "",
         job_id=spec.job_id,
         nodes=spec.min_nodes,
         patience=spec.server.patience,
         assumptions=assumptions_of(spec),
         peers=len({connection.peer for connection in to_peers}),
-        seconds_silent=min((connection.seconds_since_data for connection in to_peers), default=0),
-        is_moving_data=any(map(sample.interval.bytes_moved, to_peers)),
-        is_progressing=sample.is_progressing(),
+        seconds_silent=sample.seconds_silent,
+        is_moving_data=sample.moves_data(to_peers),
+        is_progressing=sample.is_progressing,
         has_met=sample.has_met(),
         full_peers=tuple(dict.fromkeys(c.peer for c in to_peers if c.is_peer_full)),
+        observed=sample.observed,
+        rdma=sample.rdma,
+        has_data_links=len({connection.address for connection in sample.to_ranks}) > 1,
     )
     is_starting = (sample.is_connecting or not to_peers) and not view.is_progressing
     if is_starting and not view.has_met:
@@ -59,12 +68,48 @@ def job_view(sample: JobSample, deadline: Deadline, *, with_host_checks: bool) -
     view = view._replace(
         stalls=tuple(_stalls(sample, view, deadline)),
         listeners=tuple(_listeners(sample, is_starting, deadline))[:MAX_KEPT],
+        redials=tuple(_named_redials(sample, deadline))[:MAX_KEPT],
     )
+    if sample.observed and not view.is_progressing:
+        view = _with_working_interface(sample, view)
     has_unusable_listener = any(listener.drawback for listener in view.listeners)
-    is_troubled = view.stalls or view.targets or sample.is_connecting or has_unusable_listener
+    has_failed_dial = view.stalls or view.redials or view.targets
+    is_troubled = has_failed_dial or sample.is_connecting or has_unusable_listener
     if with_host_checks and is_troubled:
         return view._replace(host_findings=_host_findings(sample, deadline))
     return view
+
+
+def _title(sample: JobSample) -> str:
+    if launcher := sample.job.spec.command.launcher:
+        return launcher
+    # What the workers are seen to use beats a backend that was only assumed.
+    if sample.observed and (
+        len(sample.frameworks) == 1 or sample.frameworks[0].detection.is_fallback
+    ):
+        return framework(sample.observed).title
+    return sample.frameworks[0].title if sample.frameworks else ""
+
+
+def _with_working_interface(sample: JobSample, view: JobView) -> JobView:
+    """Note the interface over which the nodes have met, since that one is known to work."""
+    for connection in sample.established:
+        if sample.is_to_meeting_point(connection) and connection.address != connection.peer:
+            interface = own_interface(sample.system, connection)
+            if interface and not is_loopback(connection.address):
+                pin = framework(sample.observed).pin(
+                    Announcement(connection.address, interface, "")
+                )
+                fix = "\n".join(fixes.export(name, value) for name, value in pin.items())
+                return view._replace(working_interface=interface, interface_fix=fix)
+    return view
+
+
+def _named_redials(sample: JobSample, deadline: Deadline) -> Iterator[Redial]:
+    system = sample.job.system.afresh(deadline.capped(meeting_point.SECONDS_FOR_NAMES))
+    for redial in redials_of(sample):
+        name = meeting_point.name_of(system, redial.address) if redial.address else ""
+        yield redial._replace(peer_name=name)
 
 
 def _stalls(sample: JobSample, view: JobView, deadline: Deadline) -> Iterator[Stall]:
@@ -86,6 +131,7 @@ def _stalls(sample: JobSample, view: JobView, deadline: Deadline) -> Iterator[St
             is_peer_alive=_is_peer_alive(sample, connection),
             is_outside_service=need == "no",
             is_doubtful=need == "perhaps",
+            interface=own_interface(sample.system, connection),
         )
 
 
@@ -120,7 +166,7 @@ def _facts_of(sample: JobSample, view: JobView, stall: TcpConnection, peer_name:
         is_job_active=view.is_active,
         is_job_starting=is_distributed and not view.has_met,
         may_job_dial_more=is_distributed and not sample.has_all_its_connections(),
-        do_ranks_exchange_data=any(map(sample.interval.bytes_moved, sample.to_ranks)),
+        do_ranks_exchange_data=sample.moves_data(sample.to_ranks),
         has_process_run=sample.interval.has_run(member.pid),
         is_connecting=stall.state == "SYN_SENT",
         is_to_meeting_point=sample.is_to_meeting_point(stall),
@@ -130,8 +176,21 @@ def _facts_of(sample: JobSample, view: JobView, stall: TcpConnection, peer_name:
     )
 
 
-def _listeners(sample: JobSample, is_starting: bool, deadline: Deadline) -> Iterator[Listener]:
+def _as_observed(sample: JobSample) -> JobSpec:
+    """The job with the framework that its workers are seen to use, in place of an assumed one."""
     spec = sample.job.spec
+    if not sample.observed:
+        return spec
+    others = (name for name in spec.frameworks if not framework(name).detection.is_fallback)
+    observed = framework(sample.observed)
+    version = observed.observer.version_in(sample.observed_workers[0]) if observed.observer else ""
+    versions = dict.fromkeys(observed.packages, version) if version else {}
+    spec = spec.with_command(versions={**spec.command.versions, **versions})
+    return spec._replace(frameworks=tuple(dict.fromkeys((*others, sample.observed))))
+
+
+def _listeners(sample: JobSample, is_starting: bool, deadline: Deadline) -> Iterator[Listener]:
+    spec = _as_observed(sample) if is_starting else sample.job.spec
     system = sample.job.system.afresh(deadline.capped(1))
     listening = [connection for connection in sample.connections if connection.state == "LISTEN"]
     troubled_addresses = set()
@@ -145,11 +204,12 @@ def _listeners(sample: JobSample, is_starting: bool, deadline: Deadline) -> Iter
         drawback = None
         if is_offered_to_peers and not is_wildcard:
             drawback = drawback_of_held(system, socket.address)
-        yield Listener(socket.address, socket.port, drawback or "")
+        interface = own_interface(system, socket) if sample.observed else ""
+        yield Listener(socket.address, socket.port, drawback or "", interface)
 
 
 def _host_findings(sample: JobSample, deadline: Deadline) -> tuple[Finding, ...]:
-    job = sample.job.spec
+    job = _as_observed(sample)
     findings: list[Finding] = []
     system = sample.job.system.afresh(deadline.capped(SECONDS_FOR_HOST_CHECKS))
     with suppress(BadInput):

@@ -63,6 +63,14 @@ class ProcessTable:
         details = self.system.process_details(pid)
         return details if isinstance(details, ProcessDetails) else ProcessDetails()
 
+    def note_counters(self, pids: Iterable[int]) -> None:
+        """A system keeps its answers, so asking now makes them a part of this sample."""
+        self.system.rdma_bytes()
+        for pid in pids:
+            self.system.process_details(pid)
+            if self.connections(pid):
+                self.system.tcp_inodes(pid)
+
     def connections(self, pid: int) -> list[TcpConnection]:
         inodes = known(self.system.socket_inodes(pid))
         return [self.by_inode[inode] for inode in inodes if inode in self.by_inode]

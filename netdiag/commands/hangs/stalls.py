@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 from netdiag.commands.hangs.progress import SamplePair
-from netdiag.engine.host.addresses import is_loopback
+from netdiag.engine.host.addresses import is_loopback, without_zone
 from netdiag.engine.host.answers import Route, TcpConnection
 from netdiag.engine.host.system import System, known
 from netdiag.engine.resolution.routes import drawback_of
@@ -112,6 +112,14 @@ def blocks_main_thread(interval: SamplePair, member: JobProcess, connection: Tcp
         WAITS_FOR_A_SOCKET.search(thread.waits_in) and not EVENT_LOOP.search(thread.waits_in)
         for thread in other_threads
     )
+
+
+def own_interface(system: System, connection: TcpConnection) -> str:
+    """The interface whose address the connection has at this end, or "" if that is not known."""
+    for interface in known(system.interfaces()):
+        if any(without_zone(held.address) == connection.address for held in interface.addresses):
+            return interface.name
+    return ""
 
 
 def drawback_of_peer(system: System, address: str) -> str:

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Collection, Iterator
 
+from netdiag.commands.hangs.accounts import with_accounts
 from netdiag.commands.hangs.job_sample import JobSample
 from netdiag.commands.hangs.job_view import job_view
 from netdiag.commands.hangs.jobs import (
@@ -14,6 +15,7 @@ from netdiag.commands.hangs.jobs import (
     unreadable,
 )
 from netdiag.commands.hangs.progress import SamplePair
+from netdiag.commands.hangs.redials import may_show_more_soon
 from netdiag.commands.hangs.stalls import is_stalled
 from netdiag.core.deadline import Deadline
 from netdiag.core.errors import BadInput
@@ -22,30 +24,51 @@ from netdiag.core.text import listed
 from netdiag.engine.host.answers import Unknown
 from netdiag.engine.host.system import System
 from netdiag.engine.resolution.locality import addresses_for_peers
-from netdiag.facts.views import NodeView
+from netdiag.facts.collectives import Asking
+from netdiag.facts.views import SHORTEST_SILENCE, JobView, NodeView
 
 SECONDS_BETWEEN_SAMPLES = 1.0
 # A read from a slow disk can take seconds, so a process that waits for one is watched for longer.
-SECONDS_FOR_A_SLOW_DISK = 4.0
+SECONDS_FOR_A_SLOW_DISK = 5.0
+# The pauses between a worker's attempts to connect grow, and pass this after 20 s.
+SECONDS_FOR_A_REDIAL = 2.0
+SECONDS_BETWEEN_FURTHER_SAMPLES = 0.2
 MAX_PLAIN_PROGRAMS = 16
 
 
-def look(machine: System, deadline: Deadline, pids: Collection[int] = ()) -> NodeView:
+def look(
+    machine: System, deadline: Deadline, pids: Collection[int] = (), asking: Asking = Asking.IF_SAFE
+) -> NodeView:
     before = ProcessTable(machine.afresh(deadline))
     for pid in pids:
         check_pid(before.system, pid)
     jobs = jobs_to_look_at(before, pids)
-    processes = [process for job in jobs for process in job.processes]
-    # A system keeps its answers, so asking now makes these details a part of the first sample.
-    for process in processes:
-        before.system.process_details(process.pid)
-    for seconds in (SECONDS_BETWEEN_SAMPLES, SECONDS_FOR_A_SLOW_DISK):
-        time.sleep(min(seconds, deadline.left() / 2) if jobs else 0)
-        after = ProcessTable(machine.afresh(deadline), (process.pid for process in processes))
-        view = view_of(jobs, before, after, deadline)
-        if not any(m.activity == "uninterruptible" for job in view.jobs for m in job.members):
-            break
-    return view
+    job_pids = [process.pid for job in jobs for process in job.processes]
+    before.note_counters(job_pids)
+    began = time.monotonic()
+    longest = deadline.left() / 2
+    pause = min(SECONDS_BETWEEN_SAMPLES, longest) if jobs else 0
+    while True:
+        time.sleep(pause)
+        after = ProcessTable(machine.afresh(deadline), job_pids)
+        after.note_counters(job_pids)
+        samples = samples_of(jobs, before, after)
+        wanted = min(max(map(_seconds_wanted, samples), default=0), longest)
+        if time.monotonic() - began >= wanted:
+            return view_of(samples, before, deadline, asking)
+        pause = SECONDS_BETWEEN_FURTHER_SAMPLES
+
+
+def _seconds_wanted(sample: JobSample) -> float:
+    """How long the job should be watched in all, if the time so far leaves a question open."""
+    if any(member.activity == "uninterruptible" for member in sample.members):
+        return SECONDS_FOR_A_SLOW_DISK
+    if sample.rdma == "still" and not sample.is_progressing:
+        # No counter says how long the ports have been still, so only watching them shows it.
+        members = map(sample.observed_member, sample.workers)
+        if any(member.in_collective == "yes" for member in members):
+            return SHORTEST_SILENCE + SECONDS_BETWEEN_FURTHER_SAMPLES
+    return SECONDS_FOR_A_REDIAL if may_show_more_soon(sample) else 0
 
 
 def check_pid(system: System, pid: int) -> None:
@@ -71,27 +94,31 @@ def jobs_to_look_at(table: ProcessTable, pids: Collection[int]) -> list[RunningJ
     return [plain_program(table, p, with_children=False) for p in stuck[:MAX_PLAIN_PROGRAMS]]
 
 
+def samples_of(
+    jobs: list[RunningJob], before: ProcessTable, after: ProcessTable, met: Collection[int] = ()
+) -> list[JobSample]:
+    return [JobSample(job, SamplePair(before, after), met) for job in jobs]
+
+
 def view_of(
-    jobs: list[RunningJob],
-    before: ProcessTable,
-    after: ProcessTable,
-    deadline: Deadline,
-    *,
-    with_host_checks: bool = True,
-    met: Collection[int] = (),
+    samples: list[JobSample], before: ProcessTable, deadline: Deadline, asking: Asking | None
 ) -> NodeView:
-    system = after.system
-    samples = [JobSample(job, SamplePair(before, after), met) for job in jobs]
-    views = system.side_by_side(
-        lambda sample: job_view(sample, deadline, with_host_checks=with_host_checks),
-        [sample for sample in samples if sample.members],
-    )
+    """Without `asking`, only the kernel is asked, which is cheap enough for a watcher's rounds."""
+    system = before.system
+
+    def view_and_gaps(sample: JobSample) -> tuple[JobView, list[NotRun]]:
+        view = job_view(sample, deadline, with_host_checks=asking is not None)
+        return (view, []) if asking is None else with_accounts(sample, view, asking, deadline)
+
+    results = system.side_by_side(view_and_gaps, [sample for sample in samples if sample.members])
+    not_run = [*_not_run([sample.job for sample in samples], before)]
+    not_run += (gap for _, gaps in results for gap in gaps)
     hostname = system.hostname()
     return NodeView(
         hostname if isinstance(hostname, str) else "?",
-        addresses_for_peers(system) if with_host_checks else (),
-        tuple(views),
-        tuple(_not_run(jobs, before)),
+        () if asking is None else addresses_for_peers(system),
+        tuple(view for view, _ in results),
+        tuple(dict.fromkeys(not_run)),
     )
 
 

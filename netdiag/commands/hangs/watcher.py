@@ -8,12 +8,14 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from netdiag.checks.hangs.judge import HangVerdict, judge
+from netdiag.commands.hangs.job_sample import JobSample
 from netdiag.commands.hangs.jobs import ProcessTable, process_ids
-from netdiag.commands.hangs.view import jobs_to_look_at, view_of
+from netdiag.commands.hangs.view import jobs_to_look_at, samples_of, view_of
 from netdiag.core import causes
 from netdiag.core.deadline import Deadline
 from netdiag.engine.host.answers import Process
 from netdiag.engine.host.system import System
+from netdiag.facts.collectives import Asking
 from netdiag.facts.views import NodeView
 
 SHORTEST_PAUSE = 5.0
@@ -24,11 +26,16 @@ SECONDS_FOR_A_LOOK = 5.0
 # A job must have been stuck or late for this long before the watcher says so.
 SECONDS_STUCK = 8.0
 SECONDS_LATE = 15.0
+# Ranks often wait for one that saves a checkpoint, and torch gives up after ten minutes.
+SECONDS_WAITING = 120.0
+# In a larger job, only the watcher beside rank 0 asks the job itself, which answers for all.
+MOST_NODES_THAT_ALL_ASK = 16
+SECONDS_FOR_A_FULL_LOOK = 10.0
 SECONDS_BEFORE_KILLING = 20.0
 
 
 class Notice(NamedTuple):
-    # The kind is "stuck", "late", "recovered" or "terminating".
+    # The kind is "stuck", "late", "waiting", "recovered" or "terminating".
     kind: str
     verdict: HangVerdict
     # The job has been stuck or late for this long. After a recovery, this is how long it was stuck.
@@ -45,6 +52,7 @@ class WatchState:
         # This is set only from a "stuck" notice until the next "recovered" notice.
         self._stuck_since: float | None = None
         self._has_said_late = False
+        self._has_said_waiting = False
 
     def saw(self, verdict: HangVerdict, now: float) -> Notice | None:
         """Take the verdict of one look, and return the notice that is due, if there is one."""
@@ -53,12 +61,16 @@ class WatchState:
         if has_changed:
             self._state = state
             self._state_since = now
+            self._has_said_waiting = False
         lasted = now - self._state_since
         if state == "stuck":
             return self._while_stuck(verdict, lasted)
         if state == "late" and not self._has_said_late and lasted >= SECONDS_LATE:
             self._has_said_late = True
             return Notice("late", verdict, lasted)
+        if state == "waiting" and not self._has_said_waiting and lasted >= SECONDS_WAITING:
+            self._has_said_waiting = True
+            return Notice("waiting", verdict, lasted)
         # A job that is stuck can look well for a moment, between two of its attempts.
         if state == "well" and self._stuck_since is not None and not has_changed:
             stuck_for = self._state_since - self._stuck_since
@@ -79,6 +91,9 @@ class WatchState:
 
 
 def _state_of(verdict: HangVerdict) -> str:
+    # However long a rank is awaited, it may be saving a checkpoint, so that never counts as stuck.
+    if verdict.wait:
+        return "waiting"
     if any(finding.severity != "info" for finding in verdict.results.findings):
         return "stuck"
     if verdict.cause not in (causes.NONE, causes.NOT_NETWORK):
@@ -101,7 +116,8 @@ class History:
         self.met = {member.pid for job in view.jobs if job.has_met for member in job.members}
         findings = judge([_having_waited(view, 0)]).results.findings
         finding_id = findings[0].id if findings else ""
-        if finding_id != self._finding_id or any(job.is_progressing for job in view.jobs):
+        is_moving = any(job.is_progressing or job.rdma == "moving" for job in view.jobs)
+        if finding_id != self._finding_id or is_moving:
             self._finding_id = finding_id
             self._waiting_since = now
         return self.timed(view, now)
@@ -113,6 +129,14 @@ class History:
 
 def _having_waited(view: NodeView, seconds: float) -> NodeView:
     return view._replace(jobs=tuple(job.having_waited(seconds) for job in view.jobs))
+
+
+def _asking(samples: list[JobSample]) -> Asking:
+    for sample in samples:
+        is_small = 0 < sample.job.spec.max_nodes <= MOST_NODES_THAT_ALL_ASK
+        if is_small or 0 in sample.job.ranks.values():
+            return Asking.IF_SAFE
+    return Asking.NEVER
 
 
 class Watcher:
@@ -147,15 +171,19 @@ class Watcher:
         if not root or root.state == "T":
             return None
         now = time.monotonic()
-        verdict = self._history.judged(self._view(before, after), now)
+        samples = samples_of(jobs_to_look_at(after, [self._pid]), before, after, self._history.met)
+        view = view_of(samples, before, Deadline(SECONDS_FOR_A_LOOK), asking=None)
+        verdict = self._history.judged(view, now)
         notice = state.saw(verdict, now)
-        if notice and notice.kind == "stuck":
-            # Only this notice prints the findings, so only it needs the host checks.
-            full_view = self._view(before, after, with_host_checks=True)
-            full_verdict = self._history.timed(full_view, now)
-            if full_verdict.results.findings:
-                return notice._replace(verdict=full_verdict)
-        return notice
+        if not notice or notice.kind not in ("stuck", "waiting"):
+            return notice
+        # Only these notices print the findings, so only they need the checks, probes and questions.
+        full_view = view_of(samples, before, Deadline(SECONDS_FOR_A_FULL_LOOK), _asking(samples))
+        full_verdict = self._history.timed(full_view, now)
+        if full_verdict.results.findings or full_verdict.wait:
+            return notice._replace(verdict=full_verdict)
+        # The job's own account may show that its ranks advance after all.
+        return notice if notice.kind == "stuck" else None
 
     def _sample(self) -> ProcessTable:
         """Read the job's processes. Any other is read only once, since it never joins the job."""
@@ -165,19 +193,8 @@ class Watcher:
         family = table.family(table.by_pid[self._pid]) if self._pid in table.by_pid else []
         self._unrelated_pids = pids - {self._pid, *(process.pid for process in family)}
         table.by_pid = {process.pid: process for process in family}
-        # A system keeps its answers, so asking now makes these details a part of this sample.
-        for process in family:
-            system.process_details(process.pid)
+        table.note_counters(table.by_pid)
         return table
-
-    def _view(
-        self, before: ProcessTable, after: ProcessTable, *, with_host_checks: bool = False
-    ) -> NodeView:
-        jobs = jobs_to_look_at(after, [self._pid])
-        deadline = Deadline(SECONDS_FOR_A_LOOK)
-        return view_of(
-            jobs, before, after, deadline, with_host_checks=with_host_checks, met=self._history.met
-        )
 
     def _terminate(self, table: ProcessTable) -> None:
         """End the job. Each process gets the signals, since a shell would not pass them on."""

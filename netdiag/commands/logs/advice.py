@@ -80,6 +80,8 @@ def _netdiag(where: str, *words: str) -> ConfirmingCommand:
 
 
 def confirmation(cause: Cause) -> ConfirmingCommand | None:
+    if cause.is_from_records:
+        return None
     host = cause.hosts[0] if cause.hosts else None
     port = cause.ports[0] if cause.ports else None
     # A list of hosts, or a name that would be read as a flag, cannot go into the command.

@@ -44,6 +44,11 @@ class Cause(NamedTuple):
     evidence: tuple[Sighting, ...] = ()  # If the kind is `none`, this holds the first error.
     timeline: tuple[Sighting, ...] = ()
     suspects: tuple[Suspect, ...] = ()
+    # These lines say what the ranks' dumps of their collectives show.
+    recorded: tuple[str, ...] = ()
+    is_from_records: bool = False
+    # The dumps point to these ranks.
+    ranks: tuple[int, ...] = ()
 
 
 def _time_order(sighting: Sighting) -> tuple[object, ...]:

@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from netdiag.commands.logs.reader import Log, LogReader
 from netdiag.core.errors import BadInput
 from netdiag.core.files import read_pieces
 from netdiag.core.findings import NotRun
-from netdiag.core.limits import MAX_LOG_FILES
+from netdiag.core.limits import MAX_DUMP_BYTES, MAX_LOG_FILES
+from netdiag.facts.collectives import RankRecord
+from netdiag.integrations.frameworks.catalog import all_frameworks, recorders_of
 
 
 def _files_in(folder: str) -> Iterator[str]:
@@ -37,33 +40,56 @@ def _is_binary(first_piece: bytes) -> bool:
     return first_piece.lstrip(b"\0")[:2048].count(0) > 1
 
 
-def _read_log(path: str, on_bytes: Callable[[int], None]) -> Log | None:
-    """Read one log, or return None if the file is binary."""
+def _read(path: str, on_bytes: Callable[[int], None]) -> Log | RankRecord | None:
+    """Read one log or one dump of collectives, or return None for any other binary file."""
     reader = LogReader(path)
-    for position, piece in enumerate(read_pieces(path)):
-        if position == 0 and _is_binary(piece):
-            return None
+    pieces = read_pieces(path)
+    for position, piece in enumerate(pieces):
+        if position == 0:
+            for recorder in recorders_of(all_frameworks()):
+                if recorder.may_be_dump(path, piece):
+                    return recorder.read(path, _whole_dump(path, piece, pieces, on_bytes))
+            if _is_binary(piece):
+                return None
         reader.feed(piece)
         on_bytes(len(piece))
     return reader.finish()
 
 
-def read_logs(
-    paths: Sequence[str], on_bytes: Callable[[int], None]
-) -> tuple[list[Log], list[NotRun]]:
-    """The logs, and a note on each file inside a folder that could not be read."""
-    logs = []
-    unreadable = []
+def _whole_dump(
+    path: str, first_piece: bytes, pieces: Iterator[bytes], on_bytes: Callable[[int], None]
+) -> bytes:
+    content = bytearray(first_piece)
+    for piece in pieces:
+        content += piece
+        if len(content) > MAX_DUMP_BYTES:
+            raise BadInput(f"{path} is larger than the limit of {MAX_DUMP_BYTES >> 20} MiB.")
+    on_bytes(len(content))
+    return bytes(content)
+
+
+class JobFiles(NamedTuple):
+    logs: list[Log]
+    records: list[RankRecord]
+    # Each of these is about a file inside a folder.
+    unreadable: list[NotRun]
+
+
+def read_logs(paths: Sequence[str], on_bytes: Callable[[int], None]) -> JobFiles:
+    files = JobFiles([], [], [])
     for path in _distinct_files(paths):
         try:
-            log = _read_log(path, on_bytes)
+            content = _read(path, on_bytes)
         except BadInput as problem:
             if path in paths:
                 raise
-            unreadable.append(NotRun("reading a log", str(problem)))
+            files.unreadable.append(NotRun("reading a log", str(problem)))
             continue
-        if log is not None:
-            logs.append(log)
-    if not logs:
-        raise BadInput(f"There is no text file to read in {', '.join(paths[:3])}.")
-    return logs, unreadable
+        if isinstance(content, Log):
+            files.logs.append(content)
+        elif content is not None:
+            files.records.append(content)
+    if not (files.logs or files.records):
+        reason = f" {files.unreadable[0].reason}" if files.unreadable else ""
+        raise BadInput(f"There is no text file to read in {', '.join(paths[:3])}.{reason}")
+    return files

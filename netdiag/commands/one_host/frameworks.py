@@ -51,8 +51,9 @@ def for_this_host(
             severity: Severity = "error" if prediction.name in chosen else "warning"
             findings.append(framework_trouble(prediction, severity, announcement))
     readings = {name: framework(name).read_host(system, job) for name in names_in_use}
-    for reading in readings.values():
-        findings += reading.results.findings
+    for name, reading in readings.items():
+        results = reading.results if name in chosen else reading.results.softened()
+        findings += results.findings
     findings += check_master_variables(settings, chosen)
     clients = proxy_clients(system, names_in_use, job)
     own_addresses = [announcement.address] if announcement else []

@@ -45,6 +45,7 @@ def with_hidden_settings(
     words = _without_known_variables(command, job)
     all_text = "\n".join([*words, *(line.text for line in programs.shell_lines), python_code])
     job = _with_address_assumption(job, frameworks, all_text, python_code)
+    job = _with_transport_assumption(job, frameworks, all_text, python_code)
     if not job.command.launcher and _may_choose_the_meeting(names, all_text):
         job = _doubting_the_meeting(job, "the job's program")
     if not flags.frameworks and any(
@@ -76,6 +77,18 @@ def _with_address_assumption(
     return job
 
 
+def _with_transport_assumption(
+    job: JobSpec, frameworks: list[Framework], all_text: str, python_code: str
+) -> JobSpec:
+    """Note an assumption if the job may set a variable that chooses between sockets and RDMA."""
+    loads_variables = re.search(LOADS_VARIABLES, python_code)
+    for name in (name for chosen in frameworks for name in chosen.variables.transport):
+        if loads_variables or _may_set(all_text, name):
+            claim = f"the job's program does not change {name}"
+            return job.assuming(Assumption(claim, ONLY_STRICT_STOPS_IT, (values.TRANSPORT,)))
+    return job
+
+
 def _may_choose_the_meeting(framework_names: Sequence[str], text: str) -> bool:
     patterns = (rendezvous.meeting_pattern for rendezvous in rendezvous_of(framework_names))
     return any(re.search(pattern, text, re.M) for pattern in patterns if pattern)
@@ -83,7 +96,7 @@ def _may_choose_the_meeting(framework_names: Sequence[str], text: str) -> bool:
 
 def _may_set(text: str, variable: str) -> bool:
     """Whether the text mentions the variable in any way that does not plainly just read it."""
-    return variable in re.sub(READS_VARIABLE + variable, "", text)
+    return bool(re.search(rf"{variable}(?![A-Z_])", re.sub(READS_VARIABLE + variable, "", text)))
 
 
 def _assuming_unchanged(job: JobSpec, claim: str) -> JobSpec:

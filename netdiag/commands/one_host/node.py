@@ -103,15 +103,12 @@ def describe(system: System, job: JobSpec, node: NodeFacts) -> NodeFacts:
     """Add this host's facts to `node`, which holds what its connection to a peer showed."""
     announcement = _announcement(system, node)
     predictions = [_prediction(system, job, name, node) for name in job.frameworks]
+    readings = [framework(name).read_host(system, job) for name in job.frameworks]
     node = introduce(system, job, node)._replace(
         held=addresses_for_peers(system),
         predictions=tuple(prediction for prediction in predictions if not prediction.is_borrowed),
         good=announcement,
-        traits=tuple(
-            trait
-            for name in job.frameworks
-            for trait in framework(name).read_host(system, job).traits
-        ),
+        traits=tuple(trait for reading in readings for trait in reading.traits),
         has_rdma=bool(known(system.rdma_devices())),
         launcher_pid=_launcher_pid(job),
     )
@@ -126,7 +123,8 @@ def describe(system: System, job: JobSpec, node: NodeFacts) -> NodeFacts:
         if prediction.unknown:
             check = f"the prediction for {framework(prediction.name).title}"
             not_run.append(NotRun(check, prediction.unknown, needed=True))
-    findings = (*node.findings, *_setting_findings(system, job, node))
+    errors = (error for reading in readings for error in reading.errors)
+    findings = (*node.findings, *errors, *_setting_findings(system, job, node))
     if any(finding.id == PROXY.id for finding in findings):
         check = "the test of the job's way through the proxy"
         not_run.append(NotRun(check, "netdiag does not use it", needed=True))

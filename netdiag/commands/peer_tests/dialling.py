@@ -28,6 +28,7 @@ from netdiag.engine.host.addresses import (
     socket_address,
     unmapped,
     without_zone,
+    zone_of,
 )
 from netdiag.engine.host.answers import Unknown
 from netdiag.engine.host.listener import listen_everywhere
@@ -250,7 +251,8 @@ async def _dial(machine: System, address: str, request: DialRequest, token: byte
     if not request.is_same_machine:
         # These addresses do not lead to the peer. The port there may be anybody's, so it is not
         # dialled.
-        if is_ipv6(address) and is_link_local(address):
+        # A link-local address can lead there only if the job passes its interface's number on.
+        if is_ipv6(address) and is_link_local(address) and not zone_of(address).isdigit():
             return DialResult(DialOutcome.LINK_LOCAL)
         if place(machine.afresh(Deadline(1)), without_zone(address)).local:
             return DialResult(DialOutcome.OWN_HOST)

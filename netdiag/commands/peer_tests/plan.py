@@ -16,6 +16,8 @@ from netdiag.integrations.frameworks.catalog import (
 )
 from netdiag.integrations.rendezvous import OWN_ADDRESS, RepairRequest
 
+# Up to this size, every pair is tested. Each node makes its dials side by side, so that is free.
+SMALL_JOB = 16
 PARTNERS_OF_UNKNOWN_HEALTH = 5
 # This many nodes of each smaller group are tested against the largest group.
 BRIDGES = 3
@@ -52,11 +54,13 @@ def plan_dials(
 ) -> list[Dial]:
     hub = next((position for position, node in enumerate(nodes) if node.leads), None)
     offers = [list(_offers(node, nodes, is_for_any_job)) for node in nodes]
-    dials = [
-        Dial(source, target, offer.purpose, offer.host, offer.is_main)
-        for source, target in pairs(len(nodes), hub, mesh)
-        for offer in offers[target]
-    ]
+    asked_for = set(pairs(len(nodes), hub, mesh))
+    dials = []
+    for source, target in pairs(len(nodes), hub, mesh or len(nodes) <= SMALL_JOB):
+        for offer in offers[target]:
+            # A host may have many further links, and two witnesses are enough for each.
+            if offer.is_main or (source, target) in asked_for:
+                dials.append(Dial(source, target, offer.purpose, offer.host, offer.is_main))
     for rendezvous in elastic_rendezvous_of(all_frameworks()):
         if rank_zero := rendezvous.rank_zero(nodes):
             dials += [

@@ -114,6 +114,7 @@ def _certain_failures(system: System, job: JobSpec) -> Iterator[Finding]:
         prediction = in_this_job(predict(system, name, job), loopback_will_do=True)
         if prediction.trouble and not (framework(name).sockets.workers_go_by_route and job.host):
             yield framework_trouble(prediction, "error", choose_address(system))
+        yield from framework(name).read_host(system, job).errors
 
 
 def _port_in_use(system: System, port: int, port_flag: str) -> Iterator[Finding]:

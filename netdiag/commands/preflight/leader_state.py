@@ -15,7 +15,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from netdiag.checks.names.facts import kubernetes_service
-from netdiag.checks.nodes.compare import compare, has_fault
+from netdiag.checks.nodes.compare import compare, has_fault, is_worth_repairing
 from netdiag.checks.nodes.roster import (
     MISSING,
     check_roster,
@@ -336,7 +336,7 @@ class LeaderState:
             return False
         if any(finding.severity == "error" for finding in check_roster(record)):
             return False
-        return has_fault(record)
+        return is_worth_repairing(record)
 
     def _start_repairs(self, record: MeetingRecord, now: float) -> None:
         self._enter(MeetingPhase.REPAIRING, until=now + SECONDS_TO_DESCRIBE)

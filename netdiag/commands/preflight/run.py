@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from netdiag.checks.job.allocation import check_scheduled
 from netdiag.commands.one_host.node import Repairs, host_warnings
+from netdiag.commands.one_host.versions import with_job_versions
 from netdiag.commands.peer_tests.requests import LOOKUP_SECONDS
 from netdiag.commands.preflight.alone import check_alone
 from netdiag.commands.preflight.interception import interception_for, variables_for
@@ -100,6 +101,7 @@ def run_preflight(
     lookups = None if request.is_local_only else Deadline(usual_timeout / 10)
     plan = make_plan(system, request.command, request.flags, lookups)
     plan = _with_interception(plan, request)
+    plan = plan._replace(job=with_job_versions(plan.machine, request.command, plan.job))
     job = plan.job
     remote = job.command.remote
     if _is_checked_later(job.command):

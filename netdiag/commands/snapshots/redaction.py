@@ -53,7 +53,8 @@ PLAIN_WORDS = {
     *("svc", "cluster", "local", "rotate", "edns0", "trust-ad", "multi", "on", "off", "conf"),
     *("tcp", "http", "https", "c10d", "static", "is_host", "nccl", "af_inet", "af_inet6"),
     *("socket", "etcd", "etcd-v2", "store_type", "file", "true", "false", "yes", "no"),
-    *("ib", "ofi", "none", "libfabric", "libnccl-net", "libnccl-net-ofi", "libibverbs", "so"),
+    *("libfabric", "nvidia-topologyd", "virtualtopology", "xml", "var", "run"),
+    *("ib", "ofi", "none", "libnccl-net", "libnccl-net-ofi", "libibverbs", "so"),
     *nsswitch.STATUSES,
     *nsswitch.ACTIONS,
     *("hosts", "files", "dns", "myhostname", "resolve", "mdns4_minimal", "mymachines", "sss"),
@@ -71,10 +72,10 @@ PLAIN_FIELDS = (
     "driver",
 )
 # These variables keep their value if it is a small number or a range of two such numbers.
-COUNT_VARIABLES = re.compile(".*_(PORT|NNODES|RANK|DISABLE|ENABLE|INDEX|NUM)")
+COUNT_VARIABLES = re.compile(".*_(PORT|NNODES|RANK|DISABLE|ENABLE|INDEX|NUM|MAX_[A-Z]+)")
 COUNT = re.compile(r"\s*[0-9]{1,5}(:[0-9]{1,5})?\s*")
 KERNEL_FOLDERS = ("/proc/sys/", "/sys/")
-KERNEL_NUMBERS = re.compile(r"\s*([0-9]{1,6}(\s+|[,-]|$))*|[0-9]{3}\.[0-9]+(\.[0-9]+)?\s*")
+KERNEL_NUMBERS = re.compile(r"\s*(-1\s*|[0-9]{1,6}(\s+|[,-]|$))*|[0-9]{3}\.[0-9]+(\.[0-9]+)?\s*")
 RESOLVER_FILES = (
     hosts_file.PATH,
     resolv_conf.PATH,
@@ -155,7 +156,9 @@ class _Redactor:
             # Only the first two arguments can be names or addresses.
             arguments = [*map(self.text, arguments[:2]), *arguments[2:]]
         elif kind == "has_library":
-            arguments = [subject if subject.startswith("libibverbs.") else self.text(subject)]
+            arguments = [
+                subject if subject.startswith(("libibverbs.", "libfabric.")) else self.text(subject)
+            ]
         elif kind == "file":
             arguments = [self.path(subject)]
         result = {**entry, "ask": [kind, *arguments]}
@@ -166,7 +169,7 @@ class _Redactor:
     def answer(self, kind: str, subject: str, answer: Any) -> Any:
         if kind == "file":
             return {**answer, "text": self.file(subject, answer["text"])}
-        if kind == "package_version":
+        if kind in ("package_version", "library_version"):
             # The local part of a version may name its builder.
             return re.sub(r"[^0-9.].*", "", answer)
         if kind == "variable":

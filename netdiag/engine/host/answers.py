@@ -106,6 +106,7 @@ class Interface(NamedTuple):
     mtu: int | None = None
     state: str = "up"  # "up", "no-carrier", "down" or "unknown"
     mac: str | None = None
+    number: int = 0  # the kernel's index, where it is known
 
 
 class TcpSocket(NamedTuple):
@@ -140,6 +141,7 @@ class TcpConnection(NamedTuple):
     retransmits: int  # in a row
     seconds_unanswered: float
     is_peer_full: bool  # the peer's process has stopped reading
+    bytes_received: int = 0  # a part of `bytes_moved`
 
 
 class Process(NamedTuple):
@@ -152,6 +154,14 @@ class Process(NamedTuple):
     cpu_seconds_of_ended_children: float
 
 
+class RunningThread(NamedTuple):
+    """A thread that is on a CPU or waits for one, with the CPU seconds that it has used."""
+
+    id: int
+    user_seconds: float
+    kernel_seconds: float
+
+
 class ProcessDetails(NamedTuple):
     user: int | None = None
     context_switches: int = 0
@@ -160,11 +170,18 @@ class ProcessDetails(NamedTuple):
     is_frozen: bool = False
     main_thread_bytes: int = 0  # that this has read and written so far, also in /proc and pipes
     stored_bytes: int = 0  # that all its threads have written to storage
+    running_threads: tuple[RunningThread, ...] = ()
 
 
 class Thread(NamedTuple):
     age: float
     waits_in: str
+
+
+class PciDevice(NamedTuple):
+    numa_node: int  # -1 if sysfs does not say
+    transfer_rate: float  # in GT/s, the most that the device and its slot allow, or 0
+    lanes: int
 
 
 class Gid(NamedTuple):

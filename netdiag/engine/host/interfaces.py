@@ -1,5 +1,6 @@
 """The interfaces and their addresses, from netlink, or from psutil where there is none."""
 
+import math
 import socket
 
 from netdiag.engine.host.addresses import packed
@@ -39,8 +40,9 @@ def interfaces_by_psutil() -> tuple[Interface, ...] | Unknown:
         mac = next((entry.address for entry in entries if entry.family == psutil.AF_LINK), None)
         interfaces.append(Interface(name, addresses, mtu, state, mac))
     indexes = {name: index for index, name in socket.if_nameindex()}
-    last = max(indexes.values(), default=0) + 1  # for a label that names no link, such as eth0x
-    return tuple(sorted(interfaces, key=lambda i: indexes.get(i.name.partition(":")[0], last)))
+    numbered = [i._replace(number=indexes.get(i.name.partition(":")[0], 0)) for i in interfaces]
+    # A label that names no link, such as eth0x, comes last.
+    return tuple(sorted(numbered, key=lambda interface: interface.number or math.inf))
 
 
 def _state(flags: list[str]) -> str:

@@ -12,7 +12,7 @@ from functools import partial
 from netdiag.core.credentials import harmless_value
 from netdiag.core.deadline import Deadline
 from netdiag.core.limits import MAX_FILE_BYTES, MAX_LOOKUPS_IN_FLIGHT
-from netdiag.engine.host import processes, rdma, sockets
+from netdiag.engine.host import libraries, pci, processes, rdma, sockets
 from netdiag.engine.host.addresses import literal_address
 from netdiag.engine.host.answers import SILENT, DnsReply, FileText, Libc, Unknown
 from netdiag.engine.host.interfaces import read_interfaces
@@ -108,6 +108,8 @@ IMMEDIATE: dict[str, Callable[..., object]] = {
     "tcp_connections": read_tcp_connections,
     "rdma_devices": rdma.read_rdma_devices,
     "rdma_counters": rdma.read_rdma_counters,
+    "pci_devices": pci.read_pci_devices,
+    "loaded_version": libraries.loaded_version,
     "locked_memory_limit": rdma.locked_memory_limit,
     "shared_memory_size": rdma.shared_memory_size,
     "process": processes.read_process,
@@ -116,6 +118,9 @@ IMMEDIATE: dict[str, Callable[..., object]] = {
     "command_line": processes.read_command_line,
     "environment": processes.read_environment,
     "socket_inodes": processes.read_socket_inodes,
+    "tcp_inodes": processes.read_tcp_inodes,
+    "has_rdma_open": processes.has_rdma_open,
+    "rdma_bytes": rdma.read_rdma_bytes,
     "shares_network": processes.shares_network,
 }
 # These cannot be interrupted, so they run on threads that the deadline can abandon.
@@ -182,9 +187,11 @@ class LiveSystem(System):
         if kind == "variable_names":
             present = (k for k, v in {**os.environ, **self._variables}.items() if v is not None)
             return tuple(sorted(filter(re.compile(arguments[0]).fullmatch, present)))
-        if kind == "has_library":  # the search path itself stays out of the answers
-            folders = self._variables.get("LD_LIBRARY_PATH", os.environ.get("LD_LIBRARY_PATH"))
-            return rdma.has_library(arguments[0], folders or "")
+        if kind == "has_library":
+            return libraries.has_library(arguments[0], self._search_path("LD_LIBRARY_PATH"))
+        if kind == "library_version":
+            name, variable, pattern = arguments
+            return libraries.version_on_path(name, self._search_path(variable), pattern)
         if kind == "program":
             import shutil
 
@@ -201,6 +208,10 @@ class LiveSystem(System):
         self._begin(question)
         pending = self._pending[question]
         return pending.result() if pending.wait(self.deadline.left()) else TOO_LATE
+
+    def _search_path(self, variable: str) -> str:
+        """This is no question, so that the user's folders stay out of the answers."""
+        return self._variables.get(variable, os.environ.get(variable)) or ""
 
     def _begin(self, *questions: Question) -> None:
         def answer(kind: str, argument: str) -> object:

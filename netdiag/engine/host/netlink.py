@@ -102,7 +102,7 @@ def get_interfaces() -> tuple[Interface, ...] | Unknown:
         if flags & IFF_UP:
             state = "up" if flags & IFF_RUNNING else "no-carrier"
         name, mac = _name(values[IFLA_IFNAME]), values.get(IFLA_ADDRESS, b"").hex(":") or None
-        by_index[index] = Interface(name, (), INT.unpack(values[IFLA_MTU])[0], state, mac)
+        by_index[index] = Interface(name, (), INT.unpack(values[IFLA_MTU])[0], state, mac, index)
     # As in getifaddrs, an address with a label (eth0:1) is listed apart from its link.
     found = {(index, link.name): link for index, link in by_index.items()}
     for message in addresses:

@@ -3,9 +3,10 @@
 import os
 import re
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 
-from netdiag.engine.host.answers import Process, ProcessDetails, Thread, Unknown
+from netdiag.engine.host.answers import Process, ProcessDetails, RunningThread, Thread, Unknown
 
 TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 LONGEST_READ = 1 << 20
@@ -71,6 +72,30 @@ def read_socket_inodes(pid: str) -> tuple[int, ...] | Unknown:
     return tuple(inodes)
 
 
+def read_tcp_inodes(pid: str) -> tuple[int, ...]:
+    """The process's TCP sockets, with those that have failed, which the kernel's table lacks."""
+    inodes = []
+    for path, target in _open_files(pid):
+        with suppress(OSError):
+            is_socket = target.startswith("socket:[")
+            if is_socket and os.getxattr(path, "system.sockprotoname").startswith(b"TCP"):
+                inodes.append(int(target[8:-1]))
+    return tuple(inodes)
+
+
+def has_rdma_open(pid: str) -> bool:
+    return any(target.startswith("/dev/infiniband/uverbs") for _, target in _open_files(pid))
+
+
+def _open_files(pid: str) -> Iterator[tuple[str, str]]:
+    """The path of each descriptor in /proc, and what it links to."""
+    with suppress(OSError):
+        for descriptor in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(OSError):
+                path = f"/proc/{pid}/fd/{descriptor}"
+                yield path, os.readlink(path)
+
+
 def read_environment(pid: str) -> tuple[str, ...] | Unknown:
     try:
         return tuple(filter(None, _read(f"/proc/{pid}/environ").split("\0")))
@@ -91,12 +116,19 @@ def read_details(pid: str) -> ProcessDetails:
         )
         details = details._replace(waits_in=_read(f"/proc/{pid}/wchan").strip("0"))
     threads = set()
+    running = []
     with suppress(OSError):
         for thread in os.listdir(f"/proc/{pid}/task")[:MAX_THREADS]:
-            with suppress(OSError):
-                threads.add(_read(f"/proc/{pid}/task/{thread}/comm").strip())
+            with suppress(OSError, ValueError, IndexError):
+                head, _, tail = _read(f"/proc/{pid}/task/{thread}/stat").rpartition(")")
+                threads.add(head.partition(" (")[2])
+                fields = tail.split()
+                if fields[0] == "R":
+                    in_user, in_kernel = (int(ticks) / TICKS_A_SECOND for ticks in fields[11:13])
+                    running.append(RunningThread(int(thread), in_user, in_kernel))
     return details._replace(
         threads=tuple(sorted(threads)),
+        running_threads=tuple(running),
         is_frozen=_is_frozen(pid),
         # Other threads would add the polls that a store answers.
         main_thread_bytes=_counted_in(f"/proc/{pid}/task/{pid}/io", "[rw]char"),

@@ -16,14 +16,13 @@ ERROR_COUNTERS = (
     *("hw_counters/local_ack_timeout_err", "hw_counters/packet_seq_err"),
     "hw_counters/implied_nak_seq_err",
 )
-LIBRARY_FOLDERS = (
-    "/lib",
-    "/lib64",
-    "/usr/lib",
-    "/usr/lib64",
-    "/lib/{}-linux-gnu",
-    "/usr/lib/{}-linux-gnu",
-)
+# Each value is the counter's unit in bytes. The last two are EFA's.
+DATA_COUNTERS = {
+    "counters/port_xmit_data": 4,
+    "counters/port_rcv_data": 4,
+    "hw_counters/tx_bytes": 1,
+    "hw_counters/rx_bytes": 1,
+}
 CAP_IPC_LOCK = 14
 
 
@@ -94,17 +93,17 @@ def read_rdma_counters(root: str = "") -> tuple[RdmaCounter, ...]:
     )
 
 
-def has_library(name: str, search_path: str) -> bool:
-    """Where the dynamic linker would look. Loading it would run its code."""
-    usual = (folder.format(os.uname().machine) for folder in LIBRARY_FOLDERS)
-    if any(
-        os.path.exists(os.path.join(folder, name)) for folder in (*search_path.split(":"), *usual)
-    ):
-        return True
-    with suppress(OSError), open("/etc/ld.so.cache", "rb") as cache:
-        paths = re.findall(rb"/[^\0]*/%s(?=\0)" % re.escape(os.fsencode(name)), cache.read())
-        return any(map(os.path.exists, paths))
-    return False
+def read_rdma_bytes() -> int | Unknown:
+    """How much all RDMA ports have sent and received, for any job."""
+    devices = "/sys/class/infiniband"
+    readings = [
+        (_text(f"{devices}/{device}/ports/{port}/{name}"), unit)
+        for device in _names(devices)
+        for port in _numbers(f"{devices}/{device}/ports")
+        for name, unit in DATA_COUNTERS.items()
+    ]
+    amounts = [int(text) * unit for text, unit in readings if re.fullmatch("[0-9]{1,20}", text)]
+    return sum(amounts) if amounts else Unknown("sysfs shows no counters of the RDMA ports")
 
 
 def locked_memory_limit() -> int | None:

@@ -13,6 +13,7 @@ from netdiag.engine.host.answers import (
     Interface,
     Libc,
     Lookup,
+    PciDevice,
     Process,
     ProcessDetails,
     RdmaCounter,
@@ -209,6 +210,15 @@ class System(ABC):
     def socket_inodes(self, pid: int) -> tuple[int, ...] | Unknown:
         return cast("tuple[int, ...] | Unknown", self._ask("socket_inodes", str(pid)))
 
+    def tcp_inodes(self, pid: int) -> tuple[int, ...] | Unknown:
+        return cast("tuple[int, ...] | Unknown", self._ask("tcp_inodes", str(pid)))
+
+    def has_rdma_open(self, pid: int) -> bool | Unknown:
+        return cast("bool | Unknown", self._ask("has_rdma_open", str(pid)))
+
+    def rdma_bytes(self) -> int | Unknown:
+        return cast("int | Unknown", self._ask("rdma_bytes"))
+
     def shares_network(self, pid: int) -> bool | Unknown:
         return cast("bool | Unknown", self._ask("shares_network", str(pid)))
 
@@ -220,6 +230,17 @@ class System(ABC):
 
     def has_library(self, name: str) -> bool | Unknown:
         return cast("bool | Unknown", self._ask("has_library", name))
+
+    def library_version(self, name: str, variable: str, pattern: str) -> str | Unknown | None:
+        """The text that the pattern's group finds in a library to which the variable leads."""
+        return cast("str | Unknown | None", self._ask("library_version", name, variable, pattern))
+
+    def loaded_version(self, pid: int, name: str, pattern: str) -> str | Unknown | None:
+        """The same for a library that the process has loaded. It is empty if it is not found."""
+        return cast("str | Unknown | None", self._ask("loaded_version", str(pid), name, pattern))
+
+    def pci_devices(self, folder: str) -> tuple[PciDevice, ...] | Unknown:
+        return cast("tuple[PciDevice, ...] | Unknown", self._ask("pci_devices", folder))
 
     def locked_memory_limit(self) -> int | Unknown | None:
         return cast("int | Unknown | None", self._ask("locked_memory_limit"))

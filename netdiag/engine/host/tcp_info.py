@@ -108,6 +108,7 @@ def parse_connection(message: bytes) -> TcpConnection:
         retransmits=max(info.retransmits, info.probes),
         seconds_unanswered=_seconds_unanswered(name, info, expires / 1000),
         is_peer_full=timer == ZERO_WINDOW_TIMER,
+        bytes_received=info.bytes_received,
     )
 
 

@@ -12,6 +12,7 @@ from netdiag.facts.prediction import WORKER_RULE, Prediction
 from netdiag.facts.spec import JobSpec
 from netdiag.integrations.framework import Framework
 from netdiag.integrations.frameworks.rules import resolved, source_towards
+from netdiag.integrations.observer import Recorder
 from netdiag.integrations.rendezvous import ElasticRendezvous, Rendezvous
 
 
@@ -63,6 +64,11 @@ def rendezvous_of(names: Iterable[str]) -> list[Rendezvous]:
 
 def elastic_rendezvous_of(names: Iterable[str]) -> list[ElasticRendezvous]:
     return [r for r in rendezvous_of(names) if isinstance(r, ElasticRendezvous)]
+
+
+def recorders_of(names: Iterable[str]) -> list[Recorder]:
+    declared = (framework(name).recorder for name in names)
+    return list(dict.fromkeys(recorder for recorder in declared if recorder))
 
 
 def announces_name(name: str) -> bool:

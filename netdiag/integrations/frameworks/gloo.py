@@ -12,6 +12,7 @@ from netdiag.facts.prediction import Prediction
 from netdiag.facts.spec import JobSpec
 from netdiag.integrations.base import Variables
 from netdiag.integrations.framework import Framework, Sockets
+from netdiag.integrations.frameworks.flight_recorder import FLIGHT_RECORDER
 from netdiag.integrations.frameworks.rules import (
     at,
     failing,
@@ -144,6 +145,7 @@ class Gloo(Framework):
     sockets = Sockets(binds_one_address=True, needs_every_link=True)
     threads = TORCH_THREADS
     rendezvous = TorchStore()
+    recorder = FLIGHT_RECORDER
 
     def predict(self, system: System, job: JobSpec) -> Prediction:
         wanted = system.setting(VARIABLE) or ""

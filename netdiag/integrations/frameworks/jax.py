@@ -18,7 +18,7 @@ from netdiag.facts.spec import JobSpec, ServerKind
 from netdiag.integrations.base import Variables
 from netdiag.integrations.framework import Detection, Framework, Sockets
 from netdiag.integrations.frameworks.gloo import Gloo, by_hostname, dials_against_direction
-from netdiag.integrations.frameworks.nccl import Nccl
+from netdiag.integrations.frameworks.nccl.integration import Nccl
 from netdiag.integrations.frameworks.rules import failing, hostname_of
 from netdiag.integrations.frameworks.torch_backend import usual_backend
 from netdiag.integrations.rendezvous import Ask, Rendezvous

@@ -55,7 +55,7 @@ def links_of(
     if isinstance(interfaces, Unknown):
         raise Undecided(interfaces.reason)
     links = [
-        LocalAddress(interface.name, assigned.address)
+        LocalAddress(interface.name, assigned.address, interface.number)
         for interface in interfaces
         if is_eligible(interface)
         for assigned in interface.addresses

@@ -1,6 +1,5 @@
 """Read a torchrun command, and its PET_* variables, as torchrun itself reads them."""
 
-import os
 import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -9,7 +8,8 @@ from netdiag.core import fixes
 from netdiag.core.credentials import without_private_settings
 from netdiag.core.errors import BadInput
 from netdiag.engine.host.addresses import strict_address
-from netdiag.engine.host.system import System, known
+from netdiag.engine.host.python_packages import version_for
+from netdiag.engine.host.system import System
 from netdiag.facts.prediction import Version
 from netdiag.facts.spec import JobSpec, ServerKind
 from netdiag.integrations.base import Variables
@@ -159,15 +159,9 @@ def _with_version_beside(system: System, program: str, job: JobSpec) -> JobSpec:
     """Note the version of torch in the program's own environment, which may not be netdiag's."""
     if "torch" in job.command.versions:
         return job
-    path = system.program(program)
-    if not isinstance(path, str):
-        return job
-    lib = os.path.join(os.path.dirname(os.path.dirname(path)), "lib")
-    pythons = (name for name in known(system.directory(lib)) if name.startswith("python3"))
-    for python in pythons:
-        for name in known(system.directory(os.path.join(lib, python, "site-packages"))):
-            if match := re.fullmatch(r"torch-([0-9]+\.[0-9]+).*\.dist-info", name):
-                return job.with_command(versions={**job.command.versions, "torch": match[1]})
+    version = version_for(system, program, "torch")
+    if version and re.match(r"[0-9]{1,4}\.[0-9]", version):
+        return job.with_command(versions={**job.command.versions, "torch": version})
     return job
 
 

@@ -422,5 +422,5 @@ def test_a_stray_zero_or_a_carriage_return_hides_no_error(tmp_path, around):
     error = "socket.gaierror: [Errno -2] Name or service not known"
     (tmp_path / "job.log").write_bytes(around.format(error).encode())
 
-    logs, _ = read_logs([str(tmp_path)], lambda _: None)
+    logs = read_logs([str(tmp_path)], lambda _: None).logs
     assert find_cause(logs).kind.id == "name-unresolved"

@@ -7,7 +7,7 @@ import pytest
 from netdiag.engine.host.answers import Interface, InterfaceAddress, Lookup, Unknown
 from netdiag.engine.host.system import Undecided
 from netdiag.facts.spec import JobSpec
-from netdiag.integrations.frameworks.nccl import Nccl
+from netdiag.integrations.frameworks.nccl.integration import Nccl
 from tests.checks.scenarios import ENDPOINT, PEER
 from tests.integrations.frameworks.worlds import NAMES, USUAL, WORLDS, build
 from tests.lab.pretend import PretendSystem

@@ -1,6 +1,5 @@
 """Which network NCCL would carry its data over, modelled on its `plugin/net.cc` and `net_ib/`."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -11,13 +10,18 @@ from netdiag.engine.host.addresses import (
     strict_address,
     unmapped,
 )
-from netdiag.engine.host.answers import Gid, RdmaDevice, RdmaPort
+from netdiag.engine.host.answers import Gid, RdmaDevice, RdmaPort, Unknown
+from netdiag.engine.host.system import Undecided
+from netdiag.integrations.frameworks.nccl.settings import Setting, Settings, number_of
+from netdiag.integrations.frameworks.nccl.version import Release
 
-# This returns the value of one of NCCL's settings, from the environment or from its files.
-Setting = Callable[[str], str | None]
 SOCKET = "Socket"
 IB = "IB"
 LIBFABRIC = "Libfabric"
+# A plugin that netdiag does not model may carry the data.
+UNKNOWN = "unknown"
+# NCCL_NET names a transport that NCCL cannot use, and then it tries no other.
+NONE = "none"
 IB_AND_ROCE_LAYERS = ("InfiniBand", "Ethernet")
 MAX_PORTS = 32
 # From this version on, NCCL searches for a GID unless NCCL_IB_GID_INDEX names one.
@@ -44,26 +48,13 @@ class NcclTransport(NamedTuple):
     ports: tuple[UsedPort, ...] = ()
     # This names what keeps NCCL from using RDMA. It is empty if the user has chosen sockets.
     obstacle: str = ""
+    # This is the plugin that may take over. The other fields then hold what NCCL does without it.
+    plugin: str = ""
 
 
 NO_DEVICE_FILE = NcclTransport(
     SOCKET, "/dev/infiniband has no file for the devices", obstacle="device-file"
 )
-
-
-def number_of(text: str | None, default: int) -> int:
-    """Read a number as `strtoll` does, or return the default if the text starts with none."""
-    match = re.match(r"\s*([-+]?)(0[xX][0-9a-fA-F]{1,15}|0[0-7]{0,15}|[0-9]{1,15})", text or "")
-    if not match:
-        return default
-    sign, digits = match.groups()
-    if "x" in digits.lower():
-        base = 16
-    elif digits.startswith("0"):
-        base = 8
-    else:
-        base = 10
-    return int(sign + digits, base)
 
 
 def admits(setting: str, device: str, port: int) -> bool:
@@ -120,7 +111,7 @@ def _address_range(setting: Setting) -> str | None:
     return network if slash and strict_address(address) else None
 
 
-def _gid_index(port: RdmaPort, setting: Setting, version: tuple[int, int]) -> int:
+def _gid_index(port: RdmaPort, setting: Setting, version: Release) -> int:
     if port.link_layer != "Ethernet":
         return 0
     # A negative index makes NCCL search.
@@ -148,20 +139,65 @@ def plugin_libraries(setting: Setting) -> list[str]:
     return libraries
 
 
+def transport_on(settings: Settings) -> NcclTransport:
+    """The transport on this host. Raises Undecided."""
+    system = settings.system
+
+    def has_library(name: str) -> bool:
+        is_installed = system.has_library(name)
+        if isinstance(is_installed, Unknown) and name.startswith("libibverbs"):
+            raise Undecided(is_installed.reason)
+        return is_installed is True
+
+    def setting(name: str) -> str | None:
+        # A snapshot may lack these two, and still shows all about NCCL's own transports.
+        if name in ("NCCL_NET", "NCCL_NET_PLUGIN") and isinstance(system.variable(name), Unknown):
+            return None
+        return settings.get(name)
+
+    if isinstance(devices := system.rdma_devices(), Unknown):
+        raise Undecided(devices.reason)
+    return choose_transport(devices, setting, has_library, settings.version)
+
+
 def choose_transport(
     devices: Sequence[RdmaDevice],
     setting: Setting,
     has_library: Callable[[str], bool],
-    version: tuple[int, int],
+    version: Release,
+) -> NcclTransport:
+    """NCCL tries its plugins, then IB, and then sockets, or only the one that NCCL_NET names."""
+    forced = setting("NCCL_NET")
+    if forced is not None and forced.lower() == SOCKET.lower():
+        return NcclTransport(SOCKET, "NCCL_NET says so")
+    if forced is not None and forced.lower() == IB.lower():
+        own = _own_transport(devices, setting, has_library, version)
+        return own if own.name == IB else own._replace(name=NONE)
+    plugin = next(filter(has_library, plugin_libraries(setting)), "")
+    if forced is not None and not plugin:
+        return NcclTransport(NONE, "NCCL has no such transport, and finds no plugin")
+    if efa := [device for device in devices if is_efa(device)]:
+        return _over_efa(efa, plugin, setting, has_library)
+    if forced is not None:
+        return NcclTransport(UNKNOWN, "", plugin=plugin)
+    own = _own_transport(devices, setting, has_library, version)
+    if not plugin:
+        return own
+    # The plugin may well drive other hardware, beside which the ports are unplugged on purpose.
+    obstacle = "" if own.obstacle == "down" else own.obstacle
+    return own._replace(name=UNKNOWN, obstacle=obstacle, plugin=plugin)
+
+
+def _own_transport(
+    devices: Sequence[RdmaDevice],
+    setting: Setting,
+    has_library: Callable[[str], bool],
+    version: Release,
 ) -> NcclTransport:
     if not devices:
         return NcclTransport(SOCKET, "this host has no RDMA device")
-    if (setting("NCCL_NET") or "").lower() == SOCKET.lower():
-        return NcclTransport(SOCKET, "NCCL_NET says so")
-    if efa := [device for device in devices if is_efa(device)]:
-        return _over_efa(efa, setting, has_library)
     if number_of(setting("NCCL_IB_DISABLE"), 0):
-        return NcclTransport(SOCKET, "NCCL_IB_DISABLE says so")
+        return NcclTransport(SOCKET, "NCCL_IB_DISABLE turns RDMA off")
     return _over_verbs(devices, setting, has_library, version)
 
 
@@ -169,7 +205,7 @@ def _over_verbs(
     devices: Sequence[RdmaDevice],
     setting: Setting,
     has_library: Callable[[str], bool],
-    version: tuple[int, int],
+    version: Release,
 ) -> NcclTransport:
     """The transport on a host whose devices NCCL drives through libibverbs."""
     wanted = setting("NCCL_IB_HCA") or ""
@@ -201,6 +237,10 @@ def _over_verbs(
         for device, port in active
         if device.has_device_file
     ]
+    if not used and any(d.has_device_file and port.state == "ACTIVE" for d, port in ports):
+        # A pod with SR-IOV sees all the host's devices in sysfs, but has the file of only its own.
+        reason = f"NCCL_IB_HCA is '{wanted}', which names no device that this container may open"
+        return NcclTransport(SOCKET, reason, obstacle="setting")
     if not used:
         return NO_DEVICE_FILE
     if not (has_library("libibverbs.so.1") or has_library("libibverbs.so")):
@@ -209,15 +249,18 @@ def _over_verbs(
 
 
 def _over_efa(
-    devices: list[RdmaDevice], setting: Setting, has_library: Callable[[str], bool]
+    devices: list[RdmaDevice], plugin: str, setting: Setting, has_library: Callable[[str], bool]
 ) -> NcclTransport:
     ports = tuple(UsedPort(d.name, port) for d in devices if d.has_device_file for port in d.ports)
     if not (plugins := plugin_libraries(setting)):
         return NcclTransport(SOCKET, "NCCL_NET_PLUGIN says so")
     if not ports:
         return NO_DEVICE_FILE
-    if not any(map(has_library, plugins)):
-        return NcclTransport(
-            SOCKET, f"EFA needs a plugin, and {plugins[0]} is not found", obstacle="plugin"
-        )
-    return NcclTransport(LIBFABRIC, "EFA and its plugin are there", ports)
+    if not plugin:
+        reason = f"EFA needs a plugin, and {plugins[0]} is not found"
+        return NcclTransport(SOCKET, reason, obstacle="plugin")
+    # Every vendor's plugin may have the default name.
+    if "ofi" in plugin or has_library("libnccl-net-ofi.so") or has_library("libfabric.so.1"):
+        return NcclTransport(LIBFABRIC, "EFA and its plugin are there", ports)
+    reason = f"{plugin} does not seem to be EFA's plugin, since libfabric is not found"
+    return NcclTransport(UNKNOWN, reason, obstacle="plugin", plugin=plugin)

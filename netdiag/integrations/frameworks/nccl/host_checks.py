@@ -1,21 +1,29 @@
-"""Checks for what would make NCCL slow or fail on this host's RDMA or shared memory.
-
-They rest on a model of NCCL, so they only warn.
-"""
+"""Checks for what would make NCCL slow or fail on this host's transport or shared memory."""
 
 import re
 from collections.abc import Iterator, Sequence
 
-from netdiag.core import causes, fixes
+from netdiag.core import causes, fixes, values
 from netdiag.core.findings import CheckResults, Finding, FindingKind, NotRun
-from netdiag.core.text import counted, listed
+from netdiag.core.text import counted, listed, shortened
 from netdiag.engine.host.addresses import is_link_local, unmapped
-from netdiag.engine.host.answers import Gid, RdmaDevice, Unknown
+from netdiag.engine.host.answers import Gid, RdmaDevice
 from netdiag.engine.host.system import System, Undecided, known
-from netdiag.facts.node_facts import RDMA, Trait
+from netdiag.facts.node_facts import FOR_THE_FRAMEWORK, RDMA, Trait
 from netdiag.facts.readings import Reading
-from netdiag.integrations.frameworks import nccl_rdma
-from netdiag.integrations.frameworks.nccl_rdma import NcclTransport, Setting, UsedPort
+from netdiag.integrations.frameworks.nccl import comparison
+from netdiag.integrations.frameworks.nccl.settings import Setting, Settings, number_of
+from netdiag.integrations.frameworks.nccl.transport import (
+    IB,
+    NONE,
+    SEARCHES_GIDS,
+    UNKNOWN,
+    NcclTransport,
+    UsedPort,
+    searched_gid,
+    transport_on,
+)
+from netdiag.integrations.frameworks.nccl.version import JobsVersion, Release, spelled
 
 SLOWER = "The job will run, but more slowly."
 ONLY_MODELLED = "NCCL may fail by it, but netdiag knows that only from its model of NCCL."
@@ -26,9 +34,20 @@ FALLS_BACK = FindingKind(
     "NCCL passes over RDMA without a warning if the device files are not in the container, "
     "libibverbs is missing, no port is active, NCCL_IB_HCA matches nothing, or EFA lacks its "
     "plugin. The job then runs over TCP, often ten times more slowly.",
-    "Remove the obstacle. NCCL_NET=IB turns the silent fallback into an error.",
+    "Remove the obstacle. On InfiniBand and RoCE, NCCL_NET=IB turns the silent fallback into an "
+    "error.",
     cause=causes.RDMA,
     why_the_job_runs=SLOWER,
+)
+NO_TRANSPORT = FindingKind(
+    "nccl-net-unavailable",
+    "NCCL cannot use the transport that NCCL_NET names",
+    "With NCCL_NET, NCCL tries only the transport of that very name, and stops if it is missing or "
+    "has no device. Its own are IB, for InfiniBand and RoCE, and Socket. Any other needs a plugin.",
+    "Unset NCCL_NET, or give the host that transport.",
+    cause=causes.NO_INTERFACE,
+    why_the_job_runs="The job fails as soon as it uses NCCL.",
+    rests_on=(values.FRAMEWORK, values.HOST, values.TRANSPORT),
 )
 PORTS_DOWN = FindingKind(
     "rdma-ports-down",
@@ -95,41 +114,53 @@ REPAIRS = {
 }
 
 
-def read_transport(system: System, setting: Setting, version: tuple[int, int]) -> Reading:
-    def has_library(name: str) -> bool:
-        if isinstance(is_installed := system.has_library(name), Unknown):
-            raise Undecided(is_installed.reason)
-        return is_installed
-
+def read_transport(system: System, jobs_version: JobsVersion) -> Reading:
+    version = jobs_version.release
+    settings = Settings(system, version)
+    setting = settings.get
+    version_traits = tuple(_version_traits(jobs_version))
     try:
-        if isinstance(devices := system.rdma_devices(), Unknown):
-            raise Undecided(devices.reason)
-        transport = nccl_rdma.choose_transport(devices, setting, has_library, version)
+        transport = transport_on(settings)
         findings = (
-            *_check_fallback(transport, devices, setting),
+            *_check_fallback(transport, known(system.rdma_devices()), settings),
             *_check_gids(transport, setting, version),
             *_check_memlock(system, transport),
             *_check_shared_memory(system, setting, version),
         )
     except Undecided as gap:
-        return Reading(CheckResults((), (NotRun("the prediction of NCCL's transport", str(gap)),)))
-    if transport.ports:
-        description = f"{transport.name} over {listed(map(_describe_port, transport.ports), 8)}"
-    else:
-        description = f"TCP sockets, because {transport.reason}"
+        not_run = NotRun("the prediction of NCCL's transport", str(gap))
+        return Reading(CheckResults((), (not_run,)), traits=version_traits)
     return Reading(
         CheckResults(findings),
         facts=_facts(transport, version),
-        row=("NCCL's data", description),
-        traits=tuple(_traits(transport)),
+        row=("NCCL's data", _describe(transport)),
+        traits=(*version_traits, *_traits(system, transport)),
     )
 
 
-def _facts(transport: NcclTransport, version: tuple[int, int]) -> dict[str, object]:
+def _describe(transport: NcclTransport) -> str:
+    ports = listed(map(_describe_port, transport.ports), 8)
+    if transport.name == UNKNOWN:
+        unknown = f"unknown, because {_reason(transport)}"
+        return f"{unknown}; without it, {IB} over {ports}" if ports else unknown
+    if transport.name == NONE:
+        return f"none, because NCCL_NET names a transport, and {transport.reason}"
+    if ports:
+        return f"{transport.name} over {ports}"
+    return f"TCP sockets, because {transport.reason}"
+
+
+def _reason(transport: NcclTransport) -> str:
+    if transport.plugin:
+        return f"netdiag does not model the plugin {transport.plugin}"
+    return transport.reason
+
+
+def _facts(transport: NcclTransport, version: Release) -> dict[str, object]:
     return {
         "transport": transport.name,
-        "reason": transport.reason,
-        "version": "{}.{}".format(*version),
+        "reason": _reason(transport),
+        "version": spelled(version[:2]),
         "ports": [
             {
                 "device": used.device,
@@ -149,15 +180,37 @@ def _describe_port(used: UsedPort) -> str:
     return f"{used.name} ({used.port.rate}, RoCE, GID index {used.gid_index})"
 
 
-def _traits(transport: NcclTransport) -> Iterator[Trait]:
+def _version_traits(version: JobsVersion) -> Iterator[Trait]:
+    if version.origin:
+        value = spelled(version.release)
+        reason = f"going by {version.origin}"
+        yield Trait(FOR_THE_FRAMEWORK, comparison.VERSION, value, reason, version.is_guess)
+
+
+def _traits(system: System, transport: NcclTransport) -> Iterator[Trait]:
+    if transport.name == NONE:  # This node has an error of its own.
+        return
     ports = transport.ports
-    yield Trait(RDMA, "NCCL's transport", transport.name)
+    is_guess = transport.name == IB and not _has_verbs_driver(system)
+    yield Trait(RDMA, comparison.TRANSPORT, transport.name, f"as {_reason(transport)}", is_guess)
     if ports:
         yield Trait(RDMA, "the number of active RDMA ports", str(len(ports)))
         rates = {used.port.rate for used in ports}
         yield Trait(RDMA, "the RDMA link rate", " and ".join(sorted(rates)))
         kinds = {_kind_of_rdma(used) for used in ports}
         yield Trait(RDMA, "the kind of RDMA", " and ".join(sorted(kinds)))
+    if transport.name == IB:
+        layers = {used.port.link_layer.replace("Ethernet", "RoCE") for used in ports}
+        value = " and ".join(sorted(layers))
+        reason = f"over {listed(used.name for used in ports)}"
+        yield Trait(FOR_THE_FRAMEWORK, comparison.LINK_LAYERS, value, reason, is_guess)
+
+
+def _has_verbs_driver(system: System) -> bool:
+    """Without a vendor's driver, libibverbs lists no device, and NCCL takes sockets."""
+    # The package for developers brings the drivers with it.
+    has_developers_package = system.has_library("libibverbs.so") is True
+    return has_developers_package or bool(known(system.directory("/etc/libibverbs.d")))
 
 
 def _kind_of_rdma(used: UsedPort) -> str:
@@ -167,40 +220,60 @@ def _kind_of_rdma(used: UsedPort) -> str:
 
 
 def _check_fallback(
-    transport: NcclTransport, devices: Sequence[RdmaDevice], setting: Setting
+    transport: NcclTransport, devices: Sequence[RdmaDevice], settings: Settings
 ) -> Iterator[Finding]:
-    if transport.obstacle:
-        forced = setting("NCCL_NET")
-        effect = f"stop, since NCCL_NET is {forced}" if forced else "silently use TCP sockets"
+    evidence = [
+        f"{device.name}:{port.number} is {port.state} ({port.link_layer}, {port.rate})"
+        for device in devices
+        for port in device.ports
+    ]
+    if transport.name == NONE:
+        yield _no_transport(transport, evidence, settings)
+    elif transport.obstacle:
+        effect = "would silently use TCP sockets"
+        if transport.plugin:
+            effect += f", unless {transport.plugin} finds another way"
         kind = PORTS_DOWN if transport.obstacle == "down" else FALLS_BACK
         yield kind.found(
             "warning",
             f"this host has {counted(len(devices), 'RDMA device')}, but {transport.reason}, so "
-            f"NCCL would {effect}",
-            (
-                f"{device.name}:{port.number} is {port.state} ({port.link_layer}, {port.rate})"
-                for device in devices
-                for port in device.ports
-            ),
+            f"NCCL {effect}",
+            evidence,
             REPAIRS[transport.obstacle],
         )
 
 
-def _check_gids(
-    transport: NcclTransport, setting: Setting, version: tuple[int, int]
-) -> Iterator[Finding]:
+def _no_transport(transport: NcclTransport, ports: list[str], settings: Settings) -> Finding:
+    origin = settings.origins("NCCL_NET")[0]
+    where = f"{origin.path}:{origin.line}" if origin.path else "the environment"
+    if transport.obstacle in REPAIRS:
+        repair = REPAIRS[transport.obstacle]
+    elif origin.path:
+        repair = fixes.step(f"Let NCCL choose its transport: take NCCL_NET out of {where}.")
+    else:
+        repair = fixes.step("Let NCCL choose its transport:", "unset NCCL_NET")
+    wanted = shortened(settings.get("NCCL_NET") or "", 40)
+    return NO_TRANSPORT.found(
+        "error",
+        f"NCCL_NET is '{wanted}', but {transport.reason}, so NCCL would stop at its start",
+        [f"{where} sets NCCL_NET", *ports],
+        repair,
+    )
+
+
+def _check_gids(transport: NcclTransport, setting: Setting, version: Release) -> Iterator[Finding]:
     """Warn of the first port on which NCCL would use an unusable GID."""
     for used in transport.ports:
         gid = used.gid
         gids = used.port.gids
-        best = used._replace(gid_index=nccl_rdma.searched_gid(gids, setting)).gid
+        best = used._replace(gid_index=searched_gid(gids, setting)).gid
         # A RoCE v1 entry with an IP address passes too, as a choice that works on one segment.
         if not gids or _is_routable(gid):
             continue
         # A link-local entry passes if NCCL's own search would find nothing better.
         if gid and not _is_routable(best):
             continue
-        if version >= nccl_rdma.SEARCHES_GIDS and setting("NCCL_IB_GID_INDEX"):
+        if version >= SEARCHES_GIDS and setting("NCCL_IB_GID_INDEX"):
             repair = fixes.step("Let NCCL search for it:", "unset NCCL_IB_GID_INDEX")
         else:
             usable = best or gids[-1]
@@ -238,14 +311,12 @@ def _check_memlock(system: System, transport: NcclTransport) -> Iterator[Finding
         )
 
 
-def _check_shared_memory(
-    system: System, setting: Setting, version: tuple[int, int]
-) -> Iterator[Finding]:
+def _check_shared_memory(system: System, setting: Setting, version: Release) -> Iterator[Finding]:
     gpus = known(system.directory("/proc/driver/nvidia/gpus"))
     driver_version = system.text_of("/sys/module/nvidia/version") if gpus else ""
     if _uses_cumem(setting, version, driver_version):
         return
-    if len(gpus) == 1 or nccl_rdma.number_of(setting("NCCL_SHM_DISABLE"), 0):
+    if len(gpus) == 1 or number_of(setting("NCCL_SHM_DISABLE"), 0):
         return
     size = system.shared_memory_size()
     # A size of 0 means a tmpfs without a limit.
@@ -254,7 +325,7 @@ def _check_shared_memory(
             "warning",
             f"/dev/shm has only {size >> 20} MiB, so NCCL may run out of it between this host's "
             "GPUs",
-            ["NCCL {}.{} keeps its buffers there on this host".format(*version)],
+            [f"NCCL {spelled(version[:2])} keeps its buffers there on this host"],
             fixes.alternative(
                 "In Kubernetes, mount an emptyDir with `medium: Memory` at /dev/shm. With Docker:",
                 "--shm-size=1g",
@@ -262,11 +333,11 @@ def _check_shared_memory(
         )
 
 
-def _uses_cumem(setting: Setting, version: tuple[int, int], driver_version: str) -> bool:
+def _uses_cumem(setting: Setting, version: Release, driver_version: str) -> bool:
     """Whether NCCL takes its host buffers from CUDA's cuMem functions, and not from /dev/shm."""
     if version < FIRST_NCCL_WITH_CUMEM:
         return False
-    if not nccl_rdma.number_of(setting("NCCL_CUMEM_HOST_ENABLE"), 1):
+    if not number_of(setting("NCCL_CUMEM_HOST_ENABLE"), 1):
         return False
     major = re.match(r"[0-9]{1,5}", driver_version)
     return major is None or int(major[0]) >= FIRST_DRIVER_WITH_CUMEM
