@@ -1,8 +1,8 @@
 """`python -m benchmarks.accuracy FOLDER [SEED...]`: is netdiag right about real jobs?
 
 For each seed, the job runs alone, then behind preflight, and where that stops it, behind `--fix`.
-`why` looks at the job that runs alone, and `explain` reads its logs if it fails.
-FOLDER keeps each world's result and logs. A world that has a result there is not run again.
+Odd seeds run NCCL. `why` looks at the job that runs alone, and `explain` reads its logs if it
+fails. FOLDER keeps each world's result and logs, and a world that has them is not run again.
 """
 
 import json
@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+from benchmarks.nccl_worlds import NCCL_CAUSES, NcclWorld
 from benchmarks.worlds import CAUSES, World
 from netdiag.checks.hangs.judge import judge
 from netdiag.commands.logs.cause import find_cause
@@ -22,10 +23,14 @@ from netdiag.commands.logs.reader import LogReader
 from netdiag.commands.snapshots.views import read_views
 from netdiag.engine.resolution.ranges import expand
 from tests.jobs import kinds
-from tests.jobs.kinds import outcome_of, output_of, start
+from tests.jobs.kinds import output_of, start
 from tests.lab.network import NETDIAG, Lab, until
+from tests.nccl import cluster
 
 WORLDS, AT_ONCE = 200, 6
+SECONDS_AFTER_A_MISHAP = 12
+# These jobs end sooner than torch's, so `why` must come sooner to see them.
+SHARE_OF_THE_WAIT = {kinds.xgboost: 0.4, cluster.plain_nccl: 0.15}
 # These are true of any such failure, and so name no cause.
 NO_CAUSE = ("none", "peer-missing", "peer-died", "collective-timeout")
 ANSWER = re.compile(r"^preflight (passed|failed|has not checked)", re.M)
@@ -43,7 +48,7 @@ def behind_preflight(world, *flags):
     processes = start(world.job, world.nodes, *NETDIAG, "preflight", "--timeout=20", *flags, "--")
     until(lambda: all(ANSWER.search(output_of(p)) or p.poll() is not None for p in processes), 180)
     said = [(ANSWER.search(output_of(process)) or [None, "nothing"])[1] for process in processes]
-    outcome = "stopped" if "failed" in said else outcome_of(processes)
+    outcome = "stopped" if "failed" in said else world.outcome_of(processes)
     texts = list(map(output_of, processes))
     clear(world)
     return said, outcome, texts
@@ -67,12 +72,15 @@ def why(world):
         n.start(*NETDIAG, "why", "--save", f) for n, f in zip(world.nodes, files, strict=True)
     ]:
         process.finished()
-    verdict = judge(read_views(list(map(str, files))))
+    views = read_views(list(map(str, files)))
+    verdict = judge(views)
     alarms = [finding.id for finding in verdict.results.findings if finding.severity != "info"]
     saw_a_job = any(view.jobs for view in verdict.views)
     return {
         "kind": verdict.cause.id,
+        "hosts": verdict.hosts,
         "answer": verdict.answer,
+        "on_each_node": [(alone.cause.id, alone.answer) for alone in (judge([v]) for v in views)],
         "alarms": alarms,
         "saw_a_job": saw_a_job,
     }
@@ -82,26 +90,33 @@ def explained(result):
     readers = [LogReader(f"n{number}") for number, _ in enumerate(result["logs"], 1)]
     for reader, text in zip(readers, result["logs"], strict=True):
         reader.feed(text.encode())
-    return find_cause([reader.finish() for reader in readers]).kind.id
+    return [find_cause([reader.finish() for reader in readers]).kind.id]
+
+
+def from_all_views(result):
+    """The kind of cause. After a mishap, it is right only with the host that was struck."""
+    answer, struck = result["why"], result.get("struck")
+    is_misplaced = struck and answer["kind"] not in (*NO_CAUSE, "peer-unreachable")
+    if is_misplaced and list(answer["hosts"]) != [struck]:
+        return ["another host"]
+    return [answer["kind"]]
+
+
+def from_single_views(result):
+    return [kind for kind, _ in result["why"]["on_each_node"]]
 
 
 def marks(results, tool, kind_of):
     """A cause is right if one of the world's changes can bring it about."""
 
     def mark(result):
-        possible = {
-            kind
-            for change in result["changes"]
-            for kind in CAUSES.get(change.partition("(")[0], ())
-        }
-        kind = kind_of(result)
-        return (
-            "the right cause"
-            if kind in possible
-            else "no cause"
-            if kind in NO_CAUSE
-            else "A WRONG CAUSE"
-        )
+        causes = NCCL_CAUSES if "nccl" in result["job"] else CAUSES
+        changes = (change.partition("(")[0] for change in result["changes"])
+        possible = {kind for change in changes for kind in causes.get(change, ())}
+        kinds_given = set(kind_of(result))
+        if kinds_given - possible - set(NO_CAUSE):
+            return "A WRONG CAUSE"
+        return "the right cause" if kinds_given & possible else "no cause"
 
     for result in results:
         if mark(result) != "the right cause":
@@ -116,23 +131,34 @@ def marks(results, tool, kind_of):
     return Counter(map(mark, results))
 
 
+def run_alone(world, processes):
+    """Whether the job could start, and what `why` says of it."""
+    if world.mishap:
+        node, repair = world.bring_mishap(processes)
+        time.sleep(SECONDS_AFTER_A_MISHAP)
+        has_hung = any(process.poll() is None for process in processes)
+        result = {"alone": "ran", "has_hung": has_hung, "struck": node.name}
+        result["why"] = why(world) if has_hung else None
+        repair()
+        return result
+    # At a moment drawn by the seed, so that over all worlds every phase of a job is seen.
+    time.sleep(world.draw.uniform(1, 25) * SHARE_OF_THE_WAIT.get(world.kind, 1))
+    early = why(world) if any(process.poll() is None for process in processes) else None
+    alone = world.outcome_of(processes)
+    result = {"alone": alone, "has_hung": alone == "hung", "why": early if alone == "ran" else None}
+    if alone == "hung":
+        result["why"] = why(world)
+    return result
+
+
 def run_world(folder, seed):
     if (path := folder / f"{seed}.json").exists():
         return json.loads(path.read_text())
     with tempfile.TemporaryDirectory() as scratch, Lab(scratch) as lab:
-        world = World(lab, seed)
-        processes = start(world.job, world.nodes)
-        # At a moment drawn by the seed, so that over all worlds every phase of a job is seen.
-        time.sleep(world.draw.uniform(1, 25) * (world.kind is not kinds.xgboost or 0.4))
-        early = why(world) if any(process.poll() is None for process in processes) else None
-        alone = outcome_of(processes)
-        result = {
-            "seed": seed,
-            "job": world.kind.__name__,
-            "changes": world.changes,
-            "alone": alone,
-        }
-        result["why"] = why(world) if alone == "hung" else early if alone == "ran" else None
+        world = NcclWorld(lab, seed) if seed % 2 else World(lab, seed)
+        processes = world.start_alone()
+        result = {"seed": seed, "job": world.kind.__name__, **run_alone(world, processes)}
+        result["changes"] = world.changes
         result["logs"] = list(map(output_of, processes))
         clear(world)
         result["said"], result["behind"], result["reports"] = behind_preflight(world)
@@ -158,38 +184,42 @@ def category(result):
     )
 
 
-def main(folder, *seeds):
-    (folder := Path(folder)).mkdir(exist_ok=True)
-    with ThreadPoolExecutor(AT_ONCE) as pool:
-        results = list(pool.map(partial(run_world, folder), list(map(int, seeds)) or range(WORLDS)))
-    print("| outcome | worlds |\n|---|---|")
-    for name, count in Counter(map(category, results)).most_common():
-        print(f"| {name} | {count} |")
+def tally(results):
+    rows = Counter(map(category, results))
     stopped = [r for r in results if r["behind"] == "stopped" and r["alone"] != "ran"]
-    print(
-        f"| of those stopped, a changed node is blamed | {sum(r['is_blamed'] for r in stopped)} |"
-    )
-    print(f"| of those stopped, `--fix` rescues | {sum(r['with_fix'] == 'ran' for r in stopped)} |")
-    hung, healthy = (
-        [r for r in results if r["alone"] == outcome and r["why"] and r["why"]["saw_a_job"]]
-        for outcome in ("hung", "ran")
-    )
-    hung += [r for r in results if r["alone"] == "hung" and r not in hung]
+    rows["of those stopped, a changed node is blamed"] = sum(r["is_blamed"] for r in stopped)
+    rows["of those stopped, `--fix` rescues"] = sum(r["with_fix"] == "ran" for r in stopped)
+    hung = [result for result in results if result["has_hung"]]
+    healthy = [r for r in results if r["why"] and r["why"]["saw_a_job"] and not r["has_hung"]]
     failed = [result for result in results if result["alone"] != "ran"]
     tallies = {
-        "the job hangs, and `why` gives": marks(hung, "why", lambda result: result["why"]["kind"]),
+        "the job hangs, and `why` gives": marks(hung, "why", from_all_views),
+        "the job hangs, and the nodes by themselves give": marks(hung, "node", from_single_views),
         "the job is healthy, and `why` gives": Counter(
             "AN ALARM" if r["why"]["alarms"] else "no alarm" for r in healthy
         ),
         "the job fails, and `explain` gives": marks(failed, "explain", explained),
     }
-    for words, tally in tallies.items():
-        for name, count in tally.most_common():
-            print(f"| {words} {name} | {count} |")
-    wrong = [result for result in results if category(result).isupper()]
-    for result in wrong:
-        print(result["seed"], category(result), result["job"], *result["changes"], file=sys.stderr)
-    return bool(wrong) or any(name.isupper() for tally in tallies.values() for name in tally)
+    for words, counts in tallies.items():
+        rows.update({f"{words} {name}": count for name, count in counts.items()})
+    return rows
+
+
+def main(folder, *seeds):
+    (folder := Path(folder)).mkdir(exist_ok=True)
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        results = list(pool.map(partial(run_world, folder), list(map(int, seeds)) or range(WORLDS)))
+    nccl = tally([result for result in results if "nccl" in result["job"]])
+    others = tally([result for result in results if "nccl" not in result["job"]])
+    print("| outcome | NCCL | others |\n|---|---|---|")
+    for name in nccl | others:
+        print(f"| {name} | {nccl[name]} | {others[name]} |")
+    for result in results:
+        if category(result).isupper():
+            print(
+                result["seed"], category(result), result["job"], *result["changes"], file=sys.stderr
+            )
+    return any(re.search("[A-Z]{4}", name) for name in nccl | others)
 
 
 if __name__ == "__main__":

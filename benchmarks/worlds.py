@@ -42,19 +42,34 @@ CAUSES = {
 
 
 class World:
+    # This is what goes wrong while the job runs, if anything does.
+    mishap = None
+
     def __init__(self, lab, seed):
         self.lab, self.draw = lab, random.Random(seed)
-        self.nodes = lab.nodes(self.draw.choice([2, 2, 3]))
-        (self.kind,) = self.draw.choices(list(JOBS), list(JOBS.values()))
-        self.job = self.kind(len(self.nodes), lab.folder)
+        self.choose_job()
         self.hosts = {n: {o.name: f"{address(o)} {o.name}" for o in self.nodes} for n in self.nodes}
         self.changes, self.changed = [], set()
-        for change in self.draw.sample(CHANGES, self.draw.choice([1, 2])):
+        for change in self.choose_changes():
             node = self.draw.choice(self.nodes)
             self.changed |= {one.name for one in change(self, node) or [node]}
             self.changes.append(f"{change.__name__}({node.name})")
         for node, lines in self.hosts.items():
             node.write("hosts", [*LOCALHOST, *lines.values()])
+
+    def choose_job(self):
+        self.nodes = self.lab.nodes(self.draw.choice([2, 2, 3]))
+        (self.kind,) = self.draw.choices(list(JOBS), list(JOBS.values()))
+        self.job = self.kind(len(self.nodes), self.lab.folder)
+
+    def choose_changes(self):
+        return self.draw.sample(CHANGES, self.draw.choice([1, 2]))
+
+    def start_alone(self):
+        return kinds.start(self.job, self.nodes)
+
+    def outcome_of(self, processes):
+        return kinds.outcome_of(processes)
 
     def add_link(self, node, name, own):
         node.ip(
