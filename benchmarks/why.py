@@ -1,5 +1,6 @@
 """`why` on a crowded host, and what `watch` costs beside a job. WATCH_SECONDS sets how long."""
 
+import itertools
 import os
 import sys
 import time
@@ -8,7 +9,9 @@ import psutil
 
 from benchmarks.measure import Ratio, medians, seconds_in_lab
 from tests.commands.hangs.looking import start_torch
-from tests.lab.network import NETDIAG
+from tests.jobs.kinds import start
+from tests.lab.network import NETDIAG, Lab
+from tests.nccl.cluster import gpu_nodes, plain_nccl, steer
 
 CROWD = """
 import os, socket, sys
@@ -24,7 +27,7 @@ print("ready", flush=True)
 """
 
 
-def watch_cost(node, job):
+def watch_cost(node, job, beside):
     (watcher,) = [process for process in node.processes() if process.pid != job.pid]
     time.sleep(15)  # its imports and first looks
     seconds = float(os.environ.get("WATCH_SECONDS", 60))
@@ -34,17 +37,27 @@ def watch_cost(node, job):
     assert (watcher.status() != psutil.STATUS_ZOMBIE, "netdiag" in job.err) == (True, False), (
         job.err
     )
-    yield Ratio("watch's CPU", 100 * share, "the limit", 0.5, 1, "% of a core")
-    yield Ratio("watch's memory", later, "the limit", 40, 1, "MiB")
+    yield Ratio(f"watch's CPU {beside}", 100 * share, "the limit", 0.5, 1, "% of a core")
+    yield Ratio(f"watch's memory {beside}", later, "the limit", 40, 1, "MiB")
     yield Ratio(
         f"watch's memory after {seconds:,.0f} s", later, "at the start", memory, 1.05, "MiB"
     )
 
 
+def beside_nccl(folder):
+    with Lab(folder) as lab:
+        nodes = gpu_nodes(lab, 2)
+        job, _ = start(plain_nccl(2), nodes, *NETDIAG, "watch", "--")
+        job.wait_for("running", 120)
+        steer(nodes[1], "sleep")
+        yield from itertools.islice(watch_cost(nodes[0], job, "beside a hung NCCL job"), 2)
+
+
 def run(lab):
     n1, n2 = nodes = lab.nodes(2)
     job, _ = start_torch(nodes, prefix=[*NETDIAG, "watch", "--"])
-    yield from watch_cost(n1, job.wait_for("running", 120))
+    yield from watch_cost(n1, job.wait_for("running", 120), "beside Gloo")
+    yield from beside_nccl(lab.folder / "nccl")
 
     def why():
         return seconds_in_lab(lambda: [n2.start(*NETDIAG, "why")])

@@ -5,10 +5,13 @@ import shutil
 import sys
 
 from tests.commands.fleet.shaping import through_nsenter
+from tests.commands.logs.test_dumps import DONE, TIMEOUT, dump, waits
 from tests.commands.preflight.faults import C10D, ONLY_THE_JOBS_PORT
+from tests.jobs.kinds import start
 from tests.lab.network import LOCALHOST, NETDIAG, ROOT, until
 from tests.lab.routed import SERVER, firewall, listen, routed
 from tests.lab.worlds import build, world
+from tests.nccl.cluster import add_dead_end, gpu_nodes, plain_nccl
 
 GLOO_ON_LOOPBACK = """\
 [rank0]: RuntimeError: Connection closed by peer [10.0.0.2]:40112
@@ -158,6 +161,33 @@ def waiting_rank(lab):
     n2.start(sys.executable, "train.py", env=variables)
     until(lambda: re.search(r"retrans:1/[3-9]", n2.sh("ss -ti")))
     return n2
+
+
+def late_rank(lab):
+    nodes = gpu_nodes(lab, 3)
+    job = plain_nccl(3, PAUSE=0)
+    job.variables[2]["STUCK_AFTER"] = "50"
+    start(job, nodes)[2].wait_for("stuck")
+    until(lambda: "is late" in nodes[0].netdiag("why", prefix=()).out)
+    return nodes[0]
+
+
+def storage_network(lab):
+    nodes = gpu_nodes(lab, 3)
+    for node in nodes:
+        add_dead_end(node, "eth1", f"10.7.0.{node.name[1]}/24")
+    for node in nodes[1:]:
+        node.start(*NETDIAG, "preflight", "--", "torchrun", *C10D.split(), "train.py")
+    return nodes[0]
+
+
+def dumps_of_a_late_rank(lab):
+    node = one_node(lab)
+    (node.folder / "logs").mkdir()
+    for rank, entries in enumerate([[*DONE, waits(3)], [*DONE, waits(3)], DONE]):
+        (node.folder / f"logs/comm_lib_trace_rank_{rank}").write_bytes(dump(entries))
+    (node.folder / "logs/job.out").write_text(TIMEOUT.format(0))
+    return node
 
 
 def fleet_with_a_firewall(lab):

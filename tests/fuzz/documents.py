@@ -1,8 +1,10 @@
 """The readers of JSON from kubectl, from agents and from saved files, each with good samples."""
 
 import json
+import pickle
 
 from netdiag.checks.hangs.judge import judge
+from netdiag.checks.hangs.records import compare_records
 from netdiag.checks.kubernetes.objects import Observed, check_objects
 from netdiag.commands.fleet.run import Survey
 from netdiag.commands.fleet.saved import FORMAT as FLEET
@@ -12,8 +14,11 @@ from netdiag.commands.snapshots.views import FORMAT as VIEWS
 from netdiag.commands.snapshots.views import SavedViews
 from netdiag.engine.cluster import kubernetes
 from netdiag.engine.host.system import known
+from netdiag.integrations.frameworks.flight_recorder import FLIGHT_RECORDER
+from netdiag.integrations.frameworks.nccl import ras
 from netdiag.report.fleet import fleet_json, fleet_text
 from netdiag.report.why import why_json, why_text
+from tests.commands.logs.test_dumps import DONE, PAIRS, dump, waits
 from tests.lab.network import ROOT
 
 LABELS = {"job-name": "bert"}
@@ -78,7 +83,21 @@ def of_a_fleet(document):
     fleet_json(verdict, pairs), list(fleet_text(verdict, pairs, True))
 
 
+def of_ras(document):
+    status = ras.parse_status(json.dumps(document))
+    ras.standing_of(status, status)
+
+
+def of_dumps(dumps):
+    if isinstance(dumps, list):
+        read = FLIGHT_RECORDER.read
+        compare_records([read(f"t{rank}", pickle.dumps(dump)) for rank, dump in enumerate(dumps)])
+
+
+DUMPS = [pickle.loads(dump(entries, PAIRS)) for entries in ([*DONE, waits(3)], DONE)]
 TARGETS = [
+    (of_ras, [json.loads(path.read_text()) for path in (ROOT / "fixtures/ras").glob("2.3*.json")]),
+    (of_dumps, [json.loads(json.dumps(DUMPS))]),
     (of_kubectl, [OBJECTS]),
     (of_views, [json.loads((ROOT / "fixtures/views/version-1.json").read_text())]),
     (of_a_fleet, [json.loads((ROOT / "fixtures/fleets/version-1/fleet.json").read_text())]),

@@ -106,11 +106,16 @@ def main():
         next_step()
     unique_id = UniqueId.from_buffer_copy(shared_id)
     check(nccl.ncclCommInitRank(ctypes.byref(communicator), SIZE, unique_id, RANK))
+    for _ in range(int(os.environ.get("MORE_GROUPS", 0))):
+        check(nccl.ncclCommSplit(communicator, 0, RANK, ctypes.byref(ctypes.c_void_p()), None))
     print("initialised", flush=True)
     data = (ctypes.c_float * NUMBERS)()
     for number in range(int(os.environ.get("COLLECTIVES", sys.maxsize))):
         if next_step() == "end":
             break
+        if str(number) == os.environ.get("STUCK_AFTER"):
+            print("stuck", flush=True)
+            time.sleep(3600)
         all_reduce(communicator, data)
         if number == 0:
             print("running", flush=True)

@@ -2,6 +2,8 @@
 
 import ipaddress
 
+from tests.lab.needs import need_tool
+
 UNUSED = "0000:0000:0000:0000:0000:0000:0000:0000"
 # As on a ConnectX card: both RoCE versions of the link-local address, then of the IPv4 address.
 ROCE_GIDS = [
@@ -64,4 +66,18 @@ def install(node, *devices):
         f"--bind {root}/sys/class /sys/class"
     )
     node.env["LD_LIBRARY_PATH"] = str(root / "lib")
+    return root
+
+
+def install_for_nccl(node, files):
+    """Install one device, with what real NCCL reads beside it, and the stand-in for libibverbs."""
+    root = node.folder / "rdma"
+    write(root, {"pci/0000:e0:00.0/uevent": "DRIVER=mlx5_core"})
+    (root / "pci/0000:e0:00.0/subsystem").symlink_to(root / "pci")
+    (root / "sys/class/infiniband/mlx5_0").mkdir(parents=True)
+    (root / "sys/class/infiniband/mlx5_0/device").symlink_to(root / "pci/0000:e0:00.0")
+    node.sh(f"cp -a /sys/class/net /sys/class/pci_bus {root}/sys/class")
+    # An InfiniBand port has a GID too, which only NCCL reads.
+    install(node, {"sys/class/infiniband/mlx5_0/ports/1/gids/0": "fe80::1"} | files)
+    node.env["LD_LIBRARY_PATH"] = need_tool("standins/verbs")
     return root

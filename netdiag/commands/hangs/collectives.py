@@ -84,7 +84,8 @@ class WorkerSample:
 
     def has_unread_data(self, uses_rdma: bool) -> bool:
         if data := list(filter(carries_data, self._connections)):
-            return any(connection.unread for connection in data)
+            # The kernel counts a peer's close as one unread byte.
+            return any(c.unread and c.state == "ESTABLISHED" for c in data)
         # Before the first collective, what waits are connections that it has not accepted.
         return not uses_rdma and any(
             c.state == "LISTEN" and c.unread and c.port not in self._meeting_ports

@@ -9,6 +9,17 @@ from tests.lab.network import NETDIAG, UNPRIVILEGED, Report
 
 WORKER = JOBS / "stepping_worker.py"
 NEW_CONNECTIONS = "iifname eth0 tcp flags syn / syn,ack"
+# This is `netdiag watch` with its minutes cut to seconds.
+IMPATIENT_WATCH = """
+import sys
+from netdiag.cli.main import main
+from netdiag.commands.hangs import watcher
+from netdiag.checks.hangs import hung_job
+watcher.SECONDS_WAITING, watcher.SHORTEST_PAUSE, watcher.LONGEST_PAUSE = 4, 1, 1
+hung_job.SECONDS_UNTIL_OVERDUE = 1
+sys.argv[0] = "netdiag"
+main()
+"""
 
 
 def start_torch(nodes, size=None, master="n1", prefix=()):
@@ -34,6 +45,18 @@ def why_until(node, is_expected, *arguments, seconds=90):
         assert time.monotonic() < end, report
         assert "error" not in report.alarms.values(), report
     return report
+
+
+def answer(look, is_expected):
+    """A job must be silent for some seconds before `why` has an answer."""
+    end = time.monotonic() + 60
+    while not is_expected(report := look()):
+        assert time.monotonic() < end, report
+    return report
+
+
+def why(node, *flags):
+    return lambda: node.report("why", *flags)
 
 
 def says(words):

@@ -13,6 +13,7 @@ from netdiag.core.findings import CheckResults, Finding
 from netdiag.engine.host.answers import Process, ProcessDetails
 from netdiag.engine.host.processes import freezer_files
 from netdiag.engine.protocols.tcpstore import nodes_in
+from netdiag.facts.collectives import Rank, Standing
 from netdiag.facts.views import (
     Gathering,
     JobProcess,
@@ -20,6 +21,7 @@ from netdiag.facts.views import (
     Listener,
     MeetingPoint,
     NodeView,
+    PeerHost,
     Stall,
 )
 
@@ -46,6 +48,21 @@ def server(address):
     return (Listener(address, 29400),)
 
 
+def gpus(name, *members, seconds=9, **facts):
+    return node(name, *members, observed="nccl", peers=1, seconds_silent=seconds, **facts)
+
+
+def about_n2(state):
+    return Standing(state, "RAS", (Rank(1, "10.0.0.2", WORKER.pid),), "all-reduce 3")
+
+
+def n2_is(state, **more):
+    return (PeerHost("10.0.0.2", "n2", state, **more),)
+
+
+POLLING = WORKER._replace(activity="busy", in_collective="yes")
+SPINNING = WORKER._replace(activity="busy", in_collective="no")
+ASLEEP = WORKER._replace(in_collective="no", waits_in="hrtimer_nanosleep")
 TO_OWN_IPV6 = {"targets": refused("fd00::1", is_meant_for_this_host=True)}
 CASES = {
     "the server has only IPv4, and its host's name only IPv6": (
@@ -169,6 +186,69 @@ CASES = {
         "not-network",
         "warning",
     ),
+    "a collective that may be a long step": ([gpus("n1", POLLING)], "none", "info"),
+    "a collective that lasts": ([gpus("n1", POLLING, seconds=60)], "collective-timeout", "info"),
+    "a rank that does not poll": (
+        [gpus("n1", POLLING), gpus("n2", SPINNING)],
+        "not-network",
+        "info",
+    ),
+    "ranks that leave the network to another GPU": (
+        [gpus(name, POLLING, SPINNING._replace(pid=8)) for name in ("n1", "n2")],
+        "none",
+        "info",
+    ),
+    "a rank that sleeps among ranks that spin": (
+        [gpus("n1", POLLING, SPINNING._replace(pid=8), ASLEEP._replace(pid=9))],
+        "not-network",
+        "info",
+    ),
+    "a rank that has queued less, but waits too": (
+        [gpus("n1", POLLING, standing=about_n2("late")), gpus("n2", POLLING)],
+        "none",
+        "info",
+    ),
+    "ranks that advance within their hosts": (
+        [gpus("n1", POLLING, standing=Standing("advancing", "RAS")), gpus("n2", ASLEEP)],
+        "none",
+        None,
+    ),
+    "RDMA that moves": ([gpus("n1", POLLING, seconds=999, rdma="moving")], "none", None),
+    "ranks that have finished": (
+        [gpus("n1", SPINNING, standing=about_n2("missing"))],
+        "none",
+        None,
+    ),
+    "a rank that is awaited, on a host that may be gone": (
+        [gpus("n1", POLLING, standing=about_n2("missing"))],
+        "peer-missing",
+        "error",
+    ),
+    "a host that is gone": (
+        [gpus("n1", ASLEEP, peer_hosts=n2_is("unreachable"))],
+        "peer-unreachable",
+        "error",
+    ),
+    "a host that is shut down after its rank has ended": (
+        [gpus("n1", ASLEEP, peer_hosts=n2_is("unreachable", has_closed=True))],
+        "none",
+        None,
+    ),
+    "a host that drops probes while the job computes": (
+        [gpus("n1", SPINNING, peer_hosts=n2_is("silent"))],
+        "none",
+        None,
+    ),
+    "an unreached host that the job waits for": (
+        [gpus("n1", POLLING, peer_hosts=n2_is("unknown")), NodeView("n2", unreached="timed out")],
+        "peer-unreachable",
+        "error",
+    ),
+    "an unreached host that the job does reach": (
+        [gpus("n1", SPINNING, peer_hosts=n2_is("up")), NodeView("n2", unreached="timed out")],
+        "none",
+        None,
+    ),
 }
 
 
@@ -223,6 +303,9 @@ def test_the_freezers_of_both_cgroup_versions():
         ("sssss", 20, ["stuck", "terminating"]),
         ("ssswsss", 20, ["stuck"]),
         ("ggggggg", 1, ["stuck"]),
+        ("a" * 20 + "w" + "a" * 20, 1, []),
+        ("a" * 99, 1, ["waiting"]),
+        ("a" * 30 + "ww" + "a" * 30, 1, ["waiting", "waiting"]),
     ],
 )
 def test_what_the_watcher_says(looks, terminate, said):
@@ -231,6 +314,7 @@ def test_what_the_watcher_says(looks, terminate, said):
 
     verdicts = {"w": HangVerdict("", CheckResults()), "l": verdict("info"), "s": verdict("error")}
     verdicts["g"] = verdict("warning")._replace(is_a_guess=True)
+    verdicts["a"] = verdict("warning")._replace(wait="rank 1 is late.")
     state = WatchState(terminate)
     notices = [state.saw(verdicts[look], 5 * position) for position, look in enumerate(looks)]
     assert [notice.kind for notice in notices if notice] == said
