@@ -41,6 +41,8 @@ class GroupRecord(NamedTuple):
     # The rank waits in the collective with this number. It is 0 if it has finished them all, and
     # None if the record does not say.
     waits_in: int | None = None
+    # The ranks of this group count their collectives alike.
+    is_comparable: bool = True
 
 
 class RankRecord(NamedTuple):
@@ -51,6 +53,8 @@ class RankRecord(NamedTuple):
     groups: tuple[GroupRecord, ...] = ()
     # The record goes back to the rank's first collective.
     is_whole: bool = False
+    # The rank has not finished a send, a receive, or a batch of operations.
+    waits_for_a_peer: bool = False
 
 
 class Rank(NamedTuple):
@@ -86,3 +90,5 @@ class Standing(NamedTuple):
     evidence: tuple[str, ...] = ()
     # A rank has met an error, and so can never finish its collective.
     has_error: bool = False
+    # The late ranks are known to have finished all that they had begun.
+    have_finished: bool = False

@@ -33,6 +33,17 @@ def _passed_and_failed(
     return passed - failed, failed
 
 
+def working_interfaces(node: NodeFacts, position: int, dials: Sequence[Dial]) -> tuple[str, ...]:
+    """The interfaces of the node's frameworks at which every dial has passed."""
+    outcomes: dict[str, set[DialOutcome]] = {}
+    for dial in dials:
+        if dial.target == position and dial.is_by_framework:
+            outcomes.setdefault(dial.host, set()).add(dial.outcome)
+    links = (link for prediction in node.predictions for link in prediction.links)
+    working = (link for link in links if outcomes.get(link.address) == {DialOutcome.OK})
+    return tuple(dict.fromkeys(link.interface for link in working if link.interface))
+
+
 def _reached(start: int, neighbours: Mapping[int, list[int]], among: set[int]) -> set[int]:
     reached = {start}
     frontier = [start]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from netdiag.core.findings import CheckResults, Finding
+from netdiag.core.findings import CheckResults, Finding, NotRun
 from netdiag.facts.node_facts import Trait
 from netdiag.facts.prediction import Prediction
 from netdiag.facts.spec import NOTHING
@@ -20,6 +20,8 @@ class Reading(NamedTuple):
     note: str | None = None
     # These are compared between nodes.
     traits: tuple[Trait, ...] = ()
+    # These comparisons cannot be made, since this node lacks their trait.
+    uncompared: tuple[NotRun, ...] = ()
 
     @property
     def errors(self) -> list[Finding]:

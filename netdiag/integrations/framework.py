@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from netdiag.core import fixes
-from netdiag.core.findings import Blame, Finding
+from netdiag.core.findings import Finding
 from netdiag.engine.host.addresses import is_address
 from netdiag.engine.host.system import System, Undecided
 from netdiag.engine.resolution.announce import Announcement
@@ -149,9 +149,10 @@ class Framework(Integration):
         """The failed test connections that the job needs, beyond those to a first address."""
         return ()
 
-    def compare(self, nodes: Sequence[NodeFacts]) -> Iterable[Finding | Blame]:
-        """The faults that show only when the facts of all nodes stand side by side.
+    def compare(self, nodes: Sequence[NodeFacts]) -> Iterable[Finding]:
+        """The faults that show only when the facts of all nodes stand side by side."""
+        return ()
 
-        A `Blame` also names the nodes that are at fault.
-        """
+    def compare_in_job(self, nodes: Sequence[NodeFacts]) -> Iterable[Finding]:
+        """The differences that are faults only between the nodes of one job, and not in a fleet."""
         return ()

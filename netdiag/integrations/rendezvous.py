@@ -30,6 +30,8 @@ class RepairRequest(NamedTuple):
     # These are the addresses of this node and of the leader, on the network where the nodes met.
     address: str
     leader: str
+    # Peers have reached the node on these interfaces, so a repair should keep them.
+    working_interfaces: tuple[str, ...] = ()
 
 
 class RankZero(NamedTuple):

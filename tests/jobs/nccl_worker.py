@@ -9,6 +9,7 @@ import ctypes
 import os
 import socket
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -95,7 +96,17 @@ def all_reduce(communicator, data):
             time.sleep(0.001)
 
 
+def redial_a_service():
+    """A careless client of a metrics server keeps each socket that was refused for a while."""
+    while True:
+        with socket.socket() as link:
+            link.connect_ex((os.environ["MASTER_ADDR"], 9091))
+            time.sleep(0.3)
+
+
 def main():
+    if "REDIALS_A_SERVICE" in os.environ:
+        threading.Thread(target=redial_a_service, daemon=True).start()
     unique_id, communicator = UniqueId(), ctypes.c_void_p()
     if RANK == 0:
         check(nccl.ncclGetUniqueId(ctypes.byref(unique_id)))

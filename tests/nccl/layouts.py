@@ -12,6 +12,7 @@ class Card(NamedTuple):
     gigabits: float
     # This is its CPU socket, or None for a virtual interface. The GPU is at socket 0.
     socket: int | None = None
+    shares_the_gpus_switch: bool = False
 
 
 def in_sysfs(node, cards, generation=4):
@@ -20,10 +21,11 @@ def in_sysfs(node, cards, generation=4):
     for folder in ("class/pci_bus", "bus/pci/devices"):
         (root / folder).mkdir(parents=True)
 
-    def add_device(bus_id, socket, pci_class):
+    link = {"max_link_speed": TRANSFER_RATES[generation], "max_link_width": 16}
+
+    def add_device(bus_id, socket, pci_class, parent=None):
         bus = bus_id[:7]
-        port = root / f"devices/pci{bus}/{bus}:01.0"
-        link = {"max_link_speed": TRANSFER_RATES[generation], "max_link_width": 16}
+        port = (parent or root / f"devices/pci{bus}") / f"{bus}:01.0"
         write(port, link)
         write(port / bus_id, link | {"numa_node": socket, "class": pci_class, "vendor": "0x10de"})
         (port / "pci_bus" / bus).mkdir(parents=True)
@@ -32,11 +34,15 @@ def in_sysfs(node, cards, generation=4):
         (root / "bus/pci/devices" / bus_id).symlink_to(port / bus_id)
         return port / bus_id
 
-    add_device(GPU, 0, "0x030200")
+    switch = None
+    if any(card.shares_the_gpus_switch for card in cards.values()):
+        switch = add_device("0000:e0:00.0", 0, "0x060400")
+    add_device(GPU, 0, "0x030200", switch)
     for number, (name, card) in enumerate(cards.items(), 1):
         write(root, {f"class/net/{name}/speed": round(card.gigabits * 1000)})
         if card.socket is not None:
-            device = add_device(f"0000:{number:02x}:00.0", card.socket, "0x020000")
+            parent = switch if card.shares_the_gpus_switch else None
+            device = add_device(f"0000:{number:02x}:00.0", card.socket, "0x020000", parent)
             (root / f"class/net/{name}/device").symlink_to(device)
     write(root, {f"node/node{socket}/cpumap": "f" for socket in (0, 1)})
     node.env["STANDIN_PCIE"] = str(generation)

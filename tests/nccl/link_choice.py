@@ -17,6 +17,7 @@ from tests.nccl.cluster import add_network, gpu_nodes, nccl_outcome, plain_nccl
 from tests.nccl.layouts import Card, in_sysfs, in_topology_file
 
 SPEEDS = (1, 10, 10, 25, 40, 50, 100, 200)
+PLACES = ((None,), (0,), (0, True), (1,))
 MODEL = """
 import json
 from netdiag.core.deadline import Deadline
@@ -50,7 +51,7 @@ def drawn(seed):
         first,
         *(draw.choice([first, draw.choice(SPEEDS)]) for _ in range(draw.randint(1, 2))),
     ]
-    cards = tuple(Card(speed, draw.choice([None, 0, 0, 1])) for speed in speeds)
+    cards = tuple(Card(speed, *draw.choice(PLACES)) for speed in speeds)
     version, compute = draw.choice(["current", "old"]), draw.choice([8, 9, 10])
     return Hardware(cards, version, compute, draw.choice([3, 4, 5, None]))
 

@@ -168,6 +168,15 @@ def test_redials_are_caught_and_their_interface_is_named(lab, version, interface
     assert "export NCCL_SOCKET_IFNAME==eth0" in report.finding("connection-unanswered")["fix"]
 
 
+def test_a_client_that_redials_a_service_is_not_taken_for_nccl(lab):
+    nodes = gpu_nodes(lab, 2)
+    running(nodes, PAUSE=600, REDIALS_A_SERVICE=1)
+
+    assert_healthy(answer(why(nodes[0]), says("idle for")))
+    time.sleep(3)
+    assert_healthy(merged(nodes))
+
+
 def test_loopback_is_named(lab):
     nodes = gpu_nodes(lab, 2)
     launch(nodes, NCCL_SOCKET_IFNAME="^docker0")
@@ -236,7 +245,9 @@ def test_under_rdma_the_ports_counters_say_whether_the_job_is_silent(lab, counte
 
     words = {"moving": "through the RDMA ports", "missing": "not known", "still": "is late"}
     report = answer(why(n1), says(words[counters]))
-    assert report["cause"]["kind"] == ("not-network" if counters == "still" else "none")
+    assert report["cause"]["kind"] == ("collective-timeout" if counters == "still" else "none")
+    if counters == "still":
+        assert cause_of(merged(nodes)) == ("not-network", ["n2"])
     assert "is late" in n1.report("why", "--ras")["answer"]
 
 

@@ -1,5 +1,6 @@
 """Real NCCL judges preflight: it must stop the jobs that fail, and start those that run."""
 
+import shlex
 import sys
 import venv
 
@@ -9,6 +10,7 @@ from tests.jobs.kinds import output_of, start
 from tests.lab.needs import need_tool
 from tests.lab.network import NETDIAG, ROOT, until
 from tests.lab.routed import firewall
+from tests.lab.services import start_sshd
 from tests.nccl import link_choice
 from tests.nccl.cluster import (
     add_dead_end,
@@ -179,6 +181,40 @@ def test_an_interface_that_only_sends_and_receives_would_use_is_a_warning(lab, f
     assert "will run anyway" not in text
 
 
+def test_the_fix_keeps_the_interfaces_that_work(lab):
+    nodes, job = build(
+        lab, 2, lambda nodes: add_network(nodes, "data0", "10.6.0") or storage(nodes)
+    )
+    processes = start(job, nodes, *PREFLIGHT, "--fix", "--")
+
+    assert nccl_outcome(processes, 60) == "ran"
+    assert "NCCL_SOCKET_IFNAME==eth0,data0" in processes[0].err
+
+
+def test_a_redacted_snapshot_hides_the_interface_and_keeps_the_choice(lab):
+    (node,) = gpu_nodes(lab, 1)
+    add_dead_end(node, "acmestor.3021", "10.7.0.1/24")
+    set_speed(node, "acmestor.3021", 1)
+    node.netdiag("snapshot", "--redact", "-o", "saved").succeeded()
+    predictions = node.report("whoami", "--from=saved")["frameworks"]
+
+    assert "acmestor" not in (node.folder / "saved").read_text()
+    assert [p["interfaces"] for p in predictions if p["name"] == "nccl"] == [["eth0"]]
+
+
+@pytest.mark.parametrize("error", ["nccl-versions-differ", "nccl-net-unavailable"])
+def test_in_front_of_mpirun(lab, error):
+    n1, n2 = gpu_nodes(lab, 2)
+    on_n2 = f"LD_PRELOAD={need_tool('nccl-old/nvidia/nccl/lib')}/libnccl.so.2"
+    is_about_versions = error == "nccl-versions-differ"
+    ssh = shlex.join(start_sshd(n2, variables=on_n2 if is_about_versions else ""))
+    flags = ["--mca", "plm_rsh_agent", ssh, *([] if is_about_versions else ["-x", "NCCL_NET=IB"])]
+    done = n1.run(*PREFLIGHT, "--for=nccl", "--", "mpirun", *flags, "-H", "n1,n2", sys.executable)
+
+    assert (done.returncode, done.err.startswith("preflight failed")) == (1, True), done.err
+    assert done.err.count(f"[{error}]") == 1
+
+
 def test_the_version_comes_from_the_jobs_own_python(lab):
     """NCCL before 2.28 takes an interface without carrier. netdiag's Python has a newer one."""
     nodes = gpu_nodes(lab, 2)
@@ -225,6 +261,7 @@ HARDWARE = {
     "40 and 10": ([Card(40, 0), Card(10, 0)], ["possible", "possible"]),
     "100 and 25": ([Card(100, 0), Card(25, 0)], ["sure", "unused"]),
     "40 and 25": ([Card(40, 0), Card(25, 0)], ["sure", "sure"]),
+    "equal, and one on the GPU's switch": ([Card(25, 0, True), Card(25, 0)], ["sure", "sure"]),
     "equal, on the other CPU": ([Card(25, 0), Card(25, 1)], ["sure", "unused"]),
     "faster, on the other CPU": ([Card(10, 0), Card(25, 1)], ["unused", "sure"]),
 }

@@ -76,6 +76,19 @@ CASES = {
         "unknown",
         [],
     ),
+    "a plugin, and all ports down": (
+        DOWN,
+        {"libraries": (PLUGIN,)},
+        "unknown",
+        ["rdma-ports-down"],
+    ),
+    "RCCL's plugin": ({}, {"libraries": ("librccl-net.so",), "NCCL_NET": "OFI"}, "unknown", []),
+    "a plugin inside the program": (
+        {},
+        {"NCCL_NET": "Mine", "NCCL_NET_PLUGIN": "STATIC_PLUGIN"},
+        "unknown",
+        [],
+    ),
     "a plugin that is turned off": (
         {},
         {"libraries": (PLUGIN,), "NCCL_NET_PLUGIN": "none"},
@@ -243,7 +256,7 @@ def test_the_node_that_differs_and_the_counter_that_grows(lab):
     is_done.set()
     assert blamed(report) == {
         "n2": ["rdma-differs"],
-        "n4": ["nccl-transports-differ", FALLS_BACK],
+        "n4": ["rdma-differs", FALLS_BACK],
         "n5": ["rdma-errors-growing"],
     }
 

@@ -24,6 +24,8 @@ class Explanation(NamedTuple):
     exact_cause: CauseKind | None = None
     # Ranks wait in a collective, which they may do for a good reason.
     is_a_wait: bool = False
+    # The finding is the first line of the report, even if it names no cause.
+    is_the_answer: bool = False
 
     @property
     def cause(self) -> CauseKind:

@@ -67,7 +67,7 @@ def judge(views: Sequence[NodeView], gaps: Sequence[NotRun] = ()) -> HangVerdict
     results = CheckResults(tuple(findings), not_run)
     if explained:
         _, gravest = explained[0]
-        if gravest.cause != causes.NONE or gravest.is_a_wait:
+        if gravest.cause != causes.NONE or gravest.is_a_wait or gravest.is_the_answer:
             answer = _as_sentence(gravest.finding.summary)
             return HangVerdict(
                 answer=answer,

@@ -81,15 +81,13 @@ def _is_wait_timed(job: HungJob) -> bool:
 
 
 def _late(
-    job: HungJob, ranks: Sequence[Rank], collective: str, evidence: Sequence[str]
+    job: HungJob, ranks: Sequence[Rank], collective: str, evidence: Sequence[str], *, is_sure: bool
 ) -> Explanation:
     is_late, has_not = ("is", "it has") if len(ranks) == 1 else ("are", "they have")
-    network = "The network is working"
-    # A rank whose data link has died is stuck in the collective before, and so looks late too.
-    has_unseen_links = any(part.job.rdma or part.job.has_data_links for part in job.parts)
-    if has_unseen_links and not all(_is_seen(job, rank, "no") for rank in ranks):
-        network = f"Only `netdiag why` on {ranks[0].host or 'its host'} can rule out a dead link"
     waited = f"have waited {span(job.seconds_silent)}" if _is_wait_timed(job) else "wait"
+    network = "The network is working"
+    if not is_sure:
+        network = "A dead link can hold a rank up too, so look at its stack"
     finding = kinds.OUTSIDE.found(
         _severity(job),
         f"{listed(rank.label for rank in ranks)} {is_late} late: the other ranks {waited} in "
@@ -97,7 +95,8 @@ def _late(
         evidence,
         _stack_fix(ranks[0]),
     )
-    return Explanation(finding, hosts=hosts_of(ranks), is_a_wait=True)
+    cause = None if is_sure else causes.COLLECTIVE_TIMEOUT
+    return Explanation(finding, hosts=hosts_of(ranks), exact_cause=cause, is_a_wait=True)
 
 
 def check_astray(job: HungJob) -> Iterator[Explanation]:
@@ -121,14 +120,25 @@ def check_late(job: HungJob) -> Iterator[Explanation]:
         if standing.state != "late" or standing.has_error:
             continue
         # A rank that waits in a collective may just have queued fewer ahead than the others.
-        late = [rank for rank in standing.ranks if not _is_seen(job, rank, "yes")]
-        if late:
-            yield _late(job, late, standing.collective, standing.evidence)
+        late = [rank for rank in standing.ranks if not _is_seen_waiting(job, rank)]
+        if not late:
+            continue
+        # A rank whose data link has died is stuck in the collective before, and so looks late too.
+        # With only one link, the job's own answer has shown that it works.
+        has_one_link = not any(part.job.rdma or part.job.has_data_links for part in job.parts)
+        are_outside = standing.have_finished or all(_is_seen_outside(job, rank) for rank in late)
+        is_sure = has_one_link or are_outside
+        yield _late(job, late, standing.collective, standing.evidence, is_sure=is_sure)
 
 
-def _is_seen(job: HungJob, rank: Rank, in_collective: str) -> bool:
+def _is_seen_waiting(job: HungJob, rank: Rank) -> bool:
     found = _worker_of(job, rank)
-    return found is not None and found[1].in_collective == in_collective
+    return found is not None and found[1].in_collective == "yes"
+
+
+def _is_seen_outside(job: HungJob, rank: Rank) -> bool:
+    found = _worker_of(job, rank)
+    return found is not None and found[1].in_collective == "no" and _stands_out(*found)
 
 
 def check_not_polling(job: HungJob) -> Iterator[Explanation]:
@@ -150,7 +160,7 @@ def check_not_polling(job: HungJob) -> Iterator[Explanation]:
         evidence.append("data from the other ranks has reached it, and waits unread")
     if waiting:
         evidence.append("the ranks that wait each have a thread that polls the network")
-    yield _late(job, _ranks_of(late), "a collective", evidence)
+    yield _late(job, _ranks_of(late), "a collective", evidence, is_sure=True)
 
 
 def _stands_out(part: Part, member: JobProcess) -> bool:

@@ -100,20 +100,25 @@ def check_lost_hosts(job: HungJob) -> Iterator[Explanation]:
 def check_missing_ranks(job: HungJob) -> Iterator[Explanation]:
     """Report the ranks from which the job's own service hears nothing."""
     for standing in standings_of(job):
-        # A rank may go on alone for long after the others have finished.
-        if standing.state != "missing" or not (job.has_waiting_rank or standing.has_error):
+        if standing.state != "missing" or not standing.ranks:
             continue
         first = standing.ranks[0]
-        fate, cause, evidence = _fate_of(job, first)
-        who = listed(rank.label for rank in standing.ranks)
+        fate, cause, sign = _fate_of(job, first)
+        evidence = [*standing.evidence, sign]
+        claim = f"{first.label} {fate}"
         if len(standing.ranks) > 1:
-            summary = f"{who} do not answer, and the other ranks wait for them. The first {fate}"
+            claim += f", {listed(rank.label for rank in standing.ranks[1:])} cannot be heard either"
+        repair = _fix_for(first, cause)
+        is_polling = any(member.in_collective == "yes" for _, member in job.workers)
+        if is_polling or job.has_waiting_rank or standing.has_error:
+            summary = f"{claim}, and the other ranks wait for it"
+            finding = kinds.RANK_GONE.found("error", summary, evidence, repair)
+            yield Explanation(finding, hosts=hosts_of(standing.ranks), exact_cause=cause)
         else:
-            summary = f"{who} {fate}, and the other ranks wait for it"
-        finding = kinds.RANK_GONE.found(
-            "error", summary, [*standing.evidence, evidence], _fix_for(first, cause)
-        )
-        yield Explanation(finding, hosts=hosts_of(standing.ranks), exact_cause=cause)
+            # A rank may go on alone for long after the others have finished.
+            summary = f"{claim}, but no rank here is seen to wait for it"
+            finding = kinds.RANK_GONE.found("info", summary, evidence, repair)
+            yield Explanation(finding, exact_cause=causes.NONE, is_the_answer=True)
 
 
 def _fate_of(job: HungJob, rank: Rank) -> tuple[str, CauseKind, str]:

@@ -10,9 +10,8 @@ from netdiag.facts.collectives import Call, GroupRecord, Rank, RankRecord, Stand
 WITNESS = "the recorded collectives"
 MAX_RANKS_NAMED = 16
 MAX_RANKS_QUOTED = 3
-# Ranks begin one collective within this time of each other. A dump that is further off is left
-# over from an earlier job, since all of a user's jobs write to the same files.
-LONGEST_GAP = 3600.0
+# Ranks begin one collective within this time of each other, or it times out.
+LONGEST_GAP = 600.0
 
 
 class _Member(NamedTuple):
@@ -44,6 +43,8 @@ def compare_records(records: Sequence[RankRecord]) -> Standing | None:
         return astray[0]
     # A rank that waits in one group comes late to another, and is not the cause.
     waiting = {rank for wait in waits for rank in wait.waiting_ranks}
+    waiting_for_peers = {record.rank for record in records if record.waits_for_a_peer}
+    waiting |= waiting_for_peers
     late = [standing for standing in standings if standing.state == "late"]
     for standing in late:
         if free := tuple(rank for rank in standing.ranks if rank.number not in waiting):
@@ -51,7 +52,7 @@ def compare_records(records: Sequence[RankRecord]) -> Standing | None:
     for state in ("missing", "level"):
         if found := [standing for standing in standings if standing.state == state]:
             return found[0]
-    if late:
+    if late and not waiting_for_peers:
         return late[0]._replace(state="astray", instead="a collective of another group")
     return None
 
@@ -62,14 +63,31 @@ def astray_words(standing: Standing) -> str:
 
 
 def _of_the_latest_job(records: Sequence[RankRecord]) -> list[RankRecord]:
-    def latest(record: RankRecord) -> float | None:
-        return max((call.began for group in record.groups for call in group.calls), default=None)
+    """Leave out the dumps of earlier jobs, since all of a user's jobs write to the same files."""
 
-    newest = max(filter(None, map(latest, records)), default=0.0)
-    recent = (record for record in records if (latest(record) or newest) > newest - LONGEST_GAP)
-    in_time_order = sorted(recent, key=lambda record: latest(record) or 0.0)
-    by_rank = {record.rank: record for record in in_time_order}
+    def latest(record: RankRecord) -> tuple[float, int, str]:
+        times = (call.began for group in record.groups for call in group.calls)
+        return max(times, default=0.0), record.rank, record.path
+
+    in_time_order = sorted(records, key=latest)
+    by_rank = {r.rank: r for r in in_time_order if _is_same_job(r, in_time_order[-1])}
     return [by_rank[rank] for rank in sorted(by_rank)]
+
+
+def _is_same_job(record: RankRecord, newest: RankRecord) -> bool:
+    """No rank of a group gets far ahead, so the records of one job have recent calls in common."""
+    newest_groups = {group.name: group for group in newest.groups if group.is_comparable}
+    for group in record.groups:
+        other = newest_groups.get(group.name)
+        if not (group.calls and group.is_comparable and other and other.calls):
+            continue
+        began = {call.number: call.began for call in other.calls}
+        gaps = [
+            abs(call.began - began[call.number]) for call in group.calls if call.number in began
+        ]
+        if not gaps or min(gaps) > LONGEST_GAP:
+            return False
+    return True
 
 
 def _members(name: str, records: Sequence[RankRecord]) -> tuple[list[_Member], list[int]]:
@@ -90,7 +108,7 @@ def _members(name: str, records: Sequence[RankRecord]) -> tuple[list[_Member], l
 
 def _wait_in(name: str, records: Sequence[RankRecord]) -> _Wait | None:
     members, unrecorded = _members(name, records)
-    if not members:
+    if not members or not all(member.group.is_comparable for member in members):
         return None
     unfinished = [member.group.waits_in for member in members if member.group.waits_in]
     is_known = any(member.group.waits_in is not None for member in members if member.group.calls)
@@ -112,7 +130,8 @@ def _wait_in(name: str, records: Sequence[RankRecord]) -> _Wait | None:
     evidence = [_line(waiting, "began", calls[0])]
     if late := [member for member in members if member.last < number]:
         evidence += _last_calls(late)
-        standing = standing._replace(state="late", ranks=_ranks(late))
+        have_finished = all(member.group.waits_in == 0 for member in late)
+        standing = standing._replace(state="late", ranks=_ranks(late), have_finished=have_finished)
     elif unrecorded:
         ranks = tuple(Rank(rank) for rank in unrecorded[:MAX_RANKS_NAMED])
         standing = standing._replace(state="missing", ranks=ranks)

@@ -9,7 +9,7 @@ from netdiag.checks.nodes.failed_dials import Failures, sends_data_to
 from netdiag.checks.nodes.roster import duplicate_hostnames, namesakes
 from netdiag.core import causes, fixes, values
 from netdiag.core.evidence import weighed
-from netdiag.core.findings import Blame, Finding, FindingKind
+from netdiag.core.findings import Finding, FindingKind
 from netdiag.engine.host.addresses import is_ipv6, is_loopback
 from netdiag.engine.resolution.routes import drawback_of
 from netdiag.facts.node_facts import (
@@ -67,18 +67,19 @@ def _shared_trouble(failures: Failures, group: list[tuple[int, Prediction]]) -> 
         "error" if is_fatal else "warning",
         f"on {names(nodes)}, {by_setting}{framework(prediction.name).title} {prediction.trouble}",
         [*prediction_lines(prediction), *failures.lines(dials)],
-        _remedies([(failures.nodes[position], p) for position, p in group]),
+        _remedies(failures, group),
     )
     if prediction.is_doubtful and not any(dial.is_main for dial in dials):
         finding = weighed(finding, [sends_data_to(dials[0])])
     return failures.blame(finding, nodes)
 
 
-def _remedies(group: list[tuple[NodeFacts, Prediction]]) -> str:
+def _remedies(failures: Failures, group: list[tuple[int, Prediction]]) -> str:
     """One fix for all the nodes. If they need different commands, each is commented out."""
     nodes_by_remedy: dict[str, list[NodeFacts]] = {}
-    for node, prediction in group:
-        nodes_by_remedy.setdefault(remedy(prediction, node.good), []).append(node)
+    for position, prediction in group:
+        text = remedy(prediction, failures.reachable(position, prediction))
+        nodes_by_remedy.setdefault(text, []).append(failures.nodes[position])
     if len(nodes_by_remedy) == 1:
         return next(iter(nodes_by_remedy))
     steps = [
@@ -173,9 +174,7 @@ def _check_ip_versions(
 
 def check_by_frameworks(failures: Failures) -> Iterator[Finding]:
     for name in dict.fromkeys(p.name for node in failures.nodes for p in node.predictions):
-        for fault in framework(name).compare(failures.nodes):
-            if isinstance(fault, Blame):
-                failures.blamed[fault.finding] = fault.nodes
-                yield fault.finding
-            else:
-                yield fault
+        yield from framework(name).compare(failures.nodes)
+        # The hosts of a fleet may belong to several partitions, which never share a job.
+        if not failures.tested.is_for_any_job:
+            yield from framework(name).compare_in_job(failures.nodes)

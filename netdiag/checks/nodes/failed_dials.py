@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 from netdiag.core.evidence import Assumption
 from netdiag.core.findings import Finding
+from netdiag.engine.resolution.announce import Announcement, with_interfaces
 from netdiag.facts.node_facts import (
     BANDWIDTH,
     NAME,
@@ -13,6 +14,8 @@ from netdiag.facts.node_facts import (
     PeerResults,
     names,
 )
+from netdiag.facts.prediction import Prediction
+from netdiag.facts.reachability import working_interfaces
 from netdiag.integrations.frameworks.catalog import framework
 
 OUTCOME_WORDS = {
@@ -28,7 +31,7 @@ def sends_data_to(dial: Dial) -> Assumption:
     """The assumption for a failed dial to an address that the framework may or may not use."""
     return Assumption(
         f"{framework(dial.purpose).title} sends data to {dial.host}, which is not certain",
-        "the job hangs if it does, and --fix prevents that",
+        "the job hangs if it does, unless you apply the fix",
     )
 
 
@@ -61,6 +64,13 @@ class Failures:
     def are_all_unneeded(self, dials: list[Dial]) -> bool:
         """Whether the framework connects in the other direction for each of these dials."""
         return all(dial._replace(is_main=True) in self._unneeded for dial in dials)
+
+    def reachable(self, position: int, prediction: Prediction) -> Announcement | None:
+        """What a fix should tell the node's framework to use. It keeps each link that works."""
+        node = self.nodes[position]
+        if node.good and framework(prediction.name).sockets.may_use_every_link:
+            return with_interfaces(node.good, working_interfaces(node, position, self.dials))
+        return node.good
 
     def blame(self, finding: Finding, nodes: Iterable[NodeFacts]) -> Finding:
         """Record the nodes that are at fault for the finding, and return the finding."""

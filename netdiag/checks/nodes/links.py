@@ -166,7 +166,7 @@ def _unreachable(
                 f": {title} announces {example.host}, not the {target.good.address} by which it "
                 "met the others"
             )
-        repair = remedy(prediction, target.good)
+        repair = remedy(prediction, failures.reachable(example.target, prediction))
     elif target.is_behind_nat or source.is_behind_nat:
         node = target if target.is_behind_nat else source
         summary += f": {node.name} is behind NAT, which turns {node.source} into {node.seen_as}"

@@ -10,6 +10,7 @@ from netdiag.checks.nodes.differences import growing_counters
 from netdiag.commands.fleet.messages import DescribeHost
 from netdiag.commands.one_host.node import confirmed_host_results, describe
 from netdiag.commands.one_host.traits import traits_of_host
+from netdiag.commands.one_host.versions import with_job_versions
 from netdiag.commands.peer_tests.dialling import answer_dials, dial_all
 from netdiag.commands.peer_tests.requests import DialRequest, DialResult
 from netdiag.core.deadline import Deadline
@@ -58,6 +59,8 @@ class HostTests:
     def describe(self) -> NodeFacts:
         system = self._machine
         job = JobSpec(with_backends(system, self._request.frameworks))
+        if self._request.python:
+            job = with_job_versions(system, [self._request.python], job)
         is_for_any_job = self._request.is_for_any_job
         wait_for_host_checks = system.in_background(
             lambda: confirmed_host_results(system, job, is_for_any_job=is_for_any_job)

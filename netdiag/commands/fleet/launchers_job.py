@@ -1,9 +1,12 @@
 """Check the hosts of a launcher that starts the other nodes itself, as `fleet` does."""
 
+import os
 import re
 from collections.abc import Sequence
 
+from netdiag.checks.catalog import all_kinds
 from netdiag.checks.nodes.compare import has_fault, is_worth_repairing
+from netdiag.checks.nodes.failed_dials import Failures
 from netdiag.checks.nodes.unreached import UNREACHED
 from netdiag.commands.fleet.patience import USUAL_TIMEOUT, patience_for_preflight
 from netdiag.commands.fleet.run import FleetOptions, Survey, survey
@@ -12,9 +15,11 @@ from netdiag.commands.fleet.targets import hosts_as_targets
 from netdiag.commands.one_host.node import Repairs
 from netdiag.commands.preflight.request import Request
 from netdiag.commands.remote.transport import Transport, best_transport
+from netdiag.core import values
 from netdiag.core.deadline import Deadline
 from netdiag.core.evidence import Assumption
-from netdiag.core.findings import CheckResults, NotRun
+from netdiag.core.findings import CheckResults, Finding, NotRun
+from netdiag.engine.host.python_packages import python_program
 from netdiag.engine.host.system import System
 from netdiag.engine.resolution.ranges import named
 from netdiag.facts.node_facts import MeetingRecord
@@ -33,12 +38,16 @@ def check_launchers_hosts(
     transport = Transport(system, remote.via or best_transport(system), remote.ssh)
     targets = hosts_as_targets(system, remote.hosts, transport)
 
+    program = python_program(request.command, ())
+
     def check(settings: dict[str, str]) -> MeetingRecord:
         options = FleetOptions(
             frameworks=request.flags.frameworks or remote.frameworks,
             variables=(*remote.variables, *(f"{name}={value}" for name, value in settings.items())),
             tests=request.tests,
             is_for_any_job=False,
+            # Only a whole path names the same Python on every host.
+            python=program if program and os.path.isabs(program) else "",
         )
         patience = patience_for_preflight(request.timeout, len(remote.hosts))
         return _as_one_job(survey(targets, options, patience, on_progress), assumptions)
@@ -59,6 +68,12 @@ def _unrepaired(record: MeetingRecord, reason: str) -> tuple[MeetingRecord, Repa
     return record._replace(not_run=(*record.not_run, NotRun("--fix", reason))), Repairs()
 
 
+def _fails_every_job(finding: Finding) -> bool:
+    """Whether the error is about the transport, which a job needs wherever its nodes meet."""
+    kind = all_kinds().get(finding.id)
+    return kind is not None and values.TRANSPORT in kind.rests_on
+
+
 def _as_one_job(surveyed: Survey, assumptions: Sequence[Assumption]) -> MeetingRecord:
     """Turn a survey into the record of a meeting, in which a host's own errors are warnings.
 
@@ -66,7 +81,7 @@ def _as_one_job(surveyed: Survey, assumptions: Sequence[Assumption]) -> MeetingR
     """
     nodes = tuple(
         node._replace(
-            findings=(),
+            findings=tuple(filter(_fails_every_job, node.findings)),
             host_findings=CheckResults((*node.findings, *node.host_findings)).softened().findings,
             assumptions=tuple(assumptions),
         )
@@ -92,13 +107,15 @@ def _as_one_job(surveyed: Survey, assumptions: Sequence[Assumption]) -> MeetingR
 def settings_to_try(record: MeetingRecord, remote: RemoteHosts) -> dict[str, str] | str:
     """The settings that --fix should try, or the reason why there are none."""
     by_node = []
-    for node in record.nodes:
+    failures = Failures(record.peer_results)
+    for position, node in enumerate(record.nodes):
         settings: dict[str, str] = {}
         for prediction in node.predictions:
             if prediction.setting:
                 return f"you have set {prediction.setting}, so it stays"
-            if node.good and node.good.interface:
-                settings |= framework(prediction.name).pin(node.good)
+            reachable = failures.reachable(position, prediction)
+            if reachable and reachable.interface:
+                settings |= framework(prediction.name).pin(reachable)
         by_node.append(settings)
     if not any(by_node):
         return "netdiag knows no setting that would help; name the framework with --for"

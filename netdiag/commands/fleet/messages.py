@@ -18,6 +18,7 @@ class DescribeHost(NamedTuple):
     seconds: float
     variables: tuple[str, ...] = ()  # The job's launcher will pass these on. Each is NAME=VALUE.
     is_for_any_job: bool = True
+    python: str = ""  # This is the path of the job's Python, if that is known.
 
 
 class HostDescribed(NamedTuple):

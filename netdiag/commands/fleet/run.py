@@ -50,6 +50,8 @@ class FleetOptions(NamedTuple):
     variables: tuple[str, ...] = ()
     tests: PeerTests = PeerTests()
     is_for_any_job: bool = True
+    # This is the path of the job's Python, if that is known.
+    python: str = ""
 
 
 class Survey(NamedTuple):
@@ -148,7 +150,13 @@ async def _check_hosts(
         peers = tuple(p for p in targets.peers[: PEERS_TO_ROUTE_BY + 1] if p != session.name)
         seconds = session.patience.left() * 0.8
         request = messages.DescribeHost(
-            token, options.frameworks, peers, seconds, options.variables, options.is_for_any_job
+            token,
+            options.frameworks,
+            peers,
+            seconds,
+            options.variables,
+            options.is_for_any_job,
+            options.python,
         )
         reply = await in_time(session, session.ask(request, messages.HostDescribed))
         node: NodeFacts = reply.node

@@ -6,7 +6,7 @@ from netdiag.commands.hangs.peer_hosts import closed_peers, peer_hosts_of
 from netdiag.core.deadline import Deadline
 from netdiag.core.findings import NotRun
 from netdiag.facts.collectives import Asking, RankRecord, Standing
-from netdiag.facts.views import JobView
+from netdiag.facts.views import SHORTEST_SILENCE, JobView
 from netdiag.integrations.frameworks.catalog import framework
 
 
@@ -51,9 +51,11 @@ def _has_plain_fault(view: JobView) -> bool:
 
 def _looks_stuck(sample: JobSample, view: JobView) -> bool:
     """Whether a rank here is seen to wait, or to be waited for. Mere silence may be a long step."""
-    if not view.is_silent:
+    if not (view.is_silent and sample.has_other_nodes):
         return False
-    # A query is most dangerous while the job makes its communicators.
+    # A query is most dangerous while the job makes a communicator, which starts with new threads.
+    if sample.newest_thread_age < SHORTEST_SILENCE:
+        return False
     if any(member.in_collective == "setting-up" for member in view.members):
         return False
     is_waiting = any(m.in_collective == "yes" or m.has_unread_data for m in view.members)

@@ -19,6 +19,8 @@ KERNEL_SHARE_OF_POLLING = 0.2
 LEAST_TELLING_CPU_SECONDS = 0.05
 # A handshake is shorter than this, and so is each message that sets up a connection.
 BYTES_OF_A_HANDSHAKE = 1024
+# The receiving end of a connection for data sends less than this, if anything.
+BYTES_OF_A_GREETING = 32
 # A keep-alive comes every second, so a connection that has been quiet for longer carries none.
 LONGEST_KEEP_ALIVE_PAUSE = 2.5
 
@@ -49,7 +51,7 @@ def carries_data(connection: TcpConnection) -> bool:
     """Whether much has gone one way on the connection, and next to nothing the other."""
     sent = connection.bytes_moved - connection.bytes_received
     less, more = sorted((sent, connection.bytes_received))
-    return more > BYTES_OF_A_HANDSHAKE and less < 32
+    return more > BYTES_OF_A_HANDSHAKE and less < BYTES_OF_A_GREETING
 
 
 def is_keep_alive(interval: SamplePair, connection: TcpConnection, seconds: float) -> bool:
@@ -60,7 +62,7 @@ def is_keep_alive(interval: SamplePair, connection: TcpConnection, seconds: floa
 
 
 def seconds_without_data(connections: Sequence[TcpConnection], newest_thread_age: float) -> float:
-    receiving = [connection for connection in connections if connection.bytes_received > 32]
+    receiving = [c for c in connections if c.bytes_received > BYTES_OF_A_GREETING]
     if data := [connection for connection in receiving if carries_data(connection)]:
         return min(connection.seconds_since_data for connection in data)
     # The job is still setting up, and starts threads as it goes.

@@ -40,6 +40,7 @@ class _Dumps:
         self._prefix = recorder.dump_prefix(self._worker.system)
         # A dump from before the job fell silent shows another moment, or another job.
         self._oldest_useful = time.time() - sample.seconds_silent - 1
+        self._job_began = time.time() - sample.workers[0].age
         self._check = f"reading {recorder.title}"
 
     def collect(self, deadline: Deadline) -> Iterator[RankRecord | NotRun]:
@@ -53,10 +54,13 @@ class _Dumps:
         own = [member.rank for member in self._sample.workers if member.rank is not None]
         patience = deadline.capped(SECONDS_FOR_A_DUMP)
         for rank in list(dict.fromkeys((*own, *self._ranks_with_files())))[:MAX_RECORDS]:
-            result = self._read(rank)
+            # Under RDMA, it is not known when the job fell silent.
+            is_untimed = bool(self._sample.rdma) and rank not in asked
+            oldest = self._job_began if is_untimed else self._oldest_useful
+            result = self._read(rank, oldest)
             while rank in asked and not isinstance(result, RankRecord) and not patience.passed():
                 time.sleep(SECONDS_BETWEEN_LOOKS)
-                result = self._read(rank)
+                result = self._read(rank, oldest)
             if result:
                 yield result
             elif rank in asked:
@@ -92,7 +96,7 @@ class _Dumps:
         written_at = self._written_at(member.rank)
         if written_at and written_at >= self._oldest_useful:
             return False
-        if written_at and written_at < time.time() - member.age - self._sample.seconds:
+        if written_at and written_at < self._job_began:
             path = f"{self._prefix}{member.rank}"
             return NotRun(self._check, f"a new dump would overwrite {path} of an earlier job")
         with suppress(OSError):
@@ -106,8 +110,8 @@ class _Dumps:
                 os.close(descriptor)
         return False
 
-    def _read(self, rank: int) -> RankRecord | NotRun | None:
-        if (self._written_at(rank) or 0) < self._oldest_useful:
+    def _read(self, rank: int, oldest: float) -> RankRecord | NotRun | None:
+        if (self._written_at(rank) or 0) < oldest:
             return None
         try:
             with open(self._path(rank), "rb") as file:

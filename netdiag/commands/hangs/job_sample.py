@@ -8,6 +8,7 @@ from netdiag.commands.hangs import collectives
 from netdiag.commands.hangs.jobs import RunningJob, system_of, unreadable
 from netdiag.commands.hangs.progress import SamplePair, needed_processes
 from netdiag.commands.hangs.stalls import has_port_of_a_rank, is_between_nodes
+from netdiag.engine.host.addresses import is_loopback
 from netdiag.engine.host.answers import Process, TcpConnection, Unknown
 from netdiag.engine.host.system import known
 from netdiag.facts.views import JobProcess
@@ -172,16 +173,26 @@ class JobSample:
             return min((connection.seconds_since_data for connection in self.to_peers), default=0)
         if self.rdma:
             return self.seconds
-        within_job = [*self.to_ranks, *filter(self.is_to_meeting_point, self.established)]
-        newest_thread_age = min(
-            self._seconds_since_last_thread(worker.pid) or worker.age for worker in self.workers
-        )
-        return collectives.seconds_without_data(within_job, newest_thread_age)
+        return collectives.seconds_without_data(self.within_job, self.newest_thread_age)
+
+    @cached_property
+    def within_job(self) -> list[TcpConnection]:
+        return [*filter(self.is_to_meeting_point, self.established), *self.to_ranks]
+
+    @cached_property
+    def has_other_nodes(self) -> bool:
+        return any(c.peer != c.address and not is_loopback(c.peer) for c in self.within_job)
+
+    @cached_property
+    def newest_thread_age(self) -> float:
+        ages = (self._seconds_since_last_thread(w.pid) or w.age for w in self.workers)
+        return min(ages, default=0.0)
 
     def observed_member(self, member: JobProcess) -> JobProcess:
         """The member with what the observer of its framework sees."""
         worker = self.worker_samples.get(member.pid)
-        if worker is None:
+        # Within one host, the ranks talk without the network, so their threads show nothing.
+        if worker is None or not self.has_other_nodes:
             return member
         return member._replace(
             in_collective=worker.in_collective(uses_rdma=bool(self.rdma)),

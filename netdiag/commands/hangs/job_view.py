@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from netdiag.commands.hangs import meeting_point
+from netdiag.commands.hangs.collectives import carries_data
 from netdiag.commands.hangs.job_sample import JobSample
 from netdiag.commands.hangs.redials import redials_of
 from netdiag.commands.hangs.stalls import (
@@ -51,7 +52,7 @@ def job_view(sample: JobSample, deadline: Deadline, *, with_host_checks: bool) -
         nodes=spec.min_nodes,
         patience=spec.server.patience,
         assumptions=assumptions_of(spec),
-        peers=len({connection.peer for connection in to_peers}),
+        peers=len({c.peer for c in to_peers if c.peer != c.address}),
         seconds_silent=sample.seconds_silent,
         is_moving_data=sample.moves_data(to_peers),
         is_progressing=sample.is_progressing,
@@ -148,10 +149,19 @@ def _is_peer_alive(sample: JobSample, stall: TcpConnection) -> bool:
 
 def _is_known_node(sample: JobSample, address: str, name: str) -> bool:
     """Whether the job is connected to this host, or lists it among its hosts."""
-    within_job = (*sample.to_ranks, *filter(sample.is_to_meeting_point, sample.established))
-    if any(connection.peer == address for connection in within_job):
+    if any(connection.peer == address for connection in sample.within_job):
         return True
     return bool(name) and first_label(name) in map(first_label, sample.job.spec.hosts)
+
+
+def _may_run_without(sample: JobSample, view: JobView, stall: TcpConnection) -> bool:
+    """Whether the ranks may exchange their data in spite of the stuck connection."""
+    if sample.moves_data(sample.to_ranks) or view.rdma in ("moving", "unknown"):
+        return True
+    if not sample.observed or stall.state != "ESTABLISHED" or carries_data(stall):
+        return False
+    # The connection may carry only keep-alives, and a job runs on without those.
+    return all(member.in_collective not in ("yes", "setting-up") for member in view.members)
 
 
 def _facts_of(sample: JobSample, view: JobView, stall: TcpConnection, peer_name: str) -> StallFacts:
@@ -166,7 +176,7 @@ def _facts_of(sample: JobSample, view: JobView, stall: TcpConnection, peer_name:
         is_job_active=view.is_active,
         is_job_starting=is_distributed and not view.has_met,
         may_job_dial_more=is_distributed and not sample.has_all_its_connections(),
-        do_ranks_exchange_data=sample.moves_data(sample.to_ranks),
+        do_ranks_exchange_data=_may_run_without(sample, view, stall),
         has_process_run=sample.interval.has_run(member.pid),
         is_connecting=stall.state == "SYN_SENT",
         is_to_meeting_point=sample.is_to_meeting_point(stall),

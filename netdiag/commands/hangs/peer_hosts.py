@@ -41,8 +41,7 @@ def closed_peers(sample: JobSample) -> set[str]:
 def peer_hosts_of(
     sample: JobSample, more_addresses: Iterable[str], deadline: Deadline
 ) -> tuple[PeerHost, ...]:
-    to_server = (c for c in sample.established if sample.is_to_meeting_point(c))
-    within_job = [*(c for c in to_server if is_between_nodes(sample.system, c)), *sample.to_ranks]
+    within_job = [c for c in sample.within_job if is_between_nodes(sample.system, c)]
     closed = closed_peers(sample)
     candidates = dict.fromkeys((*more_addresses, *sorted(closed), *(c.peer for c in within_job)))
     remote = [address for address in candidates if not place(sample.system, address).local]

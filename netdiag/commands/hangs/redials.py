@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from netdiag.commands.hangs.collectives import WorkerSample
+from netdiag.commands.hangs.collectives import WorkerSample, carries_data
 from netdiag.commands.hangs.job_sample import JobSample
 from netdiag.commands.hangs.peer_hosts import closed_peers
 from netdiag.commands.hangs.stalls import is_stalled, own_interface
@@ -16,24 +16,20 @@ def redials_of(sample: JobSample) -> Iterator[Redial]:
     for member, worker in _dialling_workers(sample):
         attempts = _attempts_to_ranks(sample, worker)
         unanswered = [attempt for attempt in attempts if _is_unanswered(sample, worker, attempt)]
-        if unanswered or worker.has_failed_attempt():
-            if attempts:
-                attempt = (unanswered or attempts)[0]
-                interface = own_interface(sample.system, attempt)
-                yield Redial(
-                    member, attempt.peer, attempt.peer_port, "", interface, bool(unanswered)
-                )
-            elif not _has_attempts(sample, worker):
-                yield _without_address(sample, member)
-        elif worker.failed_sockets and _may_pause_between_attempts(sample, member):
-            yield _without_address(sample, member)._replace(is_seen=False)
+        if unanswered or (attempts and worker.has_failed_attempt()):
+            attempt = (unanswered or attempts)[0]
+            interface = own_interface(sample.system, attempt)
+            yield Redial(member, attempt.peer, attempt.peer_port, "", interface, bool(unanswered))
+        elif worker.failed_sockets and _is_setting_up(sample, member, worker):
+            yield _without_address(sample, member, is_seen=worker.has_failed_attempt())
 
 
 def may_show_more_soon(sample: JobSample) -> bool:
     """Whether a worker is dialling, and a longer look may show that an attempt fails."""
     is_dialling = any(
-        worker.failed_sockets or _has_attempts(sample, worker)
-        for _, worker in _dialling_workers(sample)
+        _attempts_to_ranks(sample, worker)
+        or (worker.failed_sockets and _is_setting_up(sample, member, worker))
+        for member, worker in _dialling_workers(sample)
     )
     if not is_dialling or any(map(is_stalled, sample.connections)):
         return False
@@ -41,7 +37,7 @@ def may_show_more_soon(sample: JobSample) -> bool:
 
 
 def _dialling_workers(sample: JobSample) -> Iterator[tuple[JobProcess, WorkerSample]]:
-    if sample.is_progressing or sample.rdma == "moving":
+    if sample.is_progressing or sample.rdma == "moving" or not sample.has_other_nodes:
         return
     if sample.seconds_silent < SHORTEST_SILENCE and not sample.rdma:
         return
@@ -71,14 +67,21 @@ def _is_unanswered(sample: JobSample, worker: WorkerSample, attempt: TcpConnecti
     return attempt.peer in known(sample.system.unanswered_neighbours())
 
 
-def _may_pause_between_attempts(sample: JobSample, member: JobProcess) -> bool:
-    """Whether the worker is still setting up. Any other may hold a failed socket without harm."""
-    if sample.observed_member(member).in_collective == "setting-up":
-        return True
-    return not sample.owned_by(member, sample.to_ranks) and "nanosleep" in member.waits_in
+def _is_setting_up(sample: JobSample, member: JobProcess, worker: WorkerSample) -> bool:
+    """Whether the worker waits for its first connections.
+
+    The failed socket of any other worker may well have been meant for a metrics server.
+    """
+    to_ranks = sample.owned_by(member, sample.to_ranks)
+    if _has_attempts(sample, worker) or any(map(carries_data, to_ranks)):
+        return False
+    if not to_ranks:
+        return "nanosleep" in member.waits_in or member.activity == "busy"
+    is_polling = sample.observed_member(member).in_collective in ("yes", "setting-up")
+    return is_polling and not sample.rdma
 
 
-def _without_address(sample: JobSample, member: JobProcess) -> Redial:
+def _without_address(sample: JobSample, member: JobProcess, *, is_seen: bool) -> Redial:
     """The kernel has forgotten the address, but its table of neighbours may still show it."""
     listening = (c for c in sample.owned_by(member, sample.connections) if c.state == "LISTEN")
     in_use = {connection.address for connection in sample.to_ranks}
@@ -86,5 +89,11 @@ def _without_address(sample: JobSample, member: JobProcess) -> Redial:
     for address in known(sample.system.unanswered_neighbours()):
         route = sample.system.route(address)
         if isinstance(route, Route) and route.source in unproven:
-            return Redial(member, address, interface=route.interface or "", is_unanswered=True)
-    return Redial(member)
+            return Redial(
+                member,
+                address,
+                interface=route.interface or "",
+                is_unanswered=True,
+                is_seen=is_seen,
+            )
+    return Redial(member, is_seen=is_seen)

@@ -65,9 +65,7 @@ def _seconds_wanted(sample: JobSample) -> float:
         return SECONDS_FOR_A_SLOW_DISK
     if sample.rdma == "still" and not sample.is_progressing:
         # No counter says how long the ports have been still, so only watching them shows it.
-        members = map(sample.observed_member, sample.workers)
-        if any(member.in_collective == "yes" for member in members):
-            return SHORTEST_SILENCE + SECONDS_BETWEEN_FURTHER_SAMPLES
+        return SHORTEST_SILENCE + SECONDS_BETWEEN_FURTHER_SAMPLES
     return SECONDS_FOR_A_REDIAL if may_show_more_soon(sample) else 0
 
 

@@ -28,8 +28,6 @@ SECONDS_STUCK = 8.0
 SECONDS_LATE = 15.0
 # Ranks often wait for one that saves a checkpoint, and torch gives up after ten minutes.
 SECONDS_WAITING = 120.0
-# In a larger job, only the watcher beside rank 0 asks the job itself, which answers for all.
-MOST_NODES_THAT_ALL_ASK = 16
 SECONDS_FOR_A_FULL_LOOK = 10.0
 SECONDS_BEFORE_KILLING = 20.0
 
@@ -132,11 +130,9 @@ def _having_waited(view: NodeView, seconds: float) -> NodeView:
 
 
 def _asking(samples: list[JobSample]) -> Asking:
-    for sample in samples:
-        is_small = 0 < sample.job.spec.max_nodes <= MOST_NODES_THAT_ALL_ASK
-        if is_small or 0 in sample.job.ranks.values():
-            return Asking.IF_SAFE
-    return Asking.NEVER
+    """The job's own service answers for all nodes, so only the watcher beside rank 0 asks it."""
+    has_rank_0 = any(0 in sample.job.ranks.values() for sample in samples)
+    return Asking.IF_SAFE if has_rank_0 else Asking.NEVER
 
 
 class Watcher:

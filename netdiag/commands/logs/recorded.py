@@ -25,8 +25,8 @@ def with_records(cause: Cause, logs: Sequence[Log], records: Sequence[RankRecord
         # That rank was still waiting in the collective before, so it was not late by itself.
         return cause
     is_open = cause.kind in (causes.NONE, causes.COLLECTIVE_TIMEOUT)
-    is_echo = cause.kind == causes.PEER_DIED and bool(timed_out)
-    if not (is_open or is_echo or standing.state == "astray"):
+    is_echo = cause.kind == causes.PEER_DIED and (bool(timed_out) or standing.state == "astray")
+    if not (is_open or is_echo):
         return cause
     signature = _signature_of(standing)
     return cause._replace(

@@ -16,6 +16,7 @@ from netdiag.integrations.launchers.scripts import programs_in
 
 MEETING_FIELDS = ("host", "port", "min_nodes", "max_nodes")
 READS_VARIABLE = r"""(\$\{?|printenv\s|(environ\.get|getenv)\(["'])"""
+FINDS_MORE_LIBRARIES = r"\bLD_LIBRARY_PATH\+?=|\b(module|spack) +load\b|\bconda +activate\b"
 LOADS_VARIABLES = r"\bload_dotenv\("
 
 
@@ -81,12 +82,16 @@ def _with_transport_assumption(
     job: JobSpec, frameworks: list[Framework], all_text: str, python_code: str
 ) -> JobSpec:
     """Note an assumption if the job may set a variable that chooses between sockets and RDMA."""
-    loads_variables = re.search(LOADS_VARIABLES, python_code)
-    for name in (name for chosen in frameworks for name in chosen.variables.transport):
-        if loads_variables or _may_set(all_text, name):
-            claim = f"the job's program does not change {name}"
-            return job.assuming(Assumption(claim, ONLY_STRICT_STOPS_IT, (values.TRANSPORT,)))
-    return job
+    variables = [name for chosen in frameworks for name in chosen.variables.transport]
+    changed = [name for name in variables if _may_set(all_text, name)]
+    if re.search(LOADS_VARIABLES, python_code):
+        changed += variables
+    if variables and re.search(FINDS_MORE_LIBRARIES, all_text):
+        changed.append("where libraries are found")
+    if not changed:
+        return job
+    claim = f"the job's program does not change {changed[0]}"
+    return job.assuming(Assumption(claim, ONLY_STRICT_STOPS_IT, (values.TRANSPORT,)))
 
 
 def _may_choose_the_meeting(framework_names: Sequence[str], text: str) -> bool:

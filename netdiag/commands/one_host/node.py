@@ -21,7 +21,7 @@ from netdiag.core.version import VERSION
 from netdiag.engine.host.addresses import is_loopback
 from netdiag.engine.host.patient import SLOW_FAILURE_SECONDS
 from netdiag.engine.host.system import System, known
-from netdiag.engine.resolution.announce import Announcement, choose_address
+from netdiag.engine.resolution.announce import Announcement, choose_address, with_interfaces
 from netdiag.engine.resolution.config import read_config
 from netdiag.engine.resolution.locality import addresses_for_peers, interface_holding
 from netdiag.engine.resolution.verdicts import is_meant_for_this_host
@@ -119,6 +119,8 @@ def describe(system: System, job: JobSpec, node: NodeFacts) -> NodeFacts:
         node = rendezvous.describe(system, job, node, is_meant_as_server)
 
     not_run = list(node.not_run)
+    if job.max_nodes > 1:
+        not_run += (gap for reading in readings for gap in reading.uncompared)
     for prediction in node.predictions:
         if prediction.unknown:
             check = f"the prediction for {framework(prediction.name).title}"
@@ -211,7 +213,10 @@ def propose_repairs(
     )
     for job_framework in map(framework, job.frameworks):
         if OWN_ADDRESS in request.failed and announcement.interface:
-            for name, value in job_framework.pin(announcement).items():
+            reachable = announcement
+            if job_framework.sockets.may_use_every_link:
+                reachable = with_interfaces(announcement, request.working_interfaces)
+            for name, value in job_framework.pin(reachable).items():
                 proposed[name] = None if system.setting(name) else value
         if job_framework.rendezvous:
             proposed |= job_framework.rendezvous.repair(system, job, node, request)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from netdiag.engine.host.addresses import is_ipv6, is_loopback
 from netdiag.facts.node_facts import MASTER, NAME, ROUTE, Dial, DialOutcome, NodeFacts
-from netdiag.facts.reachability import groups_in
+from netdiag.facts.reachability import groups_in, working_interfaces
 from netdiag.integrations.frameworks.catalog import (
     all_frameworks,
     announces_name,
@@ -181,11 +181,15 @@ def plan_repairs(nodes: Sequence[NodeFacts], dials: Sequence[Dial]) -> Iterator[
     failed_purposes = tuple(sorted({dial.purpose for dial in failed}))
     leader = next((node for node in nodes if node.leads), nodes[0])
     leader_address = meeting_address(leader, nodes)
+    dials_to: dict[int, list[Dial]] = {}
+    for dial in dials:
+        dials_to.setdefault(dial.target, []).append(dial)
     for position, node in enumerate(nodes):
         purposes = failed_purposes
         if is_mixed or position in with_bad_address:
             purposes += (OWN_ADDRESS,)
-        yield RepairRequest(purposes, meeting_address(node, nodes), leader_address)
+        working = working_interfaces(node, position, dials_to.get(position, ()))
+        yield RepairRequest(purposes, meeting_address(node, nodes), leader_address, working)
 
 
 def _has_forbidden_mix_of_ip_versions(dials: Sequence[Dial]) -> bool:

@@ -54,7 +54,7 @@ PLAIN_WORDS = {
     *("tcp", "http", "https", "c10d", "static", "is_host", "nccl", "af_inet", "af_inet6"),
     *("socket", "etcd", "etcd-v2", "store_type", "file", "true", "false", "yes", "no"),
     *("libfabric", "nvidia-topologyd", "virtualtopology", "xml", "var", "run"),
-    *("ib", "ofi", "none", "libnccl-net", "libnccl-net-ofi", "libibverbs", "so"),
+    *("ib", "ofi", "none", "libnccl-net", "librccl-net", "libnccl-net-ofi", "libibverbs", "so"),
     *nsswitch.STATUSES,
     *nsswitch.ACTIONS,
     *("hosts", "files", "dns", "myhostname", "resolve", "mdns4_minimal", "mymachines", "sss"),
@@ -178,13 +178,15 @@ class _Redactor:
 
     def path(self, path: str) -> str:
         if path.startswith(KERNEL_FOLDERS):
-            return "/".join(
-                self.interface(part) if part in self._interfaces else part
-                for part in path.split("/")
-            )
+            return "/".join(map(self._part_of_kernel_path, path.split("/")))
         if path in RESOLVER_FILES or path == "/etc/nccl.conf":
             return path
         return self.text(path)
+
+    def _part_of_kernel_path(self, part: str) -> str:
+        # An interface's name may have several words, as in `bond0.100`.
+        is_interface = self._interfaces.issuperset(re.findall(r"[\w-]+", part))
+        return self.text(part) if is_interface else part
 
     def variable(self, name: str, value: str) -> str:
         if COUNT_VARIABLES.fullmatch(name) and COUNT.fullmatch(value):

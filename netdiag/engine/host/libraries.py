@@ -16,9 +16,13 @@ LIBRARY_FOLDERS = (
 MOST_MEBIBYTES_SEARCHED = 32
 
 
+def usual_folders() -> list[str]:
+    return [folder.format(os.uname().machine) for folder in LIBRARY_FOLDERS]
+
+
 def has_library(name: str, search_path: str) -> bool:
     """Where the dynamic linker would look."""
-    usual = (folder.format(os.uname().machine) for folder in LIBRARY_FOLDERS)
+    usual = usual_folders()
     if any(
         os.path.exists(os.path.join(folder, name)) for folder in (*search_path.split(":"), *usual)
     ):
@@ -30,14 +34,13 @@ def has_library(name: str, search_path: str) -> bool:
 
 
 def version_on_path(name: str, search_path: str, pattern: str) -> str | None:
-    """The version of the first library whose name begins so, in a list of folders or of files."""
+    """The version of the first such library in a list of folders or of files."""
+    stem = name.partition(".so")[0]
     for entry in filter(None, re.split("[: ]", search_path)):
-        paths = [entry]
-        with suppress(OSError):
-            paths = [os.path.join(entry, file) for file in sorted(os.listdir(entry))]
-        for path in paths:
-            if os.path.basename(path).startswith(name) and os.path.isfile(path):
-                return _version_in(path, pattern)
+        is_the_library = os.path.basename(entry).startswith(f"{stem}.so")
+        path = entry if is_the_library else os.path.join(entry, name)
+        if os.path.isfile(path):
+            return _version_in(path, pattern)
     return None
 
 

@@ -188,10 +188,13 @@ class LiveSystem(System):
             present = (k for k, v in {**os.environ, **self._variables}.items() if v is not None)
             return tuple(sorted(filter(re.compile(arguments[0]).fullmatch, present)))
         if kind == "has_library":
-            return libraries.has_library(arguments[0], self._search_path("LD_LIBRARY_PATH"))
+            search_path = f"{self._search_path('LD_LIBRARY_PATH')}:{self._own_library_folder()}"
+            return libraries.has_library(arguments[0], search_path)
         if kind == "library_version":
             name, variable, pattern = arguments
-            return libraries.version_on_path(name, self._search_path(variable), pattern)
+            folders = ":".join((self._own_library_folder(), *libraries.usual_folders()))
+            search_path = self._search_path(variable) if variable else folders
+            return libraries.version_on_path(name, search_path, pattern)
         if kind == "program":
             import shutil
 
@@ -212,6 +215,11 @@ class LiveSystem(System):
     def _search_path(self, variable: str) -> str:
         """This is no question, so that the user's folders stay out of the answers."""
         return self._variables.get(variable, os.environ.get(variable)) or ""
+
+    def _own_library_folder(self) -> str:
+        """The programs of a conda environment look in its folder without being told."""
+        prefix = self._search_path("CONDA_PREFIX")
+        return f"{prefix}/lib" if prefix else ""
 
     def _begin(self, *questions: Question) -> None:
         def answer(kind: str, argument: str) -> object:

@@ -232,7 +232,10 @@ class System(ABC):
         return cast("bool | Unknown", self._ask("has_library", name))
 
     def library_version(self, name: str, variable: str, pattern: str) -> str | Unknown | None:
-        """The text that the pattern's group finds in a library to which the variable leads."""
+        """The text that the pattern's group finds in a library to which the variable leads.
+
+        Without a variable, the library is sought in the usual folders.
+        """
         return cast("str | Unknown | None", self._ask("library_version", name, variable, pattern))
 
     def loaded_version(self, pid: int, name: str, pattern: str) -> str | Unknown | None:

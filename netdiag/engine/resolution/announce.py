@@ -1,6 +1,6 @@
 """Choose the address that this host should give its peers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from netdiag.engine.host.addresses import is_ipv6, unmapped
@@ -22,6 +22,12 @@ class Announcement(NamedTuple):
     address: str
     interface: str | None
     rule: str  # completes "chosen as ..."
+
+
+def with_interfaces(announcement: Announcement, others: Iterable[str]) -> Announcement:
+    """The announcement with a list of interfaces, for a framework that uses several at once."""
+    interfaces = dict.fromkeys(filter(None, (announcement.interface, *others)))
+    return announcement._replace(interface=",".join(interfaces) or None)
 
 
 def choose_address(system: System, peer: str | None = None) -> Announcement | None:

@@ -17,8 +17,6 @@ RANK_IN_NAME = re.compile(r"([0-9]{1,9})(\.[A-Za-z]+)*$")
 DUMP_KEYS = re.compile(rb"version|entries|pg_config|pg_status")
 # Every rank must give these operations the same number of elements, of the same type.
 SAME_SIZE = re.compile(r"(all-reduce|broadcast|reduce|(all-gather|reduce-scatter)-base)")
-# These operations are recorded only on the ranks that take part, or under several names.
-UNCOMPARABLE = re.compile(r"\w+:coalesced")
 LIBRARY_FOLDERS = re.compile(r"/(site|dist)-packages/|/lib/python3|^<frozen")
 # A record keeps this many calls on each side of the one that its rank waits in, and at its end.
 CALLS_KEPT = 4
@@ -74,12 +72,19 @@ def _record_of(rank: int, path: str, dump: Any) -> RankRecord:
         for name in dict.fromkeys((*by_group, *filter(None, map(_text, configs))))
     ]
     is_whole = not entries or entries[0].get("record_id") == 0
-    return RankRecord(rank, path, tuple(group for group in groups if group), is_whole)
+    waits_for_a_peer = any(
+        entry["state"] != "completed" and (entry.get("is_p2p") or _is_batch(entry))
+        for entry in entries
+    )
+    return RankRecord(rank, path, tuple(groups), is_whole, waits_for_a_peer)
 
 
-def _group_of(name: str, entries: list[Entry], config: Entry) -> GroupRecord | None:
-    if any(UNCOMPARABLE.fullmatch(_text(entry["profiling_name"])) for entry in entries):
-        return None
+def _is_batch(entry: Entry) -> bool:
+    """Whether this is a batch, which only the ranks that take part in it may count."""
+    return _text(entry["profiling_name"]).endswith(":coalesced")
+
+
+def _group_of(name: str, entries: list[Entry], config: Entry) -> GroupRecord:
     by_number = {int(e["collective_seq_id"]): e for e in entries if not e.get("is_p2p")}
     numbers = sorted(by_number)
     # Gloo never marks a collective as completed, and retires one that has failed too.
@@ -99,6 +104,7 @@ def _group_of(name: str, entries: list[Entry], config: Entry) -> GroupRecord | N
         has_all_ranks=description == "default_pg",
         calls=tuple(_call_of(number, by_number[number]) for number in sorted(set(kept))),
         waits_in=waits_in,
+        is_comparable=not any(map(_is_batch, entries)),
     )
 
 

@@ -213,11 +213,24 @@ CASES = {
         "none",
         None,
     ),
+    "a late rank whose own links cannot be seen": (
+        [gpus("n1", POLLING, standing=about_n2("late"), has_data_links=True)],
+        "collective-timeout",
+        "info",
+    ),
+    "a rank that is behind, beside one that polls for it": (
+        [
+            gpus("n1", POLLING, standing=about_n2("late"), rdma="still"),
+            gpus("n2", SPINNING, POLLING._replace(pid=8), rdma="still"),
+        ],
+        "collective-timeout",
+        "info",
+    ),
     "RDMA that moves": ([gpus("n1", POLLING, seconds=999, rdma="moving")], "none", None),
     "ranks that have finished": (
         [gpus("n1", SPINNING, standing=about_n2("missing"))],
         "none",
-        None,
+        "info",
     ),
     "a rank that is awaited, on a host that may be gone": (
         [gpus("n1", POLLING, standing=about_n2("missing"))],

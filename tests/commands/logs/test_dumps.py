@@ -65,6 +65,21 @@ CASES = {
     "another size": ([[waits(1)], [waits(1)], [waits(1, size=9)]], "astray", [2]),
     "sizes that may differ": ([[waits(1, name="all_to_all", size=n)] for n in (1, 2)], "level", []),
     "a send is no collective": ([[*DONE, waits(2, name="send", is_p2p=True)], DONE], None, []),
+    "a late rank waits in a receive": (
+        [[*DONE, waits(3)], [*DONE, waits(2, name="recv", is_p2p=True)]],
+        None,
+        [],
+    ),
+    "a batch that only one rank counts": (
+        [[call(1), waits(2)], [call(1, name="coalesced"), waits(2)]],
+        None,
+        [],
+    ),
+    "one dump is from the attempt before": (
+        [[call(899), waits(900)], [call(70, at=NOW - 300)], [call(899), waits(900)]],
+        "missing",
+        [1],
+    ),
     "one left no dump": ([[waits(1)], None, [waits(1)]], "missing", [1]),
     "one dump is an earlier job's": (
         [[*DONE, waits(3)], [call(1, at=NOW - 9999)], [*DONE, waits(3)]],

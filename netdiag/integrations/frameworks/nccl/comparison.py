@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from netdiag.core import causes, fixes, values
 from netdiag.core.evidence import ONLY_STRICT_STOPS_IT, Assumption, weighed
-from netdiag.core.findings import Blame, FindingKind
-from netdiag.facts.node_facts import PACKAGES, NodeFacts, Trait, names
-from netdiag.integrations.frameworks.nccl.transport import UNKNOWN
+from netdiag.core.findings import Finding, FindingKind
+from netdiag.facts.node_facts import NodeFacts, Trait, names
 from netdiag.integrations.frameworks.nccl.version import has_conflict
 
 # These are the names of the traits that are compared here.
@@ -46,7 +45,7 @@ HAS_THE_DRIVER = Assumption(
 Groups = dict[str, list[tuple[NodeFacts, Trait]]]
 
 
-def compare_nodes(nodes: Sequence[NodeFacts]) -> Iterator[Blame]:
+def compare_nodes(nodes: Sequence[NodeFacts]) -> Iterator[Finding]:
     yield from _compare_versions(nodes)
     yield from _compare_transports(nodes)
 
@@ -56,26 +55,23 @@ def _by_value(nodes: Sequence[NodeFacts], trait_name: str) -> Groups:
     groups: Groups = {}
     for node in nodes:
         for trait in node.traits:
-            if trait.name == trait_name and trait.value != UNKNOWN:
+            if trait.name == trait_name:
                 groups.setdefault(trait.value, []).append((node, trait))
     return dict(sorted(groups.items(), key=lambda item: -len(item[1])))
 
 
-def _compare_versions(nodes: Sequence[NodeFacts]) -> Iterator[Blame]:
+def _compare_versions(nodes: Sequence[NodeFacts]) -> Iterator[Finding]:
     groups = _by_value(nodes, VERSION)
     if len(groups) < 2:
         return
     is_fatal = has_conflict(value for value, group in groups.items() if _is_sure(group))
-    # `fleet` compares the packages itself.
-    if not is_fatal and any(trait.group == PACKAGES for trait in nodes[0].traits):
-        return
     summary = (
         f"NCCL's version is {_differences(groups)}, so the job would fail or hang as it starts"
     )
-    yield _blame(VERSIONS_DIFFER, summary, groups, None if is_fatal else LOADS_THAT_VERSION)
+    yield _finding(VERSIONS_DIFFER, summary, groups, None if is_fatal else LOADS_THAT_VERSION)
 
 
-def _compare_transports(nodes: Sequence[NodeFacts]) -> Iterator[Blame]:
+def _compare_transports(nodes: Sequence[NodeFacts]) -> Iterator[Finding]:
     groups = _by_value(nodes, TRANSPORT)
     if len(groups) < 2:
         groups = _by_value(nodes, LINK_LAYERS)
@@ -85,7 +81,7 @@ def _compare_transports(nodes: Sequence[NodeFacts]) -> Iterator[Blame]:
         return
     is_fatal = sum(map(_is_sure, groups.values())) > 1
     summary = f"NCCL would use {_differences(groups)}, so those nodes could not connect"
-    yield _blame(TRANSPORTS_DIFFER, summary, groups, None if is_fatal else HAS_THE_DRIVER)
+    yield _finding(TRANSPORTS_DIFFER, summary, groups, None if is_fatal else HAS_THE_DRIVER)
 
 
 def _is_sure(group: list[tuple[NodeFacts, Trait]]) -> bool:
@@ -98,15 +94,10 @@ def _differences(groups: Groups) -> str:
     return f"{' and '.join(others)}, but {usual}"
 
 
-def _blame(kind: FindingKind, summary: str, groups: Groups, doubt: Assumption | None) -> Blame:
-    """Blame the nodes that differ from the majority, if there is one."""
-    usual, *others = groups.values()
-    odd_nodes = [node.name for group in others for node, _ in group]
+def _finding(kind: FindingKind, summary: str, groups: Groups, doubt: Assumption | None) -> Finding:
     evidence = []
     for value, group in reversed(groups.items()):
         node, trait = group[0]
         evidence.append(f"on {node.name}, it is {value}, {trait.reason}".removesuffix(", "))
     finding = kind.found("error", summary, evidence, fixes.step(kind.remedy))
-    if doubt:
-        finding = weighed(finding, [doubt])
-    return Blame(finding, tuple(odd_nodes) if len(usual) > len(odd_nodes) else ())
+    return weighed(finding, [doubt]) if doubt else finding

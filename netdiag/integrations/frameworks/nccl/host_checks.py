@@ -89,6 +89,9 @@ SMALL_SHM = FindingKind(
     cause=causes.SHARED_MEMORY,
     why_the_job_runs=ONLY_MODELLED,
 )
+NO_VERSION = NotRun(
+    "the comparison of NCCL's versions", "netdiag finds no NCCL library for the job"
+)
 ENOUGH_LOCKED_MEMORY = 256 << 20
 ENOUGH_SHARED_MEMORY = 256 << 20
 FIRST_NCCL_WITH_CUMEM = (2, 24)
@@ -135,6 +138,7 @@ def read_transport(system: System, jobs_version: JobsVersion) -> Reading:
         facts=_facts(transport, version),
         row=("NCCL's data", _describe(transport)),
         traits=(*version_traits, *_traits(system, transport)),
+        uncompared=() if version_traits else (NO_VERSION,),
     )
 
 
@@ -192,9 +196,11 @@ def _traits(system: System, transport: NcclTransport) -> Iterator[Trait]:
         return
     ports = transport.ports
     is_guess = transport.name == IB and not _has_verbs_driver(system)
-    yield Trait(RDMA, comparison.TRANSPORT, transport.name, f"as {_reason(transport)}", is_guess)
-    if ports:
+    if transport.name != UNKNOWN:
+        yield Trait(RDMA, comparison.TRANSPORT, transport.name, f"as {transport.reason}", is_guess)
+    if ports or (transport.plugin and transport.obstacle):
         yield Trait(RDMA, "the number of active RDMA ports", str(len(ports)))
+    if ports:
         rates = {used.port.rate for used in ports}
         yield Trait(RDMA, "the RDMA link rate", " and ".join(sorted(rates)))
         kinds = {_kind_of_rdma(used) for used in ports}

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from netdiag.core.findings import Blame
+from netdiag.core import values
+from netdiag.core.findings import Finding
 from netdiag.engine.host.addresses import without_zone, zone_of
 from netdiag.engine.host.system import System
 from netdiag.engine.resolution.announce import Announcement
-from netdiag.facts.node_facts import Dial, DialOutcome, NodeFacts
+from netdiag.facts.node_facts import Dial, DialOutcome, NodeFacts, assumptions_in
 from netdiag.facts.prediction import LocalAddress, Prediction
 from netdiag.facts.readings import Reading
 from netdiag.facts.spec import JobSpec
@@ -15,6 +16,7 @@ from netdiag.integrations.framework import Framework, Sockets
 from netdiag.integrations.frameworks.flight_recorder import FLIGHT_RECORDER
 from netdiag.integrations.frameworks.nccl.channels import (
     CHANNEL_LIMITS,
+    MAX_CHANNELS,
     OTHER_SEARCHES,
     must_use_one_of,
 )
@@ -88,22 +90,31 @@ class Nccl(Framework):
         return [_as_handed_out(link) for link in prediction.links]
 
     def needed_dials(self, nodes: Sequence[NodeFacts], dials: Sequence[Dial]) -> Iterator[Dial]:
-        predictions = [node.prediction(self.name) for node in nodes]
-        job_channels = min(map(_fewest_channels, predictions))
+        # A job that may choose RDMA behind netdiag's back would send no data over sockets.
+        if any(values.TRANSPORT in assumption.about for assumption in assumptions_in(nodes)):
+            return
         failed_by_target: dict[int, list[Dial]] = {}
         for dial in dials:
             if dial.outcome is not DialOutcome.OK:
                 failed_by_target.setdefault(dial.target, []).append(dial)
-        for target, failed in failed_by_target.items():
+        predictions = [node.prediction(self.name) for node in nodes]
+
+        def must_use_dead_link(target: int, job_channels: int) -> bool:
             prediction = predictions[target]
             if prediction is None:
-                continue
-            hosts = {dial.host for dial in failed}
+                return False
+            hosts = {dial.host for dial in failed_by_target.get(target, ())}
             dead = [link.address for link in prediction.links if _as_handed_out(link) in hosts]
-            if must_use_one_of(dead, prediction.channel_plans, job_channels):
+            return must_use_one_of(dead, prediction.channel_plans, job_channels)
+
+        # Whichever node has the fewest channels uses them all.
+        is_on_every_node = all(must_use_dead_link(n, MAX_CHANNELS) for n in range(len(nodes)))
+        fewest_channels = min(map(_fewest_channels, predictions))
+        for target, failed in failed_by_target.items():
+            if is_on_every_node or must_use_dead_link(target, fewest_channels):
                 yield from failed
 
-    def compare(self, nodes: Sequence[NodeFacts]) -> Iterable[Blame]:
+    def compare_in_job(self, nodes: Sequence[NodeFacts]) -> Iterable[Finding]:
         return compare_nodes([node for node in nodes if node.prediction(self.name)])
 
 

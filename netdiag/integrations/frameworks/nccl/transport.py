@@ -24,6 +24,10 @@ UNKNOWN = "unknown"
 NONE = "none"
 IB_AND_ROCE_LAYERS = ("InfiniBand", "Ethernet")
 MAX_PORTS = 32
+# This value of NCCL_NET_PLUGIN means that the plugin is a part of the job's own program.
+BUILT_IN_PLUGIN = "STATIC_PLUGIN"
+# This says whether the library is installed. A snapshot that does not say gives None.
+HasLibrary = Callable[[str], bool | None]
 # From this version on, NCCL searches for a GID unless NCCL_IB_GID_INDEX names one.
 SEARCHES_GIDS = (2, 21)
 
@@ -128,14 +132,15 @@ def is_efa(device: RdmaDevice) -> bool:
 
 
 def plugin_libraries(setting: Setting) -> list[str]:
-    """The file names under which NCCL looks for a network plugin."""
-    wanted = setting("NCCL_NET_PLUGIN") or "libnccl-net.so"
+    """The file names under which NCCL, or RCCL, looks for a network plugin."""
+    wanted = setting("NCCL_NET_PLUGIN")
+    if not wanted:
+        return ["libnccl-net.so", "librccl-net.so"]
     if wanted.lower() == "none":
         return []
     libraries = []
-    for name in wanted.split(","):
-        if name:
-            libraries += [name, f"libnccl-net-{name}.so"]
+    for name in filter(None, wanted.split(",")):
+        libraries += [name, f"libnccl-net-{name}.so", f"librccl-net-{name}.so"]
     return libraries
 
 
@@ -143,11 +148,13 @@ def transport_on(settings: Settings) -> NcclTransport:
     """The transport on this host. Raises Undecided."""
     system = settings.system
 
-    def has_library(name: str) -> bool:
+    def has_library(name: str) -> bool | None:
+        if name == BUILT_IN_PLUGIN:
+            return True
         is_installed = system.has_library(name)
         if isinstance(is_installed, Unknown) and name.startswith("libibverbs"):
             raise Undecided(is_installed.reason)
-        return is_installed is True
+        return None if isinstance(is_installed, Unknown) else is_installed
 
     def setting(name: str) -> str | None:
         # A snapshot may lack these two, and still shows all about NCCL's own transports.
@@ -163,7 +170,7 @@ def transport_on(settings: Settings) -> NcclTransport:
 def choose_transport(
     devices: Sequence[RdmaDevice],
     setting: Setting,
-    has_library: Callable[[str], bool],
+    has_library: HasLibrary,
     version: Release,
 ) -> NcclTransport:
     """NCCL tries its plugins, then IB, and then sockets, or only the one that NCCL_NET names."""
@@ -175,23 +182,21 @@ def choose_transport(
         return own if own.name == IB else own._replace(name=NONE)
     plugin = next(filter(has_library, plugin_libraries(setting)), "")
     if forced is not None and not plugin:
+        if None in map(has_library, plugin_libraries(setting)):
+            raise Undecided("it is not known whether NCCL has a plugin")
         return NcclTransport(NONE, "NCCL has no such transport, and finds no plugin")
     if efa := [device for device in devices if is_efa(device)]:
         return _over_efa(efa, plugin, setting, has_library)
     if forced is not None:
         return NcclTransport(UNKNOWN, "", plugin=plugin)
     own = _own_transport(devices, setting, has_library, version)
-    if not plugin:
-        return own
-    # The plugin may well drive other hardware, beside which the ports are unplugged on purpose.
-    obstacle = "" if own.obstacle == "down" else own.obstacle
-    return own._replace(name=UNKNOWN, obstacle=obstacle, plugin=plugin)
+    return own._replace(name=UNKNOWN, plugin=plugin) if plugin else own
 
 
 def _own_transport(
     devices: Sequence[RdmaDevice],
     setting: Setting,
-    has_library: Callable[[str], bool],
+    has_library: HasLibrary,
     version: Release,
 ) -> NcclTransport:
     if not devices:
@@ -204,7 +209,7 @@ def _own_transport(
 def _over_verbs(
     devices: Sequence[RdmaDevice],
     setting: Setting,
-    has_library: Callable[[str], bool],
+    has_library: HasLibrary,
     version: Release,
 ) -> NcclTransport:
     """The transport on a host whose devices NCCL drives through libibverbs."""
@@ -249,7 +254,7 @@ def _over_verbs(
 
 
 def _over_efa(
-    devices: list[RdmaDevice], plugin: str, setting: Setting, has_library: Callable[[str], bool]
+    devices: list[RdmaDevice], plugin: str, setting: Setting, has_library: HasLibrary
 ) -> NcclTransport:
     ports = tuple(UsedPort(d.name, port) for d in devices if d.has_device_file for port in d.ports)
     if not (plugins := plugin_libraries(setting)):
@@ -259,8 +264,9 @@ def _over_efa(
     if not plugin:
         reason = f"EFA needs a plugin, and {plugins[0]} is not found"
         return NcclTransport(SOCKET, reason, obstacle="plugin")
+    has_libfabric = has_library("libfabric.so.1") is not False
     # Every vendor's plugin may have the default name.
-    if "ofi" in plugin or has_library("libnccl-net-ofi.so") or has_library("libfabric.so.1"):
+    if "ofi" in plugin or has_library("libnccl-net-ofi.so") or has_libfabric:
         return NcclTransport(LIBFABRIC, "EFA and its plugin are there", ports)
     reason = f"{plugin} does not seem to be EFA's plugin, since libfabric is not found"
     return NcclTransport(UNKNOWN, reason, obstacle="plugin", plugin=plugin)

@@ -11,7 +11,7 @@ from netdiag.facts.spec import JobSpec
 Release = tuple[int, ...]
 
 PACKAGES = ("nvidia-nccl-cu13", "nvidia-nccl-cu12", "nvidia-nccl-cu11")
-LIBRARY = "libnccl.so"
+LIBRARY = "libnccl.so.2"
 # Every build holds this text, which it prints under NCCL_DEBUG=VERSION.
 VERSION_IN_LIBRARY = r"NCCL version ([0-9]+\.[0-9]+\.[0-9]+)\+"
 NEWEST_KNOWN = (2, 32)
@@ -62,16 +62,20 @@ def version_of_job(system: System, job: JobSpec) -> JobsVersion:
     if preloaded := _version_on(system, "LD_PRELOAD"):
         return JobsVersion(preloaded, "LD_PRELOAD", is_guess=False)
     on_path = _version_on(system, "LD_LIBRARY_PATH")
-    for package in PACKAGES:
-        if release := parse_version(job.command.versions.get(package)):
-            # torch prefers its package to LD_LIBRARY_PATH, but other programs do not.
-            is_ambiguous = on_path not in (None, release)
+    packaged = {name: parse_version(job.command.versions.get(name)) for name in PACKAGES}
+    for package, release in packaged.items():
+        if release:
+            # torch prefers its package to LD_LIBRARY_PATH, but other programs do not. The packages
+            # for different versions of CUDA overwrite each other's library.
+            is_ambiguous = bool({on_path, *packaged.values()} - {None, release})
             return JobsVersion(release, f"the job's package {package}", is_guess=is_ambiguous)
     if on_path:
         return JobsVersion(on_path, "LD_LIBRARY_PATH", is_guess=True)
     for package in PACKAGES:
         if release := parse_version(system.package_version(package)):
             return JobsVersion(release, f"the package {package} of netdiag's own Python")
+    if installed := _version_on(system, ""):
+        return JobsVersion(installed, "the library that is installed on the host")
     return JobsVersion()
 
 
