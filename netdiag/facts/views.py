@@ -105,6 +105,8 @@ class PeerHost(NamedTuple):
     # A rank there has closed its connections to this node, or still holds some.
     has_closed: bool = False
     is_connected: bool = False
+    # The job's connections to it use this interface here.
+    interface: str = ""
 
     @property
     def label(self) -> str:

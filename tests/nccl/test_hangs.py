@@ -99,11 +99,15 @@ def test_a_job_that_shares_the_port_with_another_is_not_asked(lab):
 
 
 @pytest.mark.parametrize(
-    ("step", "variables"),
-    [("compute", {"SPINS": 1}), ("sleep", {}), ("first", {}), ("first", {"HELD_BEFORE_INIT": 1})],
+    ("version", "step", "variables"),
+    [
+        ("current", "compute", {"SPINS": 1}),
+        ("current", "first", {"HELD_BEFORE_INIT": 1}),
+        ("old", "first", {}),
+    ],
 )
-def test_without_ras_all_views_name_the_late_rank(lab, step, variables):
-    nodes = gpu_nodes(lab, 3)
+def test_without_ras_all_views_name_the_late_rank(lab, version, step, variables):
+    nodes = gpu_nodes(lab, 3, version)
     if step == "first":
         steer(nodes[1], "sleep")
         launch(nodes, NCCL_RAS_ENABLE=0, **variables)

@@ -262,15 +262,14 @@ def test_the_node_that_differs_and_the_counter_that_grows(lab):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("first", "is_warned"), [(DOWN, False), (IB, True)])
-def test_ports_that_are_down_matter_only_where_others_are_up(lab, first, is_warned):
+@pytest.mark.parametrize(("first", "is_fatal"), [(DOWN, False), (IB, True)])
+def test_ports_that_are_down_matter_only_where_others_are_up(lab, first, is_fatal):
     nodes = lab.nodes(3)
     for node, files in zip(nodes, [first, first, DOWN], strict=True):
         install(node, files)
     command = [*NETDIAG, "preflight", "--hosts=n[1-3]", "--for=nccl", "--ignore=memlock-limit-low"]
 
     for process in [node.start(*command) for node in nodes]:
-        text = process.succeeded().out
-        assert ("[rdma-ports-down]" in text, "[rdma-differs]" in text) == (is_warned, is_warned), (
-            text
-        )
+        text = process.finished().out
+        said = ("[rdma-ports-down]" in text, "[nccl-transports-differ]" in text, process.returncode)
+        assert said == (is_fatal, is_fatal, int(is_fatal)), text

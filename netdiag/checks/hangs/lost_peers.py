@@ -1,9 +1,11 @@
 """Hangs in which a host or a rank is gone, or the nodes cannot work together at all."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from netdiag.checks.hangs import kinds
 from netdiag.checks.hangs.hung_job import Explanation, HungJob, Part, span
+from netdiag.checks.hangs.interfaces import wrong_interface
 from netdiag.checks.hangs.late_ranks import hosts_of, standings_of
 from netdiag.core import causes, fixes
 from netdiag.core.causes import CauseKind
@@ -84,17 +86,34 @@ def check_lost_hosts(job: HungJob) -> Iterator[Explanation]:
         lost = [(p, peer) for p, peer in lost if peer.address not in up and not peer.has_closed]
         if not lost or (state == "silent" and not job.has_waiting_rank):
             continue
-        names = tuple(dict.fromkeys(job.name_at(p.address, p.name) or p.address for _, p in lost))
-        answers = "answers" if len(names) == 1 else "answer"
-        finding = kinds.HOST_GONE.found(
-            "error",
-            f"{named(names)} no longer {answers} on the network, and the job has moved no data for "
-            f"{span(job.seconds_silent)}",
-            [f"from {part.node.hostname} to {peer.address}: {peer.detail}" for part, peer in lost],
-            fixes.step(kinds.HOST_GONE.remedy),
-        )
-        explanation = Explanation(finding, hosts=(*names, *(peer.address for _, peer in lost)))
+        explanation = _lost(job, lost)
         yield explanation.assuming([NO_NEW_FIREWALL] if state == "silent" else [])
+
+
+def _lost(job: HungJob, lost: list[tuple[Part, PeerHost]]) -> Explanation:
+    # The node that has lost the most peers is the likeliest to have lost its own link.
+    ((hostname, _),) = Counter(part.node.hostname for part, _ in lost).most_common(1)
+    part, peer = next(pair for pair in lost if pair[0].node.hostname == hostname)
+    peers = [other for other_part, other in lost if other_part is part]
+    names = tuple(dict.fromkeys(job.name_at(p.address, p.name) or p.address for p in peers))
+    interface = wrong_interface(job, part, peer.address, peer.interface)
+    if interface or job.node_at(peer.address):
+        over = f" over {interface}" if interface else ""
+        claim = f"{hostname} can no longer reach {named(names)}{over}"
+        advice = "Check the links at both ends, and the switch between them."
+        names = (hostname, *names)
+    else:
+        claim = (
+            f"{named(names)} no longer {'answers' if len(names) == 1 else 'answer'} on the network"
+        )
+        advice = kinds.HOST_GONE.remedy
+    finding = kinds.HOST_GONE.found(
+        "error",
+        f"{claim}, and the job has moved no data for {span(part.job.seconds_silent)}",
+        [f"from {p.node.hostname} to {other.address}: {other.detail}" for p, other in lost],
+        fixes.step(advice),
+    )
+    return Explanation(finding, hosts=(*names, *(other.address for other in peers)))
 
 
 def check_missing_ranks(job: HungJob) -> Iterator[Explanation]:

@@ -21,6 +21,9 @@ LEAST_TELLING_CPU_SECONDS = 0.05
 BYTES_OF_A_HANDSHAKE = 1024
 # The receiving end of a connection for data sends less than this, if anything.
 BYTES_OF_A_GREETING = 32
+# Setting up passes about 2 KiB for each rank round a ring, which may go one way too.
+SET_UP_BYTES_FOR_A_RANK = 8 * 1024
+FEWEST_RANKS_ASSUMED = 8
 # A keep-alive comes every second, so a connection that has been quiet for longer carries none.
 LONGEST_KEEP_ALIVE_PAUSE = 2.5
 
@@ -73,11 +76,17 @@ def seconds_without_data(connections: Sequence[TcpConnection], newest_thread_age
 class WorkerSample:
     """One worker's threads and its attempts to connect, compared between two samples."""
 
-    def __init__(self, interval: SamplePair, pid: int, meeting_ports: set[int]) -> None:
+    def __init__(self, interval: SamplePair, pid: int, meeting_ports: set[int], ranks: int) -> None:
         self._interval = interval
         self.pid = pid
         self._meeting_ports = meeting_ports
         self._connections = interval.after.connections(pid)
+        set_up_bytes = SET_UP_BYTES_FOR_A_RANK * max(ranks, FEWEST_RANKS_ASSUMED)
+        # The worker has run a collective over sockets.
+        self.has_moved_data = any(
+            carries_data(connection) and connection.bytes_moved > set_up_bytes
+            for connection in self._connections
+        )
         # The framework opens its listeners before it connects to any rank.
         self.has_begun = any(
             connection.state == "LISTEN" and connection.port not in meeting_ports
@@ -85,7 +94,8 @@ class WorkerSample:
         )
 
     def has_unread_data(self, uses_rdma: bool) -> bool:
-        if data := list(filter(carries_data, self._connections)):
+        if self.has_moved_data:
+            data = filter(carries_data, self._connections)
             # The kernel counts a peer's close as one unread byte.
             return any(c.unread and c.state == "ESTABLISHED" for c in data)
         # Before the first collective, what waits are connections that it has not accepted.
@@ -101,7 +111,7 @@ class WorkerSample:
         main_thread_polls = polling.pop(self.pid, False)
         if any(polling.values()):
             return "yes"
-        is_connected = uses_rdma or any(map(carries_data, self._connections))
+        is_connected = uses_rdma or self.has_moved_data
         if main_thread_polls and not is_connected:
             return "setting-up"
         # The main thread may poll its GPU, or be between two attempts to connect.

@@ -59,9 +59,10 @@ class JobSample:
         ]
         self.to_peers = [c for c in self._not_to_meeting_point if is_between_nodes(self.system, c)]
         self.to_ranks = [c for c in self.to_peers if self.has_port_of_a_rank(c)]
+        ranks = job.spec.max_nodes * len(self.workers)
         # The key is the worker's pid.
         self.worker_samples = {
-            worker.pid: collectives.WorkerSample(interval, worker.pid, self.meeting_ports)
+            worker.pid: collectives.WorkerSample(interval, worker.pid, self.meeting_ports, ranks)
             for worker in self.workers
             if self.observed
         }

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from netdiag.commands.hangs import meeting_point
 from netdiag.commands.hangs.collectives import carries_data
 from netdiag.commands.hangs.job_sample import JobSample
-from netdiag.commands.hangs.stalls import is_between_nodes
+from netdiag.commands.hangs.stalls import is_between_nodes, own_interface
 from netdiag.core.deadline import Deadline
 from netdiag.engine.host.answers import TcpConnection
 from netdiag.engine.probes import connect
@@ -50,9 +50,14 @@ def peer_hosts_of(
     names = sample.job.system.afresh(deadline.capped(meeting_point.SECONDS_FOR_NAMES))
     found_names = names.side_by_side(lambda a: meeting_point.name_of(names, a), addresses)
     connected = {connection.peer for connection in sample.to_ranks}
+    one_for_each = {connection.peer: connection for connection in within_job}
+    interfaces = {a: own_interface(sample.system, c) for a, c in one_for_each.items()}
     return tuple(
         states[address]._replace(
-            name=name, has_closed=address in closed, is_connected=address in connected
+            name=name,
+            has_closed=address in closed,
+            is_connected=address in connected,
+            interface=interfaces.get(address, ""),
         )
         for address, name in zip(addresses, found_names, strict=True)
     )

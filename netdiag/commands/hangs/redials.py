@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from netdiag.commands.hangs.collectives import WorkerSample, carries_data
+from netdiag.commands.hangs.collectives import WorkerSample
 from netdiag.commands.hangs.job_sample import JobSample
 from netdiag.commands.hangs.peer_hosts import closed_peers
 from netdiag.commands.hangs.stalls import is_stalled, own_interface
@@ -73,7 +73,7 @@ def _is_setting_up(sample: JobSample, member: JobProcess, worker: WorkerSample) 
     The failed socket of any other worker may well have been meant for a metrics server.
     """
     to_ranks = sample.owned_by(member, sample.to_ranks)
-    if _has_attempts(sample, worker) or any(map(carries_data, to_ranks)):
+    if _has_attempts(sample, worker) or worker.has_moved_data:
         return False
     if not to_ranks:
         return "nanosleep" in member.waits_in or member.activity == "busy"

@@ -59,7 +59,7 @@ def test_a_healthy_fleet_keeps_nothing(lab):
     assert (report["findings"], report["not_run"], report.exit_code) == ([], [], 0)
     assert ([n["name"] for n in report["nodes"]], report["pairs_tested"]) == (
         ["n1", "n2", "n3", "n4"],
-        8,
+        12,
     )
     assert fleet.login.report("fleet", "--from=kept") == report
     assert (

@@ -217,7 +217,7 @@ def a_node_announces_a_network_that_the_others_lack(cluster):
     cluster.own_address("9.2.0.1", cluster.n2)
 
 
-@row("node-unreachable", "Gloo announces 10.92.0.1, not the 10.0.0.2")
+@row("node-unreachable", "on eth1, which Gloo takes beside eth0")
 def gloos_second_interface_leads_nowhere(cluster):
     cluster.add_link("eth1", "10.9{}.0.1/24")
     for node in cluster.nodes:

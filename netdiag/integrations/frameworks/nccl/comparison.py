@@ -6,12 +6,14 @@ from netdiag.core import causes, fixes, values
 from netdiag.core.evidence import ONLY_STRICT_STOPS_IT, Assumption, weighed
 from netdiag.core.findings import Finding, FindingKind
 from netdiag.facts.node_facts import NodeFacts, Trait, names
+from netdiag.integrations.frameworks.nccl.transport import IB, LIBFABRIC, SOCKET
 from netdiag.integrations.frameworks.nccl.version import has_conflict
 
 # These are the names of the traits that are compared here.
 VERSION = "NCCL's version"
 TRANSPORT = "NCCL's transport"
 LINK_LAYERS = "the link layers of NCCL's ports"
+TRANSPORT_WORDS = {SOCKET: "TCP sockets", IB: "RDMA", LIBFABRIC: "EFA"}
 VALUES_SHOWN = 4
 
 VERSIONS_DIFFER = FindingKind(
@@ -80,6 +82,7 @@ def _compare_transports(nodes: Sequence[NodeFacts]) -> Iterator[Finding]:
     if len(groups) < 2:
         return
     is_fatal = sum(map(_is_sure, groups.values())) > 1
+    groups = {TRANSPORT_WORDS.get(value, value): group for value, group in groups.items()}
     summary = f"NCCL would use {_differences(groups)}, so those nodes could not connect"
     yield _finding(TRANSPORTS_DIFFER, summary, groups, None if is_fatal else HAS_THE_DRIVER)
 
