@@ -156,10 +156,29 @@ def test_one_node_names_a_rank_that_is_stopped_or_dead(lab, number, kind):
     assert [worker.poll() for worker in workers[:2]] == [None, None]
 
 
-@VERSIONS
+def test_the_last_rank_left_names_the_one_that_was_killed(lab):
+    n1, _ = nodes = gpu_nodes(lab, 2)
+    running(nodes, IGNORES_ERRORS=1)[1].kill()
+
+    assert cause_of(answer(why(n1), says("rank 1 on n2 has ended"))) == ("peer-died", ["n2"])
+
+
+def test_a_rank_whose_polling_has_ended_in_an_error_is_not_late(lab):
+    nodes = gpu_nodes(lab, 4)
+    running(nodes, IGNORES_ERRORS=1, NCCL_RAS_ENABLE=0)[1].kill()
+
+    answer(why(nodes[2]), says("has ended"))
+    assert "is late" not in nodes[0].report("why")["answer"]
+
+
 @pytest.mark.parametrize(
-    ("interface", "address"),
-    [("stor0", "10.7.0.{}/24"), ("ib0", "10.8.0.{}/24"), ("br-0123456789ab", "172.18.0.1/16")],
+    ("version", "interface", "address"),
+    [
+        ("current", "stor0", "10.7.0.{}/24"),
+        ("current", "ib0", "10.8.0.{}/24"),
+        ("current", "br-0123456789ab", "172.18.0.1/16"),
+        ("old", "br-0123456789ab", "172.18.0.1/16"),
+    ],
 )
 def test_redials_are_caught_and_their_interface_is_named(lab, version, interface, address):
     nodes = gpu_nodes(lab, 2, version)

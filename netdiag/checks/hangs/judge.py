@@ -235,7 +235,7 @@ def _doubt_about_peers(job: HungJob) -> str:
             f"{silence}, and a probe of {listed(doubtful)} gets no answer. A firewall may drop it, "
             "so it is not known whether that host is still there"
         )
-    closed = [peer.label for _, peer in lost_peers.peer_hosts(job) if peer.has_closed]
+    closed = lost_peers.closed_hosts(job)
     if closed and any(part.job.observed for part in job.parts):
         return (
             f"{silence}, and a rank on {listed(closed)} has ended. If that is early, read its log"

@@ -168,12 +168,20 @@ def _fix_for(rank: Rank, cause: CauseKind) -> str:
     return fixes.alternative(f"On {where}, see what has become of it:", f"netdiag why {rank.pid}")
 
 
+def closed_hosts(job: HungJob) -> tuple[str, ...]:
+    """The hosts on which a rank has closed its connections."""
+    closed = [peer for _, peer in peer_hosts(job) if peer.has_closed]
+    # A host's further addresses often have no name, and would look like more hosts.
+    names = filter(None, (job.name_at(peer.address, peer.name) for peer in closed))
+    return tuple(dict.fromkeys(names)) or tuple(dict.fromkeys(peer.address for peer in closed))
+
+
 def check_closed_peers(job: HungJob) -> Iterator[Explanation]:
     """Report a rank that has closed its connections while another waits in a collective."""
     closed = [(part, peer) for part, peer in peer_hosts(job) if peer.has_closed]
     if not closed or not any(member.in_collective == "yes" for _, member in job.workers):
         return
-    names = tuple(dict.fromkeys(job.name_at(p.address, p.name) or p.address for _, p in closed))
+    names = closed_hosts(job)
     finding = kinds.RANK_GONE.found(
         "error",
         f"a rank on {named(names)} has ended, and the others wait for it in a collective",

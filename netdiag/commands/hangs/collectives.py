@@ -114,11 +114,11 @@ class WorkerSample:
         is_connected = uses_rdma or self.has_moved_data
         if main_thread_polls and not is_connected:
             return "setting-up"
-        # The main thread may poll its GPU, or be between two attempts to connect.
-        is_dialling = not is_connected and (
-            self.failed_sockets or self.attempts(self._interval.after)
-        )
-        if main_thread_polls is not False or None in polling.values() or is_dialling:
+        # The worker may be between two attempts to connect, or an error has ended its polling.
+        if self.failed_sockets or self.attempts(self._interval.after) or None in polling.values():
+            return ""
+        # The main thread may be polling its GPU. A worker in a collective would take its data.
+        if main_thread_polls is not False and not self.has_unread_data(uses_rdma):
             return ""
         return "no"
 

@@ -182,7 +182,10 @@ class JobSample:
 
     @cached_property
     def has_other_nodes(self) -> bool:
-        return any(c.peer != c.address and not is_loopback(c.peer) for c in self.within_job)
+        """Whether the job is connected to another host, or was until that one closed."""
+        closed = (c for c in self.connections if c.state == "CLOSE_WAIT")
+        connections = (*self.within_job, *filter(self.has_port_of_a_rank, closed))
+        return any(c.peer != c.address and not is_loopback(c.peer) for c in connections)
 
     @cached_property
     def newest_thread_age(self) -> float:
