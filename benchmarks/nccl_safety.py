@@ -11,7 +11,7 @@ import tempfile
 import time
 
 from tests.jobs.kinds import start
-from tests.lab.network import Lab
+from tests.lab.network import UNPRIVILEGED, Lab
 from tests.nccl.cluster import gpu_nodes, nccl_outcome, plain_nccl, steer
 
 VERSIONS = ["current"] * 7 + ["old"] * 3
@@ -26,12 +26,13 @@ def one_job(lab, version, seconds_by_phase):
     def look(phase):
         for run in range(RUNS_IN_EACH_PHASE):
             began = time.monotonic()
-            nodes[run % 2].report("why")
+            report = nodes[run % 2].report("why")
+            assert report["jobs"] or phase == "starting", report
             seconds_by_phase[phase].append(time.monotonic() - began)
 
     # The last rank is held back, so that the others spin while they make their communicator.
     steer(nodes[2], "sleep")
-    workers = start(plain_nccl(3, MORE_GROUPS=2, HELD_BEFORE_INIT=1), nodes)
+    workers = start(plain_nccl(3, MORE_GROUPS=2, HELD_BEFORE_INIT=1), nodes, *UNPRIVILEGED)
     nodes[2].start("sh", "-c", "sleep 6.5; echo reduce >step.new; mv step.new step")
     look("starting")
     assert nccl_outcome(workers, 60, until="running") == "ran"

@@ -44,6 +44,7 @@ def verdict(topology, dead, job_channels=99):
         (host(25, 25, places="01", gpu_places="01"), [1], 9, "possible"),
         (host(*[10] * 16, gpu_bandwidth=12), [15], 99, "possible"),
         (host(*[10] * 16, gpu_bandwidth=12), range(1, 16), 2, "sure"),
+        (host(200, 200, places="01"), [1], 9, "possible"),
         (host(0.1, 0.1), [1], 9, "possible"),
     ],
 )

@@ -69,8 +69,13 @@ def _possible_plans(topology: Topology, max_channels: int) -> Iterator[ChannelPl
         held_back = [nic if nic in near else _capped(nic, BANDWIDTH_BETWEEN_CPUS) for nic in nics]
         cases = product((nics, held_back), sorted(topology.gpu_bandwidths), SPEEDS_BY_GPU)
         for all_nics, gpu_bandwidth, speeds in cases:
-            plan = _search(all_nics, near, gpu_bandwidth / overhead, speeds)
-            yield plan._replace(channels=min(plan.channels, max_channels))
+            bandwidth = gpu_bandwidth / overhead
+            plans = [_search(all_nics, near, bandwidth, speeds)]
+            # Behind the GPU's own switch, data crosses the switch's link twice. If that link is
+            # too slow for it, NCCL takes the distant interfaces too.
+            if any(2 * nic.bandwidth > bandwidth for nic in near):
+                plans.append(_search(all_nics, all_nics, bandwidth, speeds))
+            yield from (plan._replace(channels=min(plan.channels, max_channels)) for plan in plans)
 
 
 def _capped(nic: Nic, bandwidth: float) -> Nic:
