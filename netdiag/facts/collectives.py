@@ -43,6 +43,8 @@ class GroupRecord(NamedTuple):
     waits_in: int | None = None
     # The ranks of this group count their collectives alike.
     is_comparable: bool = True
+    # The record notes a finished collective at once. Otherwise, `waits_in` may lag a moment.
+    is_prompt: bool = True
 
 
 class RankRecord(NamedTuple):

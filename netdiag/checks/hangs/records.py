@@ -124,7 +124,8 @@ def _wait_in(name: str, records: Sequence[RankRecord]) -> _Wait | None:
         if astray := _astray_in(earlier, members):
             return _Wait(astray, waiting_ranks)
     calls = [call for member in waiting if (call := member.call(number))]
-    if not calls or (is_even and not is_known and not unrecorded):
+    is_prompt = all(member.group.is_prompt for member in members)
+    if not calls or (is_even and not is_prompt and not unrecorded):
         return None
     standing = Standing("level", WITNESS, collective=f"{calls[0].operation} {number}")
     evidence = [_line(waiting, "began", calls[0])]

@@ -104,6 +104,7 @@ def _group_of(name: str, entries: list[Entry], config: Entry) -> GroupRecord:
         has_all_ranks=description == "default_pg",
         calls=tuple(_call_of(number, by_number[number]) for number in sorted(set(kept))),
         waits_in=waits_in,
+        is_prompt=not is_gloo,
         is_comparable=not any(map(_is_batch, entries)),
     )
 

@@ -53,6 +53,11 @@ DONE = [call(1), call(2)]
 PAIRS = [("a", [0, 1]), ("b", [1, 2])]
 CASES = {
     "all have finished": ([DONE, DONE], None, []),
+    "Gloo has yet to note that all have finished": (
+        [[waits(1) | {"profiling_name": "gloo:all_reduce"}]] * 2,
+        None,
+        [],
+    ),
     "one is late": ([[*DONE, waits(3)], DONE, [*DONE, waits(3), waits(4)]], "late", [1]),
     "one has begun nothing": ([[waits(1)], []], "late", [1]),
     "all wait, and one has queued less": (
