@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
+STRAYED = Path("strayed")
 how, prefix = sys.argv[1:]
 dist.init_process_group("gloo")
 group = dist.new_group(timeout=timedelta(seconds=60))
@@ -22,6 +23,9 @@ try:
         if strays and how == "late":
             time.sleep(3)
             break
+        # The odd call can end in an abort as soon as the others join it, so they let it be dumped.
+        while step == 2 and not strays and how in ("broadcast", "size") and not STRAYED.exists():
+            time.sleep(0.05)
         if strays and how == "broadcast":
             work = dist.broadcast(torch.ones(10), 1, group, async_op=True)  # the odd call
         else:
@@ -29,6 +33,8 @@ try:
             work = dist.all_reduce(numbers, group=group, async_op=True)  # the usual call
         # A mismatch can make Gloo abort the process, so each rank dumps before it waits.
         Path(f"{prefix}{rank}").write_bytes(torch._C._distributed_c10d._dump_fr_trace())
+        if strays:
+            STRAYED.touch()
         work.wait(timedelta(seconds=60 if step < 2 or how == "none" else 2))
     Path(f"{prefix}{rank}").write_bytes(torch._C._distributed_c10d._dump_fr_trace())
     time.sleep(1)  # The others may still need this rank's connections.

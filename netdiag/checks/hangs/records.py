@@ -110,9 +110,14 @@ def _wait_in(name: str, records: Sequence[RankRecord]) -> _Wait | None:
     members, unrecorded = _members(name, records)
     if not members or not all(member.group.is_comparable for member in members):
         return None
-    unfinished = [member.group.waits_in for member in members if member.group.waits_in]
-    is_known = any(member.group.waits_in is not None for member in members if member.group.calls)
-    if is_known and not unfinished:
+    is_prompt = all(member.group.is_prompt for member in members)
+    # In a record that lags, a collective may have finished if the rank has begun a later one.
+    unfinished = [
+        member.group.waits_in
+        for member in members
+        if member.group.waits_in and (is_prompt or member.group.waits_in == member.last)
+    ]
+    if is_prompt and not unfinished:
         return None
     lowest = min(member.last for member in members)
     is_even = all(member.last == lowest for member in members)
@@ -124,7 +129,6 @@ def _wait_in(name: str, records: Sequence[RankRecord]) -> _Wait | None:
         if astray := _astray_in(earlier, members):
             return _Wait(astray, waiting_ranks)
     calls = [call for member in waiting if (call := member.call(number))]
-    is_prompt = all(member.group.is_prompt for member in members)
     if not calls or (is_even and not is_prompt and not unrecorded):
         return None
     standing = Standing("level", WITNESS, collective=f"{calls[0].operation} {number}")

@@ -58,6 +58,11 @@ CASES = {
         None,
         [],
     ),
+    "Gloo has yet to note the end of the one before": (
+        [[waits(n) | {"profiling_name": "gloo:all_reduce"} for n in (1, 2)], [call(1)]],
+        "late",
+        [1],
+    ),
     "one is late": ([[*DONE, waits(3)], DONE, [*DONE, waits(3), waits(4)]], "late", [1]),
     "one has begun nothing": ([[waits(1)], []], "late", [1]),
     "all wait, and one has queued less": (
