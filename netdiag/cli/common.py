@@ -232,14 +232,16 @@ class Run:
         diagnosis: Diagnosis,
         as_text: Callable[[Diagnosis, CheckResults, bool], Iterable[Row]],
         as_json: Callable[[Diagnosis], dict[str, object]],
+        said: str = "",
     ) -> NoReturn:
+        """`said` is what the report says before its findings, which need not repeat it."""
         results = diagnosis.results.ranked(self.ignored)
         status = results.status(self.strict)
         source = _source_facts(self.origin) if self.origin else {}
         if self.as_json:
             print_json(envelope(self.command, status, results, {**as_json(diagnosis), **source}))
         else:
-            rows = [*as_text(diagnosis, results, self.verbose), *results_rows(results)]
+            rows = [*as_text(diagnosis, results, self.verbose), *results_rows(results, said)]
             if source:
                 rows += source_rows(**source["from"])
             print_rows(rows)

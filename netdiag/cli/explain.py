@@ -6,16 +6,20 @@ from typing import Annotated
 import typer
 
 from netdiag.checks.catalog import all_kinds, kind_named
-from netdiag.cli.common import Json
+from netdiag.cli.common import EXIT_CODES, Json, only_one_of
+from netdiag.cli.remote_options import Container, Context, JobOption, Namespace
 from netdiag.commands.logs.cause import find_cause
 from netdiag.commands.logs.files import read_logs
 from netdiag.commands.logs.recorded import with_records
+from netdiag.commands.remote.choice import AUTO, HostChoice
 from netdiag.core.deadline import Deadline
-from netdiag.core.findings import CheckResults
+from netdiag.core.errors import BadInput
+from netdiag.core.findings import CheckResults, Status
+from netdiag.core.limits import MAX_SECONDS
 from netdiag.report.explain import catalog_text, kind_json, kind_text
 from netdiag.report.logs import cause_json, cause_text
-from netdiag.report.output import print_json, print_note, print_rows
-from netdiag.report.results import envelope, results_rows
+from netdiag.report.output import Row, print_json, print_note, print_rows
+from netdiag.report.results import envelope, headline, results_rows
 
 SECONDS_BETWEEN_NOTES = 2.0
 
@@ -29,14 +33,26 @@ def explain(
             "list the ids.",
         ),
     ] = None,
+    job: JobOption = None,
+    namespace: Namespace = None,
+    container: Container = None,
+    context: Context = None,
     as_json: Json = False,
 ) -> None:
     """Find why a job failed in its logs, or say what a finding means.
 
-    Give it the logs of all nodes. It tells the first failure from the errors that followed.
+    Give it the logs of all nodes, or --job to find them. It tells the first failure from the errors
+    that followed.
 
     Example: netdiag explain slurm-1234.out logs/
     """
+    only_one_of({"--job": job is not None, "a log or an id": subjects})
+    choice = HostChoice(None, None, AUTO, "", namespace, None, container, context, job)
+    if job is not None:
+        _explain_job(choice, as_json)
+        return
+    if choice.has_kubectl_flags:
+        raise BadInput("--namespace, --container and --context go only with --job.")
     if subjects and _are_logs(subjects):
         _explain_logs(subjects, as_json)
         return
@@ -76,3 +92,26 @@ def _explain_logs(paths: list[str], as_json: bool) -> None:
         print_json(envelope("explain", "ok", results, cause_json(cause)))
     else:
         print_rows([*cause_text(cause, len(logs) + len(records)), *results_rows(results)])
+
+
+def _explain_job(choice: HostChoice, as_json: bool) -> None:
+    from netdiag.checks.hangs.judge import as_sentence
+    from netdiag.commands.scheduled.diagnosis import logs_of_job
+    from netdiag.engine.host.live import LiveSystem
+    from netdiag.report.why import job_json
+
+    deadline = Deadline(MAX_SECONDS)
+    job, logs = logs_of_job(LiveSystem(deadline), choice, deadline)
+    cause = logs.cause()
+    results = CheckResults(not_run=logs.not_run)
+    status: Status = "ok" if logs.logs else "inconclusive"
+    if as_json:
+        facts = {**cause_json(cause), "job": job_json(job), "logs": logs.paths}
+        print_json(envelope("explain", status, results, facts))
+    elif logs.logs:
+        rows = [*cause_text(cause, len(logs.logs)), Row(), Row(as_sentence(job.claim))]
+        print_rows([*rows, *results_rows(results)])
+    else:
+        answer = f"{as_sentence(job.claim)} There is no log to read."
+        print_rows([headline(answer), *results_rows(results)])
+    raise typer.Exit(EXIT_CODES[status])

@@ -23,6 +23,8 @@ from netdiag.cli.common import (
 )
 from netdiag.cli.remote_options import (
     Container,
+    Context,
+    JobOption,
     Namespace,
     RemoteTransport,
     SelectorOption,
@@ -35,6 +37,7 @@ from netdiag.commands.fleet.saved import read_survey
 from netdiag.commands.fleet.targets import choose_targets
 from netdiag.commands.fleet.verdicts import FleetVerdict, HostStatus, decide
 from netdiag.commands.remote.choice import HostChoice
+from netdiag.commands.remote.kubectl import in_context
 from netdiag.core.deadline import Deadline, checked_seconds
 from netdiag.engine.host.live import LiveSystem
 from netdiag.integrations.frameworks.catalog import frameworks_named
@@ -44,6 +47,7 @@ from netdiag.report.fleet_outputs import FleetOutputs, publish_fleet
 
 
 def fleet(
+    job: JobOption = None,
     hosts: Hosts = None,
     hostfile: Hostfile = None,
     via: ViaOption = RemoteTransport.AUTO,
@@ -51,6 +55,7 @@ def fleet(
     namespace: Namespace = None,
     selector: SelectorOption = None,
     container: Container = None,
+    context: Context = None,
     frameworks: For = None,
     mesh: Annotated[
         bool, typer.Option("--mesh", help="Test every pair, and draw the matrix.")
@@ -94,7 +99,9 @@ def fleet(
 
     Example: netdiag fleet --hosts 'gpu[01-64]'
     """
-    choice = HostChoice(hosts, hostfile, via.value, ssh, namespace, selector, container)
+    choice = HostChoice(
+        hosts, hostfile, via.value, ssh, namespace, selector, container, context, job
+    )
     only_one_of({"--bad": bad, "--good": good, "--json": as_json})
     only_one_of({"--from": source, "a choice of hosts": choice.is_given})
     ignored = ignored_ids(ignore)
@@ -105,13 +112,14 @@ def fleet(
     if save is not None:
         make_folder(save)
     if source is None:
-        targets = choose_targets(LiveSystem(deadline), choice, deadline, with_objects=True)
+        targets = choose_targets(LiveSystem(deadline), choice, deadline)
         patience = patience_for_fleet(timeout, len(targets.commands), time.monotonic() - STARTED)
         with progress() as on_progress:
             surveyed = survey(targets, options, patience, on_progress)
     else:
         surveyed = read_survey(source, tests.min_bandwidth)
     verdict = decide(surveyed, ignored, strict=strict)
+    verdict = verdict._replace(results=in_context(verdict.results, context))
     listed: tuple[HostStatus, ...] = ()
     if good:
         listed = ("good",)

@@ -88,8 +88,8 @@ def main() -> None:
 
 
 def kubectl_plugin() -> None:
-    """Run as `kubectl netdiag`, whose `fleet` and `why` reach their hosts through kubectl."""
-    reads_saved_files = any(word.startswith("--from") for word in sys.argv)
-    if sys.argv[1:2] in (["fleet"], ["why"]) and not reads_saved_files:
-        sys.argv.insert(2, "--via=kubectl")
+    """Run as `kubectl netdiag`, which goes through kubectl and takes a job's name without --job."""
+    from netdiag.cli.plugin import as_netdiag_arguments
+
+    sys.argv[1:] = as_netdiag_arguments(sys.argv[1:])
     main()

@@ -1,6 +1,7 @@
 """The `netdiag preflight` command."""
 
 import os
+import signal
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -40,7 +41,11 @@ from netdiag.engine.resolution.endpoints import parse_endpoint, parse_port
 from netdiag.facts.node_facts import MeetingRecord
 from netdiag.facts.spec import RemoteHosts
 from netdiag.integrations.frameworks.catalog import frameworks_named
+from netdiag.integrations.schedulers.catalog import is_gathered
 from netdiag.report.preflight_outputs import Outputs, announce_later_check, publish
+
+# Before it prints, a leader whose port is taken waits up to 5 s to tell the other nodes.
+SECONDS_FOR_THE_LEADER_TO_PRINT = 6.0
 
 
 def _setting(flag: str, description: str, metavar: str | None = None, **more: Any) -> Any:
@@ -98,6 +103,17 @@ def _files_to_save(system: System, preflight: Preflight) -> dict[str, str]:
     if preflight.job is None:
         return {}
     return files_to_save(system, preflight.job, preflight.records)
+
+
+def _goes_to_a_shared_log(*, has_command: bool) -> bool:
+    # If a job follows, stdout belongs to it, and the report goes to stderr.
+    return is_gathered(LiveSystem(Deadline(DEFAULT_TIMEOUT)), 2 if has_command else 1)
+
+
+def _let_the_leader_print(exit_code: int) -> None:
+    """`srun --kill-on-bad-exit` ends all tasks once one has failed, even the one that says why."""
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(exit_code))
+    time.sleep(SECONDS_FOR_THE_LEADER_TO_PRINT)
 
 
 def preflight(
@@ -254,6 +270,7 @@ def preflight(
             fix=fix,
             own_flags=_as_flags(context, {"hosts": hosts, "hostfile": hostfile}),
             waiting_launcher=WAITING_LAUNCHER,
+            has_own_report=as_json or not _goes_to_a_shared_log(has_command=bool(job)),
         )
     except BadInput as problem:
         if not (job and warn_only):
@@ -285,6 +302,9 @@ def preflight(
             watch_this_process(terminate, has_init=has_init)
         job_command, variables = preflight.command_with(decision.settings)
         exec_job(job_command, variables)
+    exit_code = 0 if warn_only else EXIT_CODES[decision.status]
+    if preflight.is_printed_elsewhere and exit_code:
+        _let_the_leader_print(exit_code)
     if WAITING_LAUNCHER:
         answer_launcher({"exit": EXIT_CODES[decision.status]})
-    raise typer.Exit(0 if warn_only else EXIT_CODES[decision.status])
+    raise typer.Exit(exit_code)

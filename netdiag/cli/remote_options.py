@@ -1,4 +1,4 @@
-"""The options by which `fleet` and `why` choose their hosts, and how to reach them."""
+"""The options that choose a job or some hosts, and how to reach them."""
 
 from enum import Enum
 from typing import Annotated
@@ -31,5 +31,22 @@ SelectorOption = Annotated[
     typer.Option("--selector", "-l", metavar="LABELS", help="Choose pods by label, as in kubectl."),
 ]
 Container = Annotated[
-    str | None, typer.Option("--container", "-c", metavar="NAME", help="The container in each pod.")
+    str | None,
+    typer.Option(
+        "--container",
+        "-c",
+        metavar="NAME",
+        help="The container in each pod. By default, the one that seems to run the job.",
+    ),
+]
+Context = Annotated[
+    str | None, typer.Option("--context", metavar="NAME", help="The context for kubectl.")
+]
+JobOption = Annotated[
+    str | None,
+    typer.Option(
+        "--job",
+        metavar="JOB",
+        help="A Slurm job's id or name, or a Kubernetes job's name, such as bert or jobset/bert.",
+    ),
 ]

@@ -105,6 +105,8 @@ class Gap(NamedTuple):
     nodes: tuple[str, ...]
     # Where the reason quotes a message or gives advice, this is the reason without those.
     headline: str = ""
+    # This sentence says what would let the check run.
+    advice: str = ""
 
 
 def failing_severities(strict: bool) -> tuple[Severity, ...]:

@@ -68,6 +68,12 @@ MAX_LOGINS_AT_ONCE = 32
 # `explain` reads folders with up to this many files. More suggests a whole file system, not a job.
 MAX_LOG_FILES = 100_000
 
+# `--job` looks at this many names in each folder that may hold a job's logs.
+MAX_ENTRIES_SEARCHED = 100_000
+
+# `--job` reads the logs of this many pods, each through a kubectl process of its own.
+MAX_POD_LOGS = 256
+
 # NCCL's RAS writes about 600 bytes for each rank of each communicator.
 MAX_RAS_BYTES = 64 * 1024 * 1024
 

@@ -112,6 +112,10 @@ class Allocation(NamedTuple):
     # The job needs more nodes than this allocation has, and nothing shows that it spans several.
     is_too_small: bool = False
     scheduled: Scheduled | None = None
+    # The scheduler gathers the output of this many tasks into one log. It is 0 if it gathers none.
+    tasks_in_one_log: int = 0
+    # This is the first of the tasks that write to that log.
+    is_first_in_log: bool = True
 
 
 class JobCommand(NamedTuple):

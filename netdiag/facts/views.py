@@ -4,6 +4,7 @@ The names of these fields are the format of `why --save`: add some, but rename n
 line and no variable is kept, only what was worked out from them.
 """
 
+import re
 from typing import Literal, NamedTuple
 
 from netdiag.core.evidence import Assumption
@@ -154,6 +155,29 @@ class Listener(NamedTuple):
     interface: str = ""
 
 
+class Owner(NamedTuple):
+    """The scheduler's job to which a process belongs. Both fields are empty if there is none."""
+
+    # This is the scheduler's title.
+    scheduler: str = ""
+    id: str = ""
+
+    @property
+    def label(self) -> str:
+        return f"{self.scheduler} job {self.id}" if self.id else ""
+
+
+class PortHolder(NamedTuple):
+    """A process that listens where the nodes of its own job meet."""
+
+    name: str
+    pid: int
+    port: int
+    owner: Owner = Owner()
+    allocation: str = ""
+    run_id: str = ""
+
+
 class JobView(NamedTuple):
     title: str
     members: tuple[JobProcess, ...]
@@ -194,6 +218,23 @@ class JobView(NamedTuple):
     peer_hosts: tuple[PeerHost, ...] = ()
     standing: Standing | None = None
     records: tuple[RankRecord, ...] = ()
+    owner: Owner = Owner()
+    # Two nodes that differ in this run different jobs. It is empty if a job may span several.
+    allocation: str = ""
+    # This is the launcher's own id for the job.
+    run_id: str = ""
+    # The job is connected to its meeting point at this address.
+    meeting_address: str = ""
+    # The job has a network namespace of its own, so netdiag has seen only its table of sockets.
+    is_in_container: bool = False
+    # This is a preflight, which holds the job back until its nodes have met.
+    is_preflight: bool = False
+
+    @property
+    def port(self) -> int:
+        """The port of the job's endpoint, or 0 if that is not known."""
+        _, _, port = self.endpoint.rpartition(":")
+        return int(port) if re.fullmatch("[0-9]{1,5}", port) else 0
 
     @property
     def is_silent(self) -> bool:
@@ -237,6 +278,8 @@ class NodeView(NamedTuple):
     not_run: tuple[NotRun, ...] = ()
     # The host did not answer on the network, and the attempt to log in ended with this message.
     unreached: str = ""
+    # These include the servers of jobs that were not looked at.
+    port_holders: tuple[PortHolder, ...] = ()
 
     def is_sound(self) -> bool:
         addresses = list(self.addresses)
@@ -245,6 +288,7 @@ class NodeView(NamedTuple):
             addresses += [listener.address for listener in job.listeners]
             addresses += [target.address for target in job.targets if target.address]
             addresses += job.full_peers
+            addresses += filter(None, [job.meeting_address])
             addresses += [redial.address for redial in job.redials if redial.address]
             addresses += [peer.address for peer in job.peer_hosts]
             ranks = job.standing.ranks if job.standing else ()

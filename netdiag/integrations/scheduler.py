@@ -3,7 +3,10 @@
 from typing import NamedTuple
 
 from netdiag.engine.cluster.hosts import Cluster, Host
+from netdiag.engine.cluster.programs import RunProgram
+from netdiag.engine.cluster.workloads import Workload
 from netdiag.engine.host.system import System
+from netdiag.facts.scheduled_job import ScheduledJob
 from netdiag.integrations.base import Integration
 
 
@@ -28,10 +31,14 @@ class Scheduler(Integration):
     # The scheduler reads the same variables as the framework, so it can confirm the hosts that
     # another scheduler gives.
     reads_the_jobs_variables = False
+    # `--job` finds these kinds of Kubernetes object by their name.
+    workloads: tuple[Workload, ...] = ()
+    # If this program is installed, `--job` asks this scheduler through `find_job`.
+    client = ""
 
     def read(self, system: System) -> Cluster | None:
         """The job's hosts, or None where this scheduler is not present."""
-        raise NotImplementedError
+        return None
 
     def master(self, system: System) -> Master | None:
         """The endpoint in the job's own variables, or None if this scheduler does not read them."""
@@ -44,3 +51,19 @@ class Scheduler(Integration):
     def command_prefix(self, system: System, host: Host) -> list[str]:
         """The words to put before a command so that it runs on that host."""
         raise NotImplementedError
+
+    def find_job(self, name: str, run: RunProgram) -> ScheduledJob:
+        """Ask about the job with this id or name. Raise BadInput if there is not just one."""
+        raise NotImplementedError
+
+    def join_prefix(self, system: System, job: ScheduledJob, host: str) -> list[str]:
+        """The words to put before a command so that it runs inside that job, on that host."""
+        raise NotImplementedError
+
+    def job_of_process(self, system: System, pid: int) -> str:
+        """The id of the job to which the process belongs, or "" if it shows none."""
+        return ""
+
+    def gathers(self, system: System, descriptor: int) -> bool:
+        """Whether what this process writes there goes into one log with the other tasks' output."""
+        return False

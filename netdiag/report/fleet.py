@@ -14,6 +14,7 @@ from netdiag.core.text import counted
 from netdiag.engine.resolution.ranges import folded, named
 from netdiag.report.links import links_json
 from netdiag.report.output import Row, print_note, table
+from netdiag.report.pods import pod_rows, pods_json
 from netdiag.report.preflight import matrix_json, measurement_rows
 from netdiag.report.results import gravest_trouble, headline, results_rows
 
@@ -29,6 +30,7 @@ def host_list(names: list[str]) -> str:
 def fleet_json(verdict: FleetVerdict, pairs: PreflightVerdict) -> dict[str, object]:
     return {
         "nodes": [host._asdict() for host in verdict.hosts],
+        "pods": pods_json(verdict.survey.pods),
         "pairs_tested": pairs.pairs_tested,
         "matrix": matrix_json(pairs),
         **links_json(pairs),
@@ -94,6 +96,7 @@ def fleet_text(verdict: FleetVerdict, pairs: PreflightVerdict, verbose: bool) ->
             "`netdiag probe HOST:PORT`.",
             "  ",
         )
+    yield from pod_rows(verdict.survey.pods, verdict.named("bad", "unreached"), verbose)
     yield from measurement_rows(pairs, verbose)
     yield from results_rows(verdict.results)
 

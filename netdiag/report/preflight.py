@@ -111,12 +111,16 @@ def preflight_text(
     verbose: bool,
 ) -> Iterator[Row]:
     yield headline(answer)
-    if settings:
-        assigned = " ".join(f"{name}={shlex.quote(value)}" for name, value in settings.items())
-        yield Row(assigned, "--fix set, for this process only: ", verbatim=True)
+    yield from settings_rows(settings)
     yield from measurement_rows(verdict, verbose)
     shown = tuple(finding for finding in results.findings if verbose or finding.severity != "info")
     yield from results_rows(results._replace(findings=shown))
+
+
+def settings_rows(settings: dict[str, str]) -> Iterator[Row]:
+    if settings:
+        assigned = " ".join(f"{name}={shlex.quote(value)}" for name, value in settings.items())
+        yield Row(assigned, "--fix set, for this process only: ", verbatim=True)
 
 
 def measurement_rows(verdict: PreflightVerdict, verbose: bool) -> Iterator[Row]:

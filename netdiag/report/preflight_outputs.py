@@ -8,7 +8,7 @@ from typing import NamedTuple
 from netdiag.commands.preflight.run import Decision, Preflight
 from netdiag.report.files import save_with_verdict, write_atomically
 from netdiag.report.output import Row, print_json, print_note, print_rows
-from netdiag.report.preflight import preflight_answer, preflight_json, preflight_text
+from netdiag.report.preflight import preflight_answer, preflight_json, preflight_text, settings_rows
 from netdiag.report.results import envelope
 
 
@@ -23,7 +23,7 @@ class Outputs(NamedTuple):
 def announce_later_check(preflight: Preflight, outputs: Outputs) -> None:
     """Say that the checks will run when the job's script starts its launcher."""
     # With --json, the report that comes later is all that is printed.
-    if outputs.as_json or not preflight.job:
+    if outputs.as_json or preflight.is_printed_elsewhere or not preflight.job:
         return
     if interception := preflight.job.command.interception:
         line = f"preflight will check this job when it starts {interception.launcher}."
@@ -47,6 +47,9 @@ def publish(
     stream = sys.stderr if preflight.request.command else sys.stdout
     if outputs.as_json:
         print_json(document, stream=stream)
+    elif preflight.is_printed_elsewhere:
+        # Each node has settings of its own.
+        print_rows(settings_rows(settings), stream)
     else:
         print_rows(preflight_text(answer, verdict, results, settings, outputs.verbose), stream)
     # Every job waits for this command, so `report.ci` is imported only when it is needed.

@@ -37,8 +37,11 @@ def print_results(results: CheckResults, stream: TextIO) -> None:
     print_rows(rows[1:], stream)
 
 
-def results_rows(results: CheckResults) -> Iterator[Row]:
+def results_rows(results: CheckResults, said: str = "") -> Iterator[Row]:
+    """A finding whose summary stands in `said`, the text above it, gets its kind's title."""
     for finding in results.findings:
+        if finding.summary.lower() in said.lower() and (kind := kind_of(finding)):
+            finding = finding._replace(summary=kind.title)
         yield Row()
         yield from finding_rows(finding)
     if results.not_run:

@@ -4,23 +4,36 @@ import sys
 from collections.abc import Iterator
 
 from netdiag.checks.hangs.hung_job import span
-from netdiag.checks.hangs.judge import HangVerdict
+from netdiag.checks.hangs.judge import HangVerdict, JobAnswer
+from netdiag.checks.job.verdict import JobVerdict
 from netdiag.commands.hangs.watcher import Notice
 from netdiag.core.findings import CheckResults
 from netdiag.core.text import counted
+from netdiag.facts.scheduled_job import ScheduledJob
 from netdiag.facts.views import JobProcess, JobView
 from netdiag.report.output import Row, print_note, print_rows, table
+from netdiag.report.pods import pod_rows, pods_json
 from netdiag.report.results import headline, results_rows
 
 
-def why_json(verdict: HangVerdict) -> dict[str, object]:
+def why_json(diagnosis: JobVerdict) -> dict[str, object]:
+    verdict = diagnosis.verdict
+    job = diagnosis.job
     return {
         "answer": verdict.answer,
-        "cause": {"kind": verdict.cause.id, "hosts": verdict.hosts, "ports": verdict.ports},
+        "cause": _cause_json(verdict),
+        "answers": [
+            {"job": one.owner.id or None, "answer": one.answer, "cause": _cause_json(one)}
+            for one in verdict.answers
+        ],
+        "job": job_json(job) if job else None,
+        "pods": pods_json(diagnosis.pods),
+        "logs": diagnosis.log_paths,
         "jobs": [
             {
                 "node": view.hostname,
                 "name": job.title,
+                "id": job.owner.id or None,
                 "endpoint": job.endpoint or None,
                 "processes": [
                     {"pid": process.pid, "rank": process.rank, "activity": process.activity}
@@ -33,9 +46,30 @@ def why_json(verdict: HangVerdict) -> dict[str, object]:
     }
 
 
-def why_text(verdict: HangVerdict, results: CheckResults, verbose: bool) -> Iterator[Row]:
-    yield headline(verdict.answer)
+def job_json(job: ScheduledJob) -> dict[str, object]:
+    return {"name": job.title, "state": job.state}
+
+
+def _cause_json(answer: HangVerdict | JobAnswer) -> dict[str, object]:
+    return {"kind": answer.cause.id, "hosts": answer.hosts, "ports": answer.ports}
+
+
+def _answers(verdict: HangVerdict) -> list[str]:
+    return [verdict.answer, *(f"{one.label}: {one.answer}" for one in verdict.answers[1:])]
+
+
+def answers_text(verdict: HangVerdict) -> str:
+    return "\n".join(_answers(verdict))
+
+
+def why_text(diagnosis: JobVerdict, results: CheckResults, verbose: bool) -> Iterator[Row]:
+    verdict = diagnosis.verdict
+    yield from map(headline, _answers(verdict))
+    if len(verdict.answers) == 1 and verdict.answers[0].owner.id and not diagnosis.job:
+        yield Row(f"This is {verdict.answers[0].owner.label}.", "  ")
+    yield from pod_rows(diagnosis.pods, verdict.hosts, verbose)
     if verbose:
+        yield from (Row(f"netdiag has read {path}.", "  ") for path in diagnosis.log_paths)
         for view in verdict.views:
             for job in view.jobs:
                 yield from _job_rows(job, view.hostname)

@@ -1,36 +1,15 @@
 """Faults in real manifests. Each printed fix is applied, and real torchrun then runs."""
 
-import itertools
 import json
 import re
-import shutil
-import sys
-from pathlib import Path
 
 import pytest
 
 from tests.lab import kubernetes
-from tests.lab.needs import need_module, need_program, need_root
 from tests.lab.network import ROOT, Report, until
 
 pytestmark = [pytest.mark.full, pytest.mark.xdist_group("kubernetes")]
-NUMBERS = itertools.count()
 NEVER_READY = {"readinessProbe": {"exec": {"command": ["false"]}}}
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    need_root(), need_program("micromamba"), need_module("torch")
-    with kubernetes.cluster():
-        yield
-
-
-@pytest.fixture
-def ns(cluster, tmp_path):
-    """A new name for each test, since DNS caches what it was asked."""
-    namespace = kubernetes.Namespace(f"ml{next(NUMBERS)}", tmp_path)
-    yield namespace
-    namespace.close()
 
 
 def service(**spec):
@@ -100,6 +79,8 @@ def test_the_hosts_network_with_the_default_dns_policy(ns):
     reports = *preflight(ns, pods[:1]), ns.report("fleet")
     fields = [field_in(report.finding("pod-without-cluster-dns")) for report in reports]
     assert fields == [{"dnsPolicy": "ClusterFirstWithHostNet"}] * 2
+    in_short_form = ns.report_in(pods[0], "check-endpoint", "bert-worker-0.bert")
+    assert in_short_form.alarms == {"pod-without-cluster-dns": "error"}
     # Both pods are on the one node, where torchrun tells them apart only by their process ids.
     assert_the_job_runs(ns, start_pods(ns, hostNetwork=True, hostPID=True, **fields[0]))
 
@@ -185,10 +166,7 @@ def test_the_first_seed_hangs_on_a_name_that_was_looked_up_too_early(ns):
     )
     assert "DNS has cached that it is missing" in waiting.finished().err
 
-    plugin = shutil.which("kubectl-netdiag", path=Path(sys.executable).parent)
-    report = Report(
-        ns.start(plugin, "why", "--json", "-n", ns.name, "-l", "job-name=bert").finished()
-    )
+    report = Report(ns.plugin("why", "--json", "-l", "job-name=bert"))
     assert f"on {pods[0]} did not recognise" in report.finding("server-not-started")["summary"]
 
 
@@ -322,7 +300,8 @@ def test_the_manifests_of_the_docs(ns, manifest):
     printed = ns.kubectl("apply", "--dry-run=client", "-o", "json", "-f", "-", text=text)
     for item in json.loads(printed)["items"]:
         if item["kind"] == "Job":
-            kubernetes.with_lab_image(item["spec"]["template"]["spec"])
+            pod = kubernetes.with_lab_image(item["spec"]["template"]["spec"])
+            pod["containers"][0]["image"] = "local/base:1"
         ns.apply(item)
 
     ns.start(

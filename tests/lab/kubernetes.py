@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 import subprocess
+import sys
 import sysconfig
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,14 +44,16 @@ def with_lab_image(spec):
     """Make a pod's spec run on the lab's one image, with this machine's Python and packages."""
     paths = {"usr": ("/usr", "/usr"), "opt": (f"{HOME}/opt", "/opt")}
     variables = {"PYTHONPATH": "/opt/src:/opt/site", "PATH": "/opt/bin:/usr/bin:/bin"}
-    for container in spec["containers"]:
-        container["image"], container["workingDir"] = "local/base:1", "/opt/src/tests/jobs"
+    for container in (*spec["containers"], *spec.get("initContainers", ())):
+        container.setdefault("image", "local/base:1")
+        container["workingDir"] = "/opt/src/tests/jobs"
         container["volumeMounts"] = [
             {"name": name, "mountPath": to} for name, (_, to) in paths.items()
         ]
+        own = {entry["name"] for entry in container.get("env", ())}
         container["env"] = [
             *container.get("env", ()),
-            *({"name": k, "value": v} for k, v in variables.items()),
+            *({"name": k, "value": v} for k, v in variables.items() if k not in own),
         ]
     spec["volumes"] = [
         {"name": name, "hostPath": {"path": path}} for name, (path, _) in paths.items()
@@ -101,8 +105,32 @@ class Namespace:
         argv = [*NETDIAG, command, "--json", "-n", self.name, "-l", "job-name=bert", *flags]
         return Report(self.start(*argv, **options).finished(120))
 
+    def plugin(self, *words, **options):
+        """Run `kubectl netdiag`. The lab's kubectl cannot see this machine's plugins."""
+        program = shutil.which("kubectl-netdiag", path=Path(sys.executable).parent)
+        return self.start(program, *words, "-n", self.name, **options).finished(120)
+
+    def why(self, name="bert", *flags, **options):
+        return Report(self.plugin("why", "--json", name, *flags, **options))
+
+    def as_user(self, *resources):
+        """The variables of a user who may read these resources, and do nothing else."""
+        self.kubectl(
+            "create", "role", "read", "--verb=get,list", f"--resource={','.join(resources)}"
+        )
+        self.kubectl("create", "rolebinding", "read", "--role=read", "--user=reader")
+        return self.with_kubectl('--as=reader "$@"')
+
+    def with_kubectl(self, arguments, before=":"):
+        folder = self._folder / f"kubectl{len(self._processes)}"
+        folder.mkdir()
+        (folder / "kubectl").write_text(f"#!/bin/sh\n{before}\nexec {HOME}/kubectl {arguments}\n")
+        (folder / "kubectl").chmod(0o755)
+        return {"PATH": f"{folder}:/usr/bin:/bin"}
+
     def close(self):
         for process in self._processes:
             process.kill()
             process.wait()
-        self.kubectl("delete", "jobs", "--all", "--cascade=foreground")
+        self.kubectl("delete", "jobs,statefulsets", "--all", "--cascade=foreground")
+        self.kubectl("delete", "pods", "--all", "--wait=false")

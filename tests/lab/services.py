@@ -36,19 +36,24 @@ def start_sshd(host, *more_settings, variables=""):
     return ["ssh", "-F", "/dev/null", "-i", str(key), *(f"-o{setting}" for setting in trusting)]
 
 
-def start_slurm(nodes):
-    """A controller on the first node and slurmd on each. `srun` then works on all of them."""
+def start_slurm(nodes, login=None, seen_at=None, **more_settings):
+    """slurmd on each node, and a controller on `login` or the first. `srun` then works on all.
+
+    `seen_at` is where the hosts have mounted the lab's folder, if they have.
+    """
     need_root()
+    login = login or nodes[0]
     folder = nodes[0].lab.folder / "slurm"
+    seen = (seen_at or nodes[0].lab.folder) / "slurm"
     (folder / "state").mkdir(parents=True)
     settings = {
         "ClusterName": "lab",
-        "SlurmctldHost": nodes[0].name,
+        "SlurmctldHost": login.name,
         "AuthType": "auth/none",
         "CredType": "cred/none",
         "ProctrackType": "proctrack/linuxproc",
         "StateSaveLocation": folder / "state",
-        "SlurmdSpoolDir": folder / "spool-%n",
+        "SlurmdSpoolDir": seen / "spool-%n",
         "SlurmctldPidFile": folder / "controller.pid",
         "SlurmdPidFile": folder / "%n.pid",
         "SelectType": "select/cons_tres",
@@ -57,6 +62,7 @@ def start_slurm(nodes):
         "NodeName": f"{','.join(node.name for node in nodes)} CPUs=2 Gres=gpu:2",
         "PartitionName": "p Nodes=ALL Default=YES",
         "SlurmdParameters": "config_overrides",
+        **more_settings,
     }
     (folder / "slurm.conf").write_text(
         "".join(f"{key}={value}\n" for key, value in settings.items())
@@ -64,9 +70,9 @@ def start_slurm(nodes):
     # The lab hides the cgroup mounts, and any two devices can pose as GPUs.
     (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
     (folder / "gres.conf").write_text("Name=gpu File=/dev/zero\nName=gpu File=/dev/full\n")
-    for node in nodes:
-        node.env["SLURM_CONF"] = str(folder / "slurm.conf")
-    nodes[0].start(need_program("slurmctld"), "-D")
+    for node in (login, *nodes):
+        node.env["SLURM_CONF"] = str(seen / "slurm.conf")
+    login.start(need_program("slurmctld"), "-D")
     for node in nodes:
         node.start(need_program("slurmd"), "-D")
     until(lambda: nodes[0].run("sinfo", "-ho", "%t %D").out == f"idle {len(nodes)}\n", 60, "Slurm")

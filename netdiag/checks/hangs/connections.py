@@ -17,6 +17,8 @@ from netdiag.engine.resolution.ranges import named
 from netdiag.facts.views import JobView, MeetingPoint, NodeView, Stall
 
 SECONDS_TO_START_A_SERVER = 3.0
+# Preflight waits for a pod's name, which DNS may deny for 30 s after it has appeared.
+SECONDS_TO_PUBLISH_A_NAME = 40.0
 IS_BETWEEN_RANKS = Assumption("this connection is between two ranks", "only its port suggests that")
 
 
@@ -76,8 +78,9 @@ def check_names(job: HungJob) -> Iterator[Explanation]:
         return
     hostnames = tuple(part.node.hostname for part, _ in unresolved)
     part, target = unresolved[0]
+    is_early = part.job.is_preflight and target.member.seconds_waiting < SECONDS_TO_PUBLISH_A_NAME
     finding = UNRESOLVED.found(
-        "error",
+        "info" if is_early else "error",
         f"{job.who(part, target.member)} cannot connect to its master, because the name "
         f"{target.host} does not resolve",
         [f"on {named(hostnames)}, the lookup of {target.host} gives: {target.detail}"],
@@ -331,8 +334,9 @@ def check_closed_targets(job: HungJob) -> Iterator[Explanation]:
             f"{job.who(part, member)} {waiting(member)} for {target.host} to open port "
             f"{target.port}, and its connections are refused",
             evidence,
-            fixes.alternative(
-                f"If the job has started on {target.host} too, run there:", "netdiag why"
+            job.next_look(
+                f"If the job has started on {target.host} too, look at all of its hosts:",
+                fixes.step(f"Check that the job has started on {target.host}, and read its log."),
             ),
         )
         yield Explanation(finding, hosts=(target.host,), ports=(target.port,))

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from netdiag.core import fixes
 from netdiag.core.causes import CauseKind
 from netdiag.core.evidence import Assumption, doubt_of, weighed
 from netdiag.core.findings import KINDS, Finding, Severity
 from netdiag.engine.host.addresses import with_port
 from netdiag.engine.resolution.routes import drawback_of
-from netdiag.facts.views import JobProcess, JobView, NodeView
+from netdiag.facts.views import JobProcess, JobView, NodeView, Owner
 
 SECONDS_UNTIL_OVERDUE = 300.0
 
@@ -49,6 +50,22 @@ class HungJob(NamedTuple):
     parts: Sequence[Part]
     # These include the nodes on which the job does not run.
     nodes: Sequence[NodeView]
+    # netdiag has looked at all hosts that the user or the scheduler named, and not only here.
+    is_seen_from_outside: bool = False
+    # The scheduler has just said that the job is running.
+    is_known_to_run: bool = False
+
+    @property
+    def owner(self) -> Owner:
+        return next((part.job.owner for part in self.parts if part.job.owner.id), Owner())
+
+    def next_look(self, advice: str, if_all_were_seen: str) -> str:
+        """A step that leads to the views of all nodes, or the other step if those are here."""
+        if self.is_seen_from_outside:
+            return if_all_were_seen
+        if self.owner.id:
+            return fixes.step(advice, fixes.command("netdiag", "why", "--job", self.owner.id))
+        return fixes.alternative(advice, "netdiag why --hosts HOSTS")
 
     def who(self, part: Part, member: JobProcess) -> str:
         if len(self.nodes) > 1:

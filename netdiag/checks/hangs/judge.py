@@ -3,19 +3,19 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from netdiag.checks.hangs import connections, interfaces, late_ranks, lost_peers, members
-from netdiag.checks.hangs.hung_job import Explanation, HungJob, Part, span
+from netdiag.checks.hangs import connections, interfaces, late_ranks, leftovers, lost_peers, members
+from netdiag.checks.hangs.hung_job import Explanation, HungJob, Part
+from netdiag.checks.hangs.no_cause import without_a_cause
 from netdiag.core import causes
 from netdiag.core.causes import CauseKind
-from netdiag.core.findings import SEVERITIES, CheckResults, Finding, NotRun
-from netdiag.core.text import counted, listed
+from netdiag.core.findings import SEVERITIES, CheckResults, Finding, Gap, NotRun
 from netdiag.engine.resolution.ranges import named
-from netdiag.facts.views import JobView, NodeView
+from netdiag.facts.views import NodeView, Owner
 
-NOT_THE_NETWORK = "so the network is probably not the cause"
 # If two explanations are equally grave, the one from the earlier check is reported.
 CAUSES_FIRST = (
     members.check_halted,
+    leftovers.check_leftovers,
     lost_peers.check_unreached,
     lost_peers.check_versions,
     connections.check_server,
@@ -41,6 +41,20 @@ CAUSES_FIRST = (
 )
 
 
+class JobAnswer(NamedTuple):
+    """The answer about one of the jobs that were found."""
+
+    answer: str
+    # These words tell the job from the others, such as "Slurm job 12".
+    label: str = ""
+    owner: Owner = Owner()
+    cause: CauseKind = causes.NONE
+    hosts: tuple[str, ...] = ()
+    ports: tuple[int, ...] = ()
+    is_a_guess: bool = False
+    wait: str = ""
+
+
 class HangVerdict(NamedTuple):
     answer: str
     results: CheckResults
@@ -52,73 +66,147 @@ class HangVerdict(NamedTuple):
     is_a_guess: bool = False
     # This sentence says whom the ranks wait for, if they only wait and nothing is broken.
     wait: str = ""
+    # There is one for each job. The fields above are those of the first, which is the gravest.
+    answers: Sequence[JobAnswer] = ()
 
 
-def judge(views: Sequence[NodeView], gaps: Sequence[NotRun] = ()) -> HangVerdict:
+def judge(
+    views: Sequence[NodeView],
+    gaps: Sequence[Gap] = (),
+    *,
+    is_remote: bool = False,
+    is_known_to_run: bool = False,
+) -> HangVerdict:
+    """`is_remote` says that netdiag has logged in to the hosts, of which `gaps` names the rest."""
     views = sorted(views, key=lambda view: view.hostname)
-    not_run = (*gaps, *_not_run(views))
-    jobs = _jobs_in(views)
+    not_run = (*(gap.not_run for gap in gaps), *_not_run(views))
+    is_seen_from_outside = is_remote or len(views) > 1
+    jobs = [HungJob(p, views, is_seen_from_outside, is_known_to_run) for p in _parts_by_job(views)]
     if not jobs:
-        return _without_a_job(views, not_run)
-    explained = _explained_gravest_first(jobs)
+        return _without_a_job(views, gaps, not_run, is_seen_from_outside)
+    explained = sorted(((job, _best_explanation(job)) for job in jobs), key=_gravest_first)
     findings: list[Finding] = []
+    container_gaps: list[NotRun] = []
+    answers = []
     for job, explanation in explained:
-        findings += _with_reasons(job, explanation)
-    results = CheckResults(tuple(findings), not_run)
-    if explained:
-        _, gravest = explained[0]
-        if gravest.cause != causes.NONE or gravest.is_a_wait or gravest.is_the_answer:
-            answer = _as_sentence(gravest.finding.summary)
-            return HangVerdict(
-                answer=answer,
-                results=results,
-                cause=gravest.cause,
-                hosts=gravest.hosts,
-                ports=gravest.ports,
-                views=views,
-                is_a_guess=gravest.is_a_guess,
-                wait=answer if gravest.is_a_wait else "",
-            )
-    answer = _without_a_cause(jobs[0], results)
-    return HangVerdict(answer, results, views=views, wait=late_ranks.blocked_words(jobs[0]))
+        label = _label_of(job, jobs)
+        if explanation:
+            prefix = f"{label}: " if len(jobs) > 1 else ""
+            for finding in _with_reasons(job, explanation):
+                findings.append(finding._replace(summary=prefix + finding.summary))
+        own_gaps = () if _is_an_answer(explanation) else tuple(_container_gaps(job))
+        container_gaps += own_gaps
+        answer = _answer_for(job, explanation, (*not_run, *own_gaps))
+        answers.append(answer._replace(label=label, owner=job.owner))
+    first = answers[0]
+    return HangVerdict(
+        answer=f"{first.label}: {first.answer}" if len(jobs) > 1 else first.answer,
+        results=CheckResults(tuple(findings), (*not_run, *container_gaps)),
+        cause=first.cause,
+        hosts=first.hosts,
+        ports=first.ports,
+        views=views,
+        is_a_guess=first.is_a_guess,
+        wait=first.wait,
+        answers=answers,
+    )
 
 
-def _without_a_job(views: Sequence[NodeView], not_run: tuple[NotRun, ...]) -> HangVerdict:
+def _is_an_answer(explanation: Explanation | None) -> bool:
+    if explanation is None:
+        return False
+    return explanation.cause != causes.NONE or explanation.is_a_wait or explanation.is_the_answer
+
+
+def _answer_for(
+    job: HungJob, explanation: Explanation | None, not_run: Sequence[NotRun]
+) -> JobAnswer:
+    if explanation is None or not _is_an_answer(explanation):
+        return JobAnswer(without_a_cause(job, not_run), wait=late_ranks.blocked_words(job))
+    answer = as_sentence(explanation.finding.summary)
+    return JobAnswer(
+        answer,
+        cause=explanation.cause,
+        hosts=explanation.hosts,
+        ports=explanation.ports,
+        is_a_guess=explanation.is_a_guess,
+        wait=answer if explanation.is_a_wait else "",
+    )
+
+
+def _label_of(job: HungJob, all_jobs: Sequence[HungJob]) -> str:
+    if job.owner.id and sum(other.owner == job.owner for other in all_jobs) == 1:
+        return job.owner.label
+    part = job.parts[0]
+    label = f"{part.job.title or part.job.members[0].name} (pid {part.job.members[0].pid})"
+    if len(job.nodes) > 1:
+        label += f" on {part.node.hostname}"
+    return f"{job.owner.label}, {label}" if job.owner.id else label
+
+
+def _container_gaps(job: HungJob) -> Iterator[NotRun]:
+    if any(part.job.is_progressing for part in job.parts):
+        return
+    if hosts := [part.node.hostname for part in job.parts if part.job.is_in_container]:
+        yield NotRun(
+            f"the tests inside the job's container on {named(hosts)}",
+            "it has a network of its own, whose sockets show no fault. Run netdiag in that "
+            "container",
+            needed=True,
+        )
+
+
+def _without_a_job(
+    views: Sequence[NodeView],
+    gaps: Sequence[Gap],
+    not_run: tuple[NotRun, ...],
+    is_seen_from_outside: bool,
+) -> HangVerdict:
+    if gaps:
+        return HangVerdict(could_not_look(gaps[0]), CheckResults((), not_run), views=views)
     if not_run:
         answer = (
             f"netdiag could not look everywhere for a job: {not_run[0].check} did not run "
             f"({not_run[0].reason})."
         )
     else:
-        hostnames = named(view.hostname for view in views) or "any host"
-        where = "here" if len(views) == 1 else f"on {hostnames}"
+        where = f"on {named(view.hostname for view in views)}" if is_seen_from_outside else "here"
         answer = f"No distributed job, and no process with a stuck connection, was found {where}."
-    reason = (
-        "there is no job to look at. If it has ended, give its logs to `netdiag explain`. If "
-        "it runs, run netdiag in its container, or give its process id"
-    )
-    gap = NotRun("the search for a cause", reason, needed=True)
-    return HangVerdict(answer, CheckResults((), (*not_run, gap)), views=views)
+    if not any(gap.needed for gap in not_run):
+        reason = "there is no job to look at. If it has ended, give its logs to `netdiag explain`"
+        if not is_seen_from_outside:
+            reason += ". If it runs here, give its process id"
+        not_run = (*not_run, NotRun("the search for a cause", reason, needed=True))
+    return HangVerdict(answer, CheckResults((), not_run), views=views)
 
 
-def _as_sentence(summary: str) -> str:
+def could_not_look(gap: Gap) -> str:
+    return f"netdiag could not look at {named(gap.nodes)}: {gap.headline}. {gap.advice}."
+
+
+def as_sentence(summary: str) -> str:
     # Other summaries may begin with the name of a host or a program, which must keep its case.
-    if summary.startswith(("the ", "nobody ")):
+    if summary.startswith(("the ", "nobody ", "both ", "all ")):
         summary = summary[0].upper() + summary[1:]
     return summary + "."
 
 
-def _jobs_in(views: Sequence[NodeView]) -> list[HungJob]:
-    """Match the jobs of the nodes. If no node has more than one, they are all the same job."""
+def _parts_by_job(views: Sequence[NodeView]) -> list[list[Part]]:
+    """Match the jobs of the nodes. Where no node has several, only allocations tell them apart."""
+    parts = [Part(view, job) for view in views for job in view.jobs]
+    allocations = {part.job.allocation for part in parts if part.job.allocation}
+    has_one_each = all(len(view.jobs) < 2 for view in views)
     groups: dict[object, list[Part]] = {}
-    is_one_job = all(len(view.jobs) < 2 for view in views)
-    for view in views:
-        for job in view.jobs:
+    for part in parts:
+        job = part.job
+        key: object
+        if has_one_each:
+            key = job.allocation if len(allocations) > 1 else None
+        else:
             # Nodes may spell the endpoint's host differently, so only its port counts.
-            _, _, port = job.endpoint.rpartition(":")
-            key = (job.job_id, port, job.title or job.members[0].pid)
-            groups.setdefault(None if is_one_job else key, []).append(Part(view, job))
-    return [HungJob(parts, views) for parts in groups.values()]
+            key = (job.job_id, job.port, job.title or job.members[0].pid)
+        groups.setdefault(key, []).append(part)
+    return list(groups.values())
 
 
 def _gravity(explanation: Explanation) -> tuple[int, bool]:
@@ -126,13 +214,12 @@ def _gravity(explanation: Explanation) -> tuple[int, bool]:
     return SEVERITIES.index(explanation.finding.severity), explanation.cause == causes.NONE
 
 
-def _explained_gravest_first(jobs: list[HungJob]) -> list[tuple[HungJob, Explanation]]:
-    """The jobs that have an explanation, each with its best one."""
-    explained = []
-    for job in jobs:
-        if explanation := _best_explanation(job):
-            explained.append((job, explanation))
-    return sorted(explained, key=lambda pair: _gravity(pair[1]))
+def _gravest_first(pair: tuple[HungJob, Explanation | None]) -> tuple[int, bool]:
+    """Jobs without an explanation come last, and of those, the ones that are seen to advance."""
+    job, explanation = pair
+    if explanation and _is_an_answer(explanation):
+        return _gravity(explanation)
+    return len(SEVERITIES), any(p.job.is_progressing or p.job.is_moving_data for p in job.parts)
 
 
 def _best_explanation(job: HungJob) -> Explanation | None:
@@ -161,86 +248,6 @@ def _with_reasons(job: HungJob, explanation: Explanation) -> Iterator[Finding]:
         main = main._replace(evidence=(*main.evidence, *duplicate.evidence), fix=duplicate.fix)
     yield main
     yield from reasons.values()
-
-
-def _without_a_cause(job: HungJob, results: CheckResults) -> str:
-    for gap in results.not_run:
-        if gap.needed:
-            return f"netdiag found no cause, but {gap.check} did not run."
-    views = [part.job for part in job.parts]
-    subject = (
-        f"The {views[0].title} job" if views[0].title else f"The process {views[0].members[0].pid}"
-    )
-    if any(view.is_moving_data for view in views):
-        return f"{subject} is not hung: data is moving between its nodes."
-    if any(view.is_progressing for view in views):
-        return f"{subject} is not hung: it is reading or writing data."
-    if any(view.standing and view.standing.state == "advancing" for view in views):
-        return f"{subject} is not hung: its ranks begin new collectives."
-    if doubt := _doubt_about_rdma(views) or _doubt_about_peers(job):
-        return f"{subject} {doubt}."
-    is_busy = any(member.activity == "busy" for view in views for member in view.members)
-    full_peers = [job.name_at(address, address) for view in views for address in view.full_peers]
-    if full_peers:
-        return (
-            f"{subject} is connected, but {listed(full_peers)} has stopped reading, so look at "
-            "that node."
-        )
-    halted = members.halted_members(job)
-    if halted and not is_busy:
-        part, member = halted[0]
-        claim = f"{job.who(part, member)} {members.HALTED[member.activity]}"
-        return f"{subject} is idle, and {claim}. If that lasts, look there first."
-    state = "is computing" if is_busy else "is idle"
-    if any(view.stalls for view in views):
-        return f"{subject} {state}, and does not seem to wait for its stuck connection."
-    has_unconnected_node = any(
-        view.nodes > 1 and not (view.peers or view.has_met) for view in views
-    )
-    if has_unconnected_node and not is_busy:
-        # A node that was refused a connection, and has given up, leaves no trace in the kernel.
-        return (
-            f"{subject} is idle, and its workers are not all connected. No connection is stuck, "
-            "so give its logs to `netdiag explain`."
-        )
-    if not all(view.peers for view in views):
-        return f"{subject} {state} and has no stuck connection, {NOT_THE_NETWORK}."
-    if is_busy and any(view.observed and view.is_silent for view in views):
-        return (
-            f"{subject} has moved no data for {span(job.seconds_silent)}. It uses the CPU, but no "
-            "rank is seen to wait for the network, and no connection is stuck."
-        )
-    peers = counted(max(view.peers for view in views), "other node")
-    if not is_busy:
-        state = f"has been idle for {span(min(view.seconds_silent for view in views))}"
-    return f"{subject} is connected to {peers} and {state}, {NOT_THE_NETWORK}."
-
-
-def _doubt_about_rdma(views: Sequence[JobView]) -> str:
-    if any(view.rdma == "moving" for view in views):
-        return (
-            "does not seem hung: data is moving through the RDMA ports, which other jobs may share"
-        )
-    if any(view.rdma == "unknown" for view in views):
-        return "uses RDMA, whose counters cannot be read here, so it is not known if it is hung"
-    return ""
-
-
-def _doubt_about_peers(job: HungJob) -> str:
-    silence = f"has moved no data for {span(job.seconds_silent)}"
-    if doubtful := [
-        peer.label for _, peer in lost_peers.doubtful_hosts(job) if not peer.has_closed
-    ]:
-        return (
-            f"{silence}, and a probe of {listed(doubtful)} gets no answer. A firewall may drop it, "
-            "so it is not known whether that host is still there"
-        )
-    closed = lost_peers.closed_hosts(job)
-    if closed and any(part.job.observed for part in job.parts):
-        return (
-            f"{silence}, and a rank on {listed(closed)} has ended. If that is early, read its log"
-        )
-    return ""
 
 
 def _not_run(views: Sequence[NodeView]) -> Iterator[NotRun]:

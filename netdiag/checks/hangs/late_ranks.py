@@ -18,7 +18,6 @@ from netdiag.integrations.frameworks.catalog import framework
 SECONDS_OF_A_LONG_STEP = 60.0
 # Each key is a part of the name of a kernel function in which a thread sleeps.
 WAIT_WORDS = {"futex": "blocked", "nanosleep": "sleeping", "poll": "polling", "select": "polling"}
-ALL_NODES = "netdiag why --hosts HOSTS"
 
 Workers = list[tuple[Part, JobProcess]]
 
@@ -60,9 +59,12 @@ def hosts_of(ranks: Sequence[Rank]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, (rank.host or rank.address for rank in ranks))))
 
 
-def _stack_fix(rank: Rank) -> str:
+def _stack_fix(job: HungJob, rank: Rank) -> str:
     if not rank.pid:
-        return fixes.alternative(f"To find the host and process of {rank.label}:", ALL_NODES)
+        return job.next_look(
+            f"To find the host and process of {rank.label}:",
+            fixes.step(f"No host that answered runs {rank.label}, so read its log."),
+        )
     where = rank.host or rank.address
     return fixes.alternative(f"On {where}, see what it is doing:", f"py-spy dump --pid {rank.pid}")
 
@@ -93,7 +95,7 @@ def _late(
         f"{listed(rank.label for rank in ranks)} {is_late} late: the other ranks {waited} in "
         f"{collective}, which {has_not} not begun. {network}",
         evidence,
-        _stack_fix(ranks[0]),
+        _stack_fix(job, ranks[0]),
     )
     cause = None if is_sure else causes.COLLECTIVE_TIMEOUT
     return Explanation(finding, hosts=hosts_of(ranks), exact_cause=cause, is_a_wait=True)
@@ -106,7 +108,7 @@ def check_astray(job: HungJob) -> Iterator[Explanation]:
                 "error",
                 f"{astray_words(standing)}. The network is not the cause",
                 standing.evidence,
-                _stack_fix(standing.ranks[0]),
+                _stack_fix(job, standing.ranks[0]),
             )
             yield Explanation(finding, hosts=hosts_of(standing.ranks), is_a_wait=True)
 
@@ -213,7 +215,7 @@ def check_outsiders(job: HungJob) -> Iterator[Explanation]:
             f"no data has moved for {span(silence)}",
             f"{job.who(part, member)} is {_state_of(member)}, and the others are {usual_state}",
         ],
-        _stack_fix(ranks[0]),
+        _stack_fix(job, ranks[0]),
     )
     yield Explanation(finding, hosts=hosts_of(ranks), is_a_wait=True)
 
@@ -235,7 +237,7 @@ def check_setting_up(job: HungJob) -> Iterator[Explanation]:
         f"{job.who(part, member)} has waited {span(part.job.seconds_silent)} for "
         f"{named(absent) or 'its peers'} to connect",
         evidence,
-        fixes.alternative(advice, ALL_NODES),
+        job.next_look(advice, fixes.step("Read the logs of the ranks that have not connected.")),
     )
     yield Explanation(finding, hosts=absent, is_a_wait=True)
 
@@ -263,7 +265,10 @@ def check_waiting(job: HungJob) -> Iterator[Explanation]:
         _severity(job),
         f"{job.who(part, member)} {waited} in a collective, and no data moves. {open_question}",
         evidence,
-        fixes.alternative("To see all nodes' sides:", ALL_NODES),
+        job.next_look(
+            "To see all nodes' sides:",
+            _stack_fix(job, Rank(member.rank, pid=member.pid, host=part.node.hostname)),
+        ),
     )
     cause = None if job.seconds_silent >= SECONDS_OF_A_LONG_STEP else causes.NONE
     yield Explanation(finding, exact_cause=cause, is_a_wait=True)

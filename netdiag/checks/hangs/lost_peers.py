@@ -19,7 +19,7 @@ from netdiag.integrations.frameworks.catalog import framework
 
 NO_NEW_FIREWALL = Assumption(
     "no firewall has begun to drop new connections",
-    "in ten seconds, `netdiag why` may be sure, once ARP has failed",
+    "if the host is gone, ARP fails within ten seconds and settles that",
 )
 
 
@@ -165,7 +165,7 @@ def _fix_for(rank: Rank, cause: CauseKind) -> str:
     where = rank.host or rank.address
     if cause == causes.PEER_DIED:
         return fixes.alternative(f"Read its log from {where}:", "netdiag explain LOG")
-    return fixes.alternative(f"On {where}, see what has become of it:", f"netdiag why {rank.pid}")
+    return fixes.alternative(f"On {where}, see what has become of it:", f"ps -l -p {rank.pid}")
 
 
 def closed_hosts(job: HungJob) -> tuple[str, ...]:

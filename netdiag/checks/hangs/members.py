@@ -57,6 +57,12 @@ def check_halted(job: HungJob) -> Iterator[Explanation]:
     part, member = halted[0]
     claim = f"{job.who(part, member)} {HALTED[member.activity]}"
     repair = _halted_fix(part, member)
+    if _may_be_suspended(job):
+        repair = fixes.step(
+            f"{job.owner.scheduler} may have suspended the job, and given its nodes to another. "
+            "So before you let the process continue, ask:",
+            fixes.command("netdiag", "why", "--job", job.owner.id),
+        )
     if not _holds_up(part.job, member):
         summary = f"{claim}, but nothing shows that the job is stuck on it"
         yield Explanation(
@@ -71,6 +77,13 @@ def check_halted(job: HungJob) -> Iterator[Explanation]:
     )
     holding_up = [(p, m) for p, m in halted if _holds_up(p.job, m)]
     yield Explanation(finding, hosts=_hostnames(holding_up))
+
+
+def _may_be_suspended(job: HungJob) -> bool:
+    if job.is_known_to_run or not job.owner.id:
+        return False
+    members = (member for part in job.parts for member in part.job.members)
+    return all(member.activity in ("stopped", "frozen") for member in members)
 
 
 def _halted_evidence(part: Part, member: JobProcess) -> str:
@@ -121,19 +134,25 @@ def check_gathering(job: HungJob) -> Iterator[Explanation]:
     if gathering.arrived is None:
         whom = "the other nodes"
         count = ""
-        evidence.append("only the master can count who has joined, so run `netdiag why` there")
+        evidence.append("only the master can count who has joined")
     else:
         whom = named(missing, 8) or counted(gathering.expected - gathering.arrived, "more node")
         count = f": {gathering.arrived} of {gathering.expected} nodes have joined"
         evidence.append(f"these have joined: {named(gathering.names, 8)}")
+    idle_hosts = [node.hostname for node in job.nodes if not (node.jobs or node.unreached)]
+    if idle_hosts:
+        evidence.append(f"no part of the job runs on {named(idle_hosts)}")
+    subject = "the job's preflight" if part.job.is_preflight else "the job"
     finding = kinds.WAITING.found(
         _lateness(job, part, gathering.member),
-        f"the job {waiting(gathering.member)} for {whom}{count}",
+        f"{subject} {waiting(gathering.member)} for {whom}{count}",
         evidence,
-        fixes.alternative(
-            "This node cannot see why the others are missing. If they have been started, run "
-            "`netdiag why` on one of them, or look at all of the job's hosts from here:",
-            "netdiag why --hosts HOSTS",
+        job.next_look(
+            "This node cannot see why the others are missing. To look at all of the job's hosts:",
+            fixes.step(
+                "Check that the job's command was started on every node, and with the right "
+                "number of nodes. Then read the logs of those that are missing."
+            ),
         ),
     )
     yield Explanation(finding, hosts=missing)
@@ -158,9 +177,9 @@ def check_connecting(job: HungJob) -> Iterator[Explanation]:
         _lateness(job, part, member),
         f"{job.who(part, member)} {waiting(member)} for {whom} to connect",
         [f"it is still setting up, and is connected to {counted(part.job.peers, 'other node')}"],
-        fixes.alternative(
+        job.next_look(
             "A peer is late, or cannot get through. To see all nodes' sides:",
-            "netdiag why --hosts HOSTS",
+            fixes.step("No node shows a stuck connection, so read the logs of the late ranks."),
         ),
     )
     yield Explanation(finding, hosts=_hostnames(late))

@@ -10,7 +10,7 @@ from netdiag.core import fixes
 from netdiag.core.findings import Finding
 from netdiag.engine.resolution.explained_names import ExplainedName
 from netdiag.engine.resolution.own_names import first_label
-from netdiag.engine.resolution.pods import PodName, pod_name_in
+from netdiag.engine.resolution.pods import PodName, is_short_pod_name, pod_name_in
 
 
 def check_pod_dns(facts: NameFacts, unexplained: Unexplained) -> Iterator[Finding]:
@@ -35,7 +35,9 @@ def check_pod_dns(facts: NameFacts, unexplained: Unexplained) -> Iterator[Findin
 
 
 def _is_failed_cluster_name(explained: ExplainedName) -> bool:
-    return not explained.name_verdict.addresses and ".svc." in f"{explained.name.lower()}."
+    if explained.name_verdict.addresses:
+        return False
+    return ".svc." in f"{explained.name.lower()}." or is_short_pod_name(explained.name)
 
 
 def check_pod_names(facts: NameFacts, unexplained: Unexplained) -> Iterator[Finding]:

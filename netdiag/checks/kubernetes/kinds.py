@@ -34,6 +34,14 @@ UNPUBLISHED = FindingKind(
     "Create the Service, correct its `selector`, or set `publishNotReadyAddresses: true`.",
     cause=causes.UNRESOLVED,
 )
+UNKNOWN_NAME = FindingKind(
+    "pod-name-unknown",
+    "the job's endpoint is the name of no pod or Service",
+    "The name has the form of a pod's or a Service's, but none in the namespace has it. It is "
+    "usually misspelt, or left over from a job with another name. Waiting does not help.",
+    "Put the name that was meant into the manifest, and create the pods again.",
+    cause=causes.UNRESOLVED,
+)
 CLUSTER_IP = FindingKind(
     "service-has-cluster-ip",
     "the Service has a cluster IP",

@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from netdiag.checks.kubernetes import kinds
+from netdiag.checks.kubernetes.names import check_used_names
 from netdiag.checks.kubernetes.policies import check_policies
 from netdiag.core import fixes
 from netdiag.core.evidence import Assumption, weighed
 from netdiag.core.findings import Blame, Finding, NotRun
 from netdiag.engine.cluster.kubernetes import Objects, Pod, Service
 from netdiag.engine.host.answers import Unknown
+from netdiag.engine.resolution.own_names import first_label
 from netdiag.engine.resolution.ranges import named
 
 NAMES_ARE_USED = Assumption(
@@ -26,16 +28,22 @@ class Observed(NamedTuple):
     # This is true if a name that the framework would hand out did not resolve on a peer.
     have_names_failed: bool = False
     is_dns_silent: bool = False
+    # A lookup of each of these names inside a pod has failed, or has given an address.
+    unresolved_names: tuple[str, ...] = ()
+    resolved_names: tuple[str, ...] = ()
+    # These pods wait in an init container for the name of one of the job's pods.
+    pods_awaiting_names: tuple[str, ...] = ()
 
 
 def check_objects(objects: Objects, observed: Observed) -> Iterator[Blame]:
     objects = objects._replace(pods=tuple(pod for pod in objects.pods if not pod.is_being_deleted))
     words = " ".join({pod.words for pod in objects.pods})
+    yield from check_used_names(objects, observed.unresolved_names, observed.resolved_names)
     for pods in _group_by_dns_settings(objects.pods):
         blames = list(_check_dns_policy(pods))
         if not isinstance(objects.services, Unknown):
             services = {service.name: service for service in objects.services}
-            blames += _check_names(pods, objects, services)
+            blames += _check_names(pods, objects, services, observed)
         are_names_used = observed.have_names_failed or _is_name_used(pods[0], words)
         assumptions = [] if are_names_used else [NAMES_ARE_USED]
         for blame in blames:
@@ -100,21 +108,45 @@ def _check_dns_policy(pods: list[Pod]) -> Iterator[Blame]:
 
 
 def _check_names(
-    pods: list[Pod], objects: Objects, services: dict[str, Service]
+    pods: list[Pod], objects: Objects, services: dict[str, Service], observed: Observed
 ) -> Iterator[Blame]:
     pod = pods[0]
     if pod.subdomain and pod.hostname:
-        yield from _check_service(pods, objects, services.get(pod.subdomain))
+        yield from _check_service(pods, objects, services.get(pod.subdomain), observed)
+    elif pod.name in services:
+        # Kubeflow gives each pod a Service of its own name, so those pods need neither field.
+        awaited = set(map(first_label, observed.unresolved_names))
+        for one in pods:
+            if one.name in awaited and one.name in services:
+                yield from _check_readiness([one], services[one.name], observed)
     else:
         yield from _check_missing_field(pods, services)
+
+
+def _has_crashed(pod: Pod) -> bool:
+    return any(container.ending or container.earlier_ending for container in pod.details.containers)
+
+
+def _check_readiness(pods: list[Pod], service: Service, observed: Observed) -> Iterator[Blame]:
+    # A pod that waits in an init container for a name cannot become ready until that is published.
+    begun = [p for p in pods if p.phase == "Running" or p.name in observed.pods_awaiting_names]
+    unready = [pod for pod in begun if not pod.is_ready]
+    if not observed.have_names_failed:
+        # A pod that has crashed is not ready either, which is then no fault of the Service.
+        unready = [pod for pod in unready if not _has_crashed(pod)]
+    if unready and not service.publishes_unready:
+        publish = kinds.publish_early(unready[0].namespace, service.name)
+        yield _unpublished(
+            unready,
+            f"service/{service.name} publishes only pods that are ready",
+            f"service/{service.name}: spec.publishNotReadyAddresses is not set",
+            fixes.step("Publish them at once:", publish),
+        )
 
 
 def _check_missing_field(pods: list[Pod], services: dict[str, Service]) -> Iterator[Blame]:
     """Report pods that lack `hostname` or `subdomain`, if they seem meant to have DNS names."""
     pod = pods[0]
-    # Kubeflow gives each pod a Service of its own name, so those pods need neither field.
-    if pod.name in services:
-        return
     mention = _find_pod_name_in_words(pods)
     # Pods that set neither field and name no pod may go by a Service, as KubeRay's do.
     if not (mention or pod.hostname or pod.subdomain):
@@ -151,7 +183,9 @@ def _find_pod_name_in_words(pods: list[Pod]) -> re.Match[str] | None:
     return re.search(pattern, pods[0].words)
 
 
-def _check_service(pods: list[Pod], objects: Objects, service: Service | None) -> Iterator[Blame]:
+def _check_service(
+    pods: list[Pod], objects: Objects, service: Service | None, observed: Observed
+) -> Iterator[Blame]:
     """Report the first reason why the Service named by the pods' subdomain leaves them out."""
     name = pods[0].subdomain
     namespace = pods[0].namespace
@@ -196,14 +230,8 @@ def _check_service(pods: list[Pod], objects: Objects, service: Service | None) -
         )
         return
 
-    unready = [pod for pod in pods if pod.phase == "Running" and not pod.is_ready]
-    if unready and not service.publishes_unready:
-        yield _unpublished(
-            unready,
-            f"service/{name} publishes only pods that are ready",
-            f"service/{name}: spec.publishNotReadyAddresses is not set",
-            fixes.step("Publish them at once:", kinds.publish_early(namespace, name)),
-        )
+    if not_ready := list(_check_readiness(pods, service, observed)):
+        yield from not_ready
         return
 
     if service.selector or isinstance(objects.slices, Unknown):

@@ -31,6 +31,10 @@ REASONS = {
     ),
     "cannot be run": ("the command to log in cannot be run", "Check --ssh, or your PATH"),
     "resolve": ("the name does not resolve here", "Check the spelling of the host list"),
+    "Access/permission denied": (
+        "the scheduler lets only the job's own user join it",
+        "Run netdiag as that user, or add --via ssh",
+    ),
     "[Ff]orbidden": ("you may not run commands there", "Ask for the right to create pods/exec"),
     "host assigned|container not found|ContainerCreating|completed pod": (
         "the pod is not running",
@@ -48,6 +52,10 @@ REASONS = {
         "Log in by hand with `ssh -v`, and read its messages",
     ),
     "no Python": ("it has no Python 3.10 or later", "Install one, or put it on the login's PATH"),
+    "executable file not found": (
+        "the image has no shell",
+        "Run netdiag beside the job through `kubectl debug --target`",
+    ),
     "": ("the command did not run", "Run a plain command there by hand, and read its error"),
 }
 
@@ -90,4 +98,4 @@ def login_gaps(lost: Mapping[str, str], check: str = "the checks of") -> Iterato
             message = lost[names[0]].rstrip(".")
             full_reason = reason if message == reason else f'{reason} ("{message}")'
             not_run = NotRun(f"{check} {named(names)}", f"{full_reason}. {advice}", needed=True)
-            yield Gap(not_run, tuple(names), headline=reason)
+            yield Gap(not_run, tuple(names), headline=reason, advice=advice)

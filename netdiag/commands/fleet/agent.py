@@ -7,9 +7,17 @@ from typing import Any
 
 from netdiag.commands.fleet import messages
 from netdiag.core.deadline import DEFAULT_TIMEOUT, Deadline
+from netdiag.engine.host.answers import Lookup
 from netdiag.engine.host.live import LiveSystem
 
-REQUESTS = (messages.DescribeHost, messages.DialPeers, messages.Recount, messages.Look)
+REQUESTS = (
+    messages.DescribeHost,
+    messages.DialPeers,
+    messages.Recount,
+    messages.Look,
+    messages.LookUp,
+)
+SECONDS_FOR_LOOKUPS = 2.0
 
 
 class FleetAgent:
@@ -22,8 +30,10 @@ class FleetAgent:
             from netdiag.commands.hangs.view import look
 
             return messages.Looked(
-                look(self._machine, Deadline(request.seconds), (), request.asking)
+                look(self._machine, Deadline(request.seconds), (), request.asking, request.only)
             )
+        if isinstance(request, messages.LookUp):
+            return self._look_up(request.names)
         if isinstance(request, messages.DescribeHost):
             from netdiag.commands.fleet.host_tests import HostTests
 
@@ -32,6 +42,19 @@ class FleetAgent:
         if isinstance(request, messages.DialPeers):
             return messages.PeersDialled(self._tester.dial(request.requests))
         return messages.Recounted(self._tester.recount())
+
+    def _look_up(self, names: tuple[str, ...]) -> messages.LookedUp:
+        system = self._machine.afresh(Deadline(SECONDS_FOR_LOOKUPS))
+        system.begin_lookups(names)
+        resolved = []
+        unresolved = []
+        for name in names:
+            answer = system.lookup(name)
+            if isinstance(answer, Lookup) and answer.addresses:
+                resolved.append(name)
+            elif isinstance(answer, Lookup) and not answer.is_temporary:
+                unresolved.append(name)
+        return messages.LookedUp(tuple(resolved), tuple(unresolved))
 
     def reply(self, request: object) -> None:
         try:

@@ -15,7 +15,8 @@ from typing import Any
 PACKAGES = ("netdiag", "dns")
 # No agent imports these.
 LEFT_OUT = re.compile(
-    r"netdiag\.(api|cli|report|commands\.(launch|logs|preflight|snapshots|tracker))$|dns\.dnssec"
+    r"netdiag\.(api|cli|report|commands\.(launch|logs|preflight|scheduled|snapshots|tracker))$"
+    r"|dns\.dnssec"
 )
 
 

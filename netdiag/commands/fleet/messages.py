@@ -8,6 +8,7 @@ from netdiag.core.codec import decode, encode_message
 from netdiag.core.findings import Finding
 from netdiag.facts.collectives import Asking
 from netdiag.facts.node_facts import NodeFacts
+from netdiag.facts.scheduled_job import JobProcesses
 from netdiag.facts.views import NodeView
 
 
@@ -41,9 +42,20 @@ class Recounted(NamedTuple):
     findings: tuple[Finding, ...]
 
 
+class LookUp(NamedTuple):
+    names: tuple[str, ...]
+
+
+class LookedUp(NamedTuple):
+    # A name whose lookup gave no clear answer is in neither.
+    resolved: tuple[str, ...]
+    unresolved: tuple[str, ...]
+
+
 class Look(NamedTuple):
     seconds: float
     asking: Asking
+    only: JobProcesses | None = None
 
 
 class Looked(NamedTuple):

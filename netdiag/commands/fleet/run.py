@@ -1,10 +1,11 @@
-"""Visit all hosts: for `fleet`, to check and compare them, and for `why`, to get their views."""
+"""Visit all hosts for `fleet`, to check and compare them."""
 
 import asyncio
 import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from netdiag.checks.kubernetes.names import unknown_name
 from netdiag.checks.kubernetes.objects import Observed, check_objects, gaps_in
 from netdiag.checks.names.name_servers import DEAD
 from netdiag.checks.nodes.compare import compare_with_blame, merged_by_kind
@@ -24,8 +25,8 @@ from netdiag.core.deadline import Deadline
 from netdiag.core.errors import BadInput
 from netdiag.core.findings import Blame, CheckResults, Finding, Gap, NotRun
 from netdiag.core.limits import MAX_MESH_NODES
+from netdiag.engine.cluster.kubernetes import Objects
 from netdiag.engine.resolution.ranges import named
-from netdiag.facts.collectives import Asking
 from netdiag.facts.node_facts import (
     BETWEEN_NODES,
     MASTER,
@@ -34,9 +35,9 @@ from netdiag.facts.node_facts import (
     NodeFacts,
     PeerResults,
 )
+from netdiag.facts.scheduled_job import PodPlace
 from netdiag.facts.spec import JobSpec
 from netdiag.facts.speeds import End, Speeds
-from netdiag.facts.views import NodeView
 
 # An agent that has lost its terminal ends by itself this long after the deadline.
 SECONDS_OF_AN_ORPHAN = 30.0
@@ -64,6 +65,7 @@ class Survey(NamedTuple):
     unreached: tuple[str, ...] = ()
     not_run: tuple[NotRun, ...] = ()
     gaps: tuple[Gap, ...] = ()  # Each of these leaves some hosts unchecked.
+    pods: tuple[PodPlace, ...] = ()
 
     def is_sound(self) -> bool:
         return self.record.is_sound()
@@ -116,7 +118,8 @@ async def survey_through(
     lost = {name: why for name, why in sessions.lost.items() if name not in silent}
     findings_by_host = shell_findings | counter_findings
     blames = [*check_unreached(silent), *merged_by_kind(findings_by_host.items())]
-    gaps = [*login_gaps(lost), *_gaps(record, list(shell_findings), options, is_complete)]
+    gaps = [*_pods_not_running(targets), *login_gaps(lost)]
+    gaps += _gaps(record, list(shell_findings), options, is_complete)
     not_run = []
     if len(nodes) == 1:
         is_needed = len(targets.commands) > 1
@@ -124,7 +127,11 @@ async def survey_through(
     if not is_complete:
         not_run.append(NotRun("some of the peer tests", TIME_RAN_OUT, needed=True))
     if targets.objects:
-        blames = [*check_objects(targets.objects, _observed_in(record)), *blames]
+        lookups = await _look_up_doubtful_names(sessions, nodes, targets.objects, deadline)
+        observed = _observed_in(record)._replace(
+            unresolved_names=lookups.unresolved, resolved_names=lookups.resolved
+        )
+        blames = [*check_objects(targets.objects, observed), *blames]
         not_run += gaps_in(targets.objects)
     return Survey(
         names=tuple(targets.commands),
@@ -133,6 +140,7 @@ async def survey_through(
         unreached=tuple(name for name in targets.commands if name in silent),
         not_run=tuple(not_run),
         gaps=tuple(gaps),
+        pods=targets.pods,
     )
 
 
@@ -168,7 +176,8 @@ async def _check_hosts(
             traits = tuple(trait for trait in traits if trait.group != VARIABLES)
         return node._replace(listed_as=session.name, traits=traits)
 
-    work = {name: describe(session) for name, session in sessions.by_name.items()}
+    running = (s for s in sessions.by_name.values() if s.name not in targets.not_running)
+    work = {session.name: describe(session) for session in running}
     return await sessions.gather("checking hosts", work, patience.logins)
 
 
@@ -183,6 +192,34 @@ async def _read_counters(
     }
     replies = await sessions.gather("reading counters", recounts, deadline)
     return {name: reply.findings for name, reply in replies.items()}
+
+
+async def _look_up_doubtful_names(
+    sessions: Sessions, nodes: list[NodeFacts], objects: Objects, deadline: Deadline
+) -> messages.LookedUp:
+    """Have one pod look up the endpoints that no object explains, since DNS has the last word."""
+    endpoints = {pod.endpoint for pod in objects.pods if pod.endpoint}
+    names = tuple(sorted(name for name in endpoints if unknown_name(name, objects)))
+    # A pod finds its own hostname in its hosts file, which proves nothing for its peers.
+    own = {pod.name for pod in objects.pods if pod.endpoint in (pod.hostname, pod.name)}
+    askers = [
+        node.name for node in nodes if node.name not in own and node.name not in sessions.lost
+    ]
+    if names and askers:
+        question = sessions.by_name[askers[0]].ask(messages.LookUp(names), messages.LookedUp)
+        replies = await sessions.gather("looking up names", {askers[0]: question}, deadline)
+        for reply in replies.values():
+            return messages.LookedUp(reply.resolved, reply.unresolved)
+    return messages.LookedUp((), ())
+
+
+def _pods_not_running(targets: Targets) -> Iterator[Gap]:
+    pods_by_state: dict[str, list[str]] = {}
+    for name, words in targets.not_running.items():
+        pods_by_state.setdefault(words, []).append(name)
+    for words, names in pods_by_state.items():
+        reason = f"{'it' if len(names) == 1 else 'each'} {words}"
+        yield Gap(NotRun(f"the checks of {named(names)}", reason, needed=True), tuple(names))
 
 
 def _gaps(
@@ -231,37 +268,3 @@ async def _check_by_shell(session: Session, options: FleetOptions) -> tuple[Find
     except BadInput:
         raise Lost(f"{WITHOUT_PYTHON}, and its shell showed nothing") from None
     return tuple(finding for finding in results.findings if finding.severity != "info")
-
-
-def gather_views(
-    targets: Targets, patience: Patience, asking: Asking, on_progress: OnProgress
-) -> tuple[list[NodeView], list[NotRun]]:
-    # The job's own service answers for all nodes, so only one host asks it.
-    first_host = next(iter(targets.commands), None)
-
-    async def look(logins: Logins, session: Session) -> NodeView:
-        has_python = await logins.log_in(session, patience.whole.left() + SECONDS_OF_AN_ORPHAN)
-        if not has_python:
-            raise Lost(WITHOUT_PYTHON)
-        request = messages.Look(
-            session.patience.left() * 0.7, asking if session.name == first_host else Asking.NEVER
-        )
-        reply = await in_time(session, session.ask(request, messages.Looked))
-        view: NodeView = reply.view
-        if not view.is_sound():
-            raise Lost("it sent a view that makes no sense")
-        return view._replace(hostname=session.name)
-
-    async def run() -> tuple[list[NodeView], list[NotRun]]:
-        logins = Logins(patience.one_login, patience.logins)
-        async with Sessions(targets.commands, on_progress) as sessions:
-            work = {name: look(logins, session) for name, session in sessions.by_name.items()}
-            views = await sessions.gather("looking at hosts", work, patience.whole)
-        # Where no other host answers, the fault may as well be this machine's.
-        silent = sessions.silent if views else set()
-        unreached = [NodeView(name, unreached=sessions.lost[name]) for name in sorted(silent)]
-        lost = {name: reason for name, reason in sessions.lost.items() if name not in silent}
-        gaps = login_gaps(lost, "looking at")
-        return [*views.values(), *unreached], [gap.not_run for gap in gaps]
-
-    return asyncio.run(run())

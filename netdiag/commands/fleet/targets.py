@@ -1,21 +1,28 @@
 """Which hosts to visit, and the command that reaches each."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
+from netdiag.checks.kubernetes.pod_states import PodState
 from netdiag.commands.fleet.session import AGENT_COMMAND
-from netdiag.commands.remote.choice import AUTO, KUBECTL, HostChoice
-from netdiag.commands.remote.kubectl import Kubectl
+from netdiag.commands.remote.choice import AUTO, HostChoice
+from netdiag.commands.remote.job_lookup import (
+    BatchJob,
+    find_batch_job,
+    is_for_pods,
+    patience_for_scheduler,
+)
+from netdiag.commands.remote.pods import PodSet, read_pods
 from netdiag.commands.remote.transport import Transport, transport_for
-from netdiag.core.deadline import DEFAULT_TIMEOUT, Deadline
+from netdiag.core.deadline import Deadline
 from netdiag.core.errors import BadInput
 from netdiag.engine.cluster import kubernetes
 from netdiag.engine.cluster.hosts import Host
-from netdiag.engine.cluster.sources import read_given
-from netdiag.engine.host.answers import Unknown
 from netdiag.engine.host.system import System
 from netdiag.engine.resolution.config import read_config
 from netdiag.engine.resolution.own_names import position_in
+from netdiag.facts.scheduled_job import PodPlace
 from netdiag.integrations.schedulers.catalog import find_cluster
 
 
@@ -25,27 +32,35 @@ class Targets(NamedTuple):
     peers: tuple[str, ...]
     local_host: str | None = None  # This host needs no login, and so has this shell's variables.
     objects: kubernetes.Objects | None = None
+    pods: tuple[PodPlace, ...] = ()
+    # Each of these pods runs no container to enter. The words say how it stands.
+    not_running: Mapping[str, str] = MappingProxyType({})
 
 
-def choose_targets(
-    system: System, choice: HostChoice, deadline: Deadline, *, with_objects: bool
-) -> Targets:
-    """Choose the hosts or pods. With `with_objects`, also read the pods' Services and policies."""
-    kubectl = Kubectl(choice.namespace, choice.selector, choice.container)
-    if choice.via == KUBECTL or kubectl.namespace or kubectl.selector or kubectl.container:
-        if choice.via not in (AUTO, KUBECTL):
-            raise BadInput("--namespace, --selector and --container go only with --via kubectl.")
-        given = read_given(system, choice.hosts, choice.hostfile)
-        if not (given or choice.selector):
-            raise BadInput("Choose the pods with --selector, or name them with --hosts.")
-        # A slow API server must leave most of the time for the visits to the pods.
-        patience = deadline.capped(max(DEFAULT_TIMEOUT, deadline.left() / 3))
-        names = given.names if given else []
-        return pods_as_targets(system, kubectl, names, patience, with_objects=with_objects)
+def choose_targets(system: System, choice: HostChoice, deadline: Deadline) -> Targets:
+    patience = patience_for_scheduler(deadline)
+    if is_for_pods(system, choice):
+        return _unfinished_pods(read_pods(system, choice, patience), choice)
+    if choice.job:
+        return job_as_targets(system, find_batch_job(system, choice.job, patience), choice)
     cluster = find_cluster(system, choice.hosts, choice.hostfile)
     if not (cluster and cluster.hosts):
-        raise BadInput("Name the hosts with --hosts or --hostfile, or the pods with --selector.")
+        raise BadInput("Name the hosts with --hosts or --hostfile, or a job with --job.")
     return hosts_as_targets(system, cluster.hosts, transport_for(system, choice.via, choice.ssh))
+
+
+def job_as_targets(system: System, found: BatchJob, choice: HostChoice) -> Targets:
+    """Join the job's allocation. One that has ended is gone, so its hosts are reached as usual."""
+    scheduler, job = found
+    if not job.hosts:
+        raise BadInput(f"{job.claim}. So it has no hosts to check.")
+    if job.state == "running" and choice.via in (AUTO, scheduler.transport):
+        commands = {
+            host: [*scheduler.join_prefix(system, job, host), *AGENT_COMMAND] for host in job.hosts
+        }
+        return Targets(commands, tuple(job.hosts))
+    hosts = [Host(name) for name in job.hosts]
+    return hosts_as_targets(system, hosts, transport_for(system, choice.via, choice.ssh))
 
 
 def hosts_as_targets(system: System, hosts: Sequence[Host], transport: Transport) -> Targets:
@@ -59,51 +74,27 @@ def hosts_as_targets(system: System, hosts: Sequence[Host], transport: Transport
     return Targets(commands, names, local_host)
 
 
-def pods_as_targets(
-    system: System,
-    kubectl: Kubectl,
-    names: Sequence[str],
-    deadline: Deadline,
-    *,
-    with_objects: bool,
-) -> Targets:
-    resources = ["pods"]
-    if with_objects:
-        resources += ["services", "endpointslices", "networkpolicies"]
-    answers = system.side_by_side(
-        lambda resource: kubectl.get(resource, deadline, selected=resource == "pods"), resources
+def pods_as_targets(pods: PodSet, states: Sequence[PodState], choice: HostChoice) -> Targets:
+    containers = {one.pod.name: one.container.name if one.container else None for one in states}
+    containers.update(dict.fromkeys(pods.unread, choice.container))
+    return Targets(
+        commands={
+            name: [*pods.kubectl.exec_prefix(name, container), *AGENT_COMMAND]
+            for name, container in containers.items()
+        },
+        peers=tuple(one.pod.address for one in states if one.pod.address),
+        pods=tuple(place for place in pods.places if place.name in containers),
     )
-    listings = dict(zip(resources, answers, strict=True))
-    pods = _chosen_pods(kubernetes.parse_list(listings["pods"], kubernetes.parse_pod), names)
-    if not names:
-        names = [pod.name for pod in pods]
-    if not names:
-        raise BadInput(
-            f"No running pod matches the selector '{kubectl.selector}' in that namespace."
-        )
-    targets = Targets(
-        {name: [*kubectl.exec_prefix(name), *AGENT_COMMAND] for name in names},
-        tuple(pod.address for pod in pods if pod.address),
-    )
-    if not with_objects:
-        return targets
-    services: tuple[kubernetes.Service, ...] | Unknown = Unknown("no pod could be read")
-    if pods:
-        services = kubernetes.parse_list(listings["services"], kubernetes.parse_service)
-    slices = kubernetes.parse_list(listings["endpointslices"], kubernetes.parse_slice)
-    policies = kubernetes.parse_list(listings["networkpolicies"], kubernetes.parse_policy)
-    return targets._replace(objects=kubernetes.Objects(pods, services, slices, policies))
 
 
-def _chosen_pods(
-    listed: tuple[kubernetes.Pod, ...] | Unknown, names: Sequence[str]
-) -> tuple[kubernetes.Pod, ...]:
-    """The pods with these names, or without names, all that have not ended."""
-    if isinstance(listed, Unknown):
-        if not names:
-            raise BadInput(f"Cannot list the pods: {listed.reason}.")
-        return ()
-    if names:
-        return tuple(pod for pod in listed if pod.name in names)
-    unfinished = (pod for pod in listed if pod.phase not in ("Succeeded", "Failed"))
-    return tuple(pod for pod in unfinished if not pod.is_being_deleted)
+def _unfinished_pods(pods: PodSet, choice: HostChoice) -> Targets:
+    states = pods.attempts.current
+    if not (choice.hosts or choice.hostfile):
+        states = [one for one in states if one.state not in ("finished", "failed")]
+    if not (states or pods.unread):
+        raise BadInput(f"No pod of {pods.title} is running. `netdiag why` says what became of it.")
+    not_running = {
+        one.pod.name: one.words for one in states if one.is_in_init or not one.can_be_entered
+    }
+    targets = pods_as_targets(pods, states, choice)
+    return targets._replace(objects=pods.objects, not_running=not_running)

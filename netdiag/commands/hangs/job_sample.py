@@ -6,7 +6,7 @@ from typing import Literal
 
 from netdiag.commands.hangs import collectives
 from netdiag.commands.hangs.jobs import RunningJob, system_of, unreadable
-from netdiag.commands.hangs.progress import SamplePair, needed_processes
+from netdiag.commands.hangs.progress import BYTES_A_SECOND_OF_BULK, SamplePair, needed_processes
 from netdiag.commands.hangs.stalls import has_port_of_a_rank, is_between_nodes
 from netdiag.engine.host.addresses import is_loopback
 from netdiag.engine.host.answers import Process, TcpConnection, Unknown
@@ -31,9 +31,12 @@ class JobSample:
         self._needed_pids = needed_processes(job, self._table)
         self.frameworks = [framework(name) for name in job.spec.frameworks]
         launcher = all_launchers().get(job.spec.command.launcher)
-        self.gathers_first = bool(launcher and launcher.gathers_before_workers)
+        self.gathers_first = job.is_preflight or bool(launcher and launcher.gathers_before_workers)
 
-        self.observed_workers = collectives.workers_of(job, self._table)
+        # An observer goes by how much each connection has moved, which a container does not show.
+        self.observed_workers = (
+            [] if job.is_in_container else collectives.workers_of(job, self._table)
+        )
         self.observed = collectives.observed_framework(job, self.observed_workers)
         if self.observed:
             self.frameworks.append(framework(self.observed))
@@ -85,7 +88,9 @@ class JobSample:
             is_needed=pid in self._needed_pids,
             waited=0.0,
         )
-        if member.is_connecting or (role == "launcher" and self.gathers_first):
+        if self.job.is_preflight:
+            member = member._replace(waited=self.job.seconds_in_preflight)
+        elif member.is_connecting or (role == "launcher" and self.gathers_first):
             member = member._replace(waited=self._seconds_since_last_thread(pid))
         self.members.append(member)
         for connection in connections:
@@ -205,7 +210,12 @@ class JobSample:
 
     @cached_property
     def is_progressing(self) -> bool:
-        return any(map(self._shows_progress, self.members))
+        return self.is_container_moving_data or any(map(self._shows_progress, self.members))
+
+    @cached_property
+    def is_container_moving_data(self) -> bool:
+        moved = self._table.container_bytes() - self.interval.before.container_bytes()
+        return moved > BYTES_A_SECOND_OF_BULK * self.seconds
 
     def _shows_progress(self, member: JobProcess) -> bool:
         if not member.is_needed:
@@ -215,7 +225,7 @@ class JobSample:
         return self.interval.is_progress(member.pid, to_ranks, to_anywhere)
 
     def has_met(self) -> bool:
-        if self.is_connecting:
+        if self.is_connecting or self.job.is_preflight:
             return False
         was_connected = any(worker.pid in self._met_pids for worker in self.workers)
         return was_connected or bool(self.to_ranks) or self._threads_show_a_group()

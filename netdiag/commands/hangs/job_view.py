@@ -54,13 +54,19 @@ def job_view(sample: JobSample, deadline: Deadline, *, with_host_checks: bool) -
         assumptions=assumptions_of(spec),
         peers=len({c.peer for c in to_peers if c.peer != c.address}),
         seconds_silent=sample.seconds_silent,
-        is_moving_data=sample.moves_data(to_peers),
+        is_moving_data=sample.moves_data(to_peers) or sample.is_container_moving_data,
         is_progressing=sample.is_progressing,
         has_met=sample.has_met(),
         full_peers=tuple(dict.fromkeys(c.peer for c in to_peers if c.is_peer_full)),
         observed=sample.observed,
         rdma=sample.rdma,
         has_data_links=len({connection.address for connection in sample.to_ranks}) > 1,
+        owner=sample.job.owner,
+        allocation=spec.allocation.scheduler_id,
+        run_id=spec.server.run_id or "",
+        meeting_address=next((c.peer for c in sample.established if c.peer_port == spec.port), ""),
+        is_in_container=sample.job.is_in_container,
+        is_preflight=sample.job.is_preflight,
     )
     is_starting = (sample.is_connecting or not to_peers) and not view.is_progressing
     if is_starting and not view.has_met:

@@ -1,5 +1,6 @@
 """Find the distributed jobs among the processes of this network namespace."""
 
+import itertools
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -13,17 +14,23 @@ from netdiag.core.deadline import DEFAULT_TIMEOUT, Deadline
 from netdiag.core.errors import BadInput
 from netdiag.engine.cluster.variables import number_if_valid
 from netdiag.engine.host.answers import Process, ProcessDetails, TcpConnection, Unknown
+from netdiag.engine.host.container import ContainerSystem
 from netdiag.engine.host.system import System, Undecided, known
 from netdiag.facts.spec import JobSpec
+from netdiag.facts.views import Owner
 from netdiag.integrations.catalog import rank_variables
 from netdiag.integrations.frameworks.catalog import with_backends
 from netdiag.integrations.frameworks.scripts import frameworks_in
 from netdiag.integrations.launchers.catalog import launcher_programs, read_local_task
+from netdiag.integrations.schedulers.catalog import read_owner
 
 # Reading a job costs a millisecond, so a process without such a variable is passed over.
 SIGN_OF_A_JOB = re.compile(r"\w*(RANK|PROCID|_ADDR|_ADDRESS|_URI|_HOSTS|_INDEX|_NODELIST)=")
+# Two jobs on the same nodes may differ only in such variables.
+TELLS_JOBS_APART = re.compile(r"\w*(PORT|ID|SIZE|NODES|COUNT)=")
 # A process that runs one of these netdiag commands is not a part of the job.
 OBSERVERS = ("why", "watch", "fleet", "preflight")
+MAX_ANCESTORS = 64
 
 
 class RunningJob(NamedTuple):
@@ -35,6 +42,17 @@ class RunningJob(NamedTuple):
     launcher: Process | None = None
     # This maps each worker's pid to its rank. Nothing changes it, so the default can be shared.
     ranks: dict[int, int | None] = {}  # noqa: RUF012
+    owner: Owner = Owner()
+    # If the launcher is a preflight, it has waited so long for the other nodes.
+    seconds_in_preflight: float | None = None
+
+    @property
+    def is_preflight(self) -> bool:
+        return self.seconds_in_preflight is not None
+
+    @property
+    def is_in_container(self) -> bool:
+        return isinstance(self.system, ContainerSystem)
 
 
 class ProcessTable:
@@ -59,6 +77,9 @@ class ProcessTable:
             family += self.children.get(process.pid, ())
         return [process for process in family if process.pid != os.getpid()]
 
+    def ancestors(self, pid: int) -> Iterator[int]:
+        return _ancestors(self.system, pid)
+
     def details(self, pid: int) -> ProcessDetails:
         details = self.system.process_details(pid)
         return details if isinstance(details, ProcessDetails) else ProcessDetails()
@@ -66,10 +87,17 @@ class ProcessTable:
     def note_counters(self, pids: Iterable[int]) -> None:
         """A system keeps its answers, so asking now makes them a part of this sample."""
         self.system.rdma_bytes()
+        self.container_bytes()
         for pid in pids:
             self.system.process_details(pid)
             if self.connections(pid):
                 self.system.tcp_inodes(pid)
+
+    def container_bytes(self) -> int:
+        """The bytes that have entered or left the container, or 0 if the table is the host's."""
+        if isinstance(self.system, ContainerSystem):
+            return self.system.interface_bytes()
+        return 0
 
     def connections(self, pid: int) -> list[TcpConnection]:
         inodes = known(self.system.socket_inodes(pid))
@@ -78,6 +106,23 @@ class ProcessTable:
 
 def process_ids(system: System) -> list[int]:
     return [int(name) for name in known(system.directory("/proc")) if name.isdigit()]
+
+
+def _ancestors(system: System, pid: int) -> Iterator[int]:
+    process = system.process(pid)
+    for _ in range(MAX_ANCESTORS):
+        if not (isinstance(process, Process) and process.parent):
+            return
+        yield process.parent
+        process = system.process(process.parent)
+
+
+def owner_of(machine: System, pid: int) -> Owner:
+    """The process's job. A container runtime may have cleared its variables, but not a parent's."""
+    for candidate in itertools.chain([pid], _ancestors(machine, pid)):
+        if owner := read_owner(machine, candidate):
+            return owner
+    return Owner()
 
 
 def system_of(machine: System, pid: int) -> System:
@@ -123,8 +168,7 @@ def job_of(machine: System, pid: int) -> tuple[JobSpec, System]:
     return job._replace(frameworks=with_backends(system, job.frameworks)), system
 
 
-def find_jobs(table: ProcessTable, chosen: Collection[int] = ()) -> list[RunningJob]:
-    """All jobs, or with `chosen`, those that have one of these processes or run below one."""
+def find_jobs(table: ProcessTable) -> list[RunningJob]:
     machine = table.system
     candidates = [
         process
@@ -140,11 +184,16 @@ def find_jobs(table: ProcessTable, chosen: Collection[int] = ()) -> list[Running
             jobs.append(job)
             pids_in_jobs.update(process.pid for process in job.processes)
     remaining = [process for process in candidates if process.pid not in pids_in_jobs]
-    jobs += _jobs_without_launcher(table, remaining, has_launcher=bool(jobs))
-    if not chosen:
-        return jobs
+    jobs += _jobs_without_launcher(table, remaining, {job.owner for job in jobs})
+    return jobs
+
+
+def jobs_below(
+    table: ProcessTable, jobs: list[RunningJob], pids: Iterable[int]
+) -> list[RunningJob]:
+    """The jobs that have one of these processes, or run below one."""
     wanted_pids: set[int] = set()
-    for pid in chosen:
+    for pid in pids:
         if pid in table.by_pid:
             wanted_pids.update(process.pid for process in table.family(table.by_pid[pid]))
     return [job for job in jobs if any(process.pid in wanted_pids for process in job.processes)]
@@ -177,7 +226,8 @@ def _launched_jobs(table: ProcessTable, candidates: list[Process]) -> Iterator[R
                     family = table.family(process)
                     descendants = family[1:]
                     ranks = _ranks(table, spec, descendants)
-                    yield RunningJob(spec, system, family, launcher=process, ranks=ranks)
+                    owner = owner_of(table.system, process.pid)
+                    yield RunningJob(spec, system, family, process, ranks, owner)
 
 
 def _rank_of(machine: System, pid: int) -> int | None:
@@ -222,7 +272,7 @@ def _job_key(spec: JobSpec, process: Process) -> object:
 
 
 def _jobs_without_launcher(
-    table: ProcessTable, candidates: list[Process], has_launcher: bool
+    table: ProcessTable, candidates: list[Process], owners_with_a_launcher: Collection[Owner]
 ) -> Iterator[RunningJob]:
     machine = table.system
     jobs: dict[object, RunningJob] = {}
@@ -240,16 +290,19 @@ def _jobs_without_launcher(
         if not (job_variables or (is_script and sockets)):
             continue
         with suppress(BadInput, Undecided):
-            program = words[0] if words else None
-            if (job_variables, program) not in already_read:
-                already_read[job_variables, program] = job_of(machine, process.pid)
-            spec, system = already_read[job_variables, program]
+            details = tuple(filter(TELLS_JOBS_APART.match, environment))
+            sameness = job_variables, details, words[0] if words else None
+            if sameness not in already_read:
+                already_read[sameness] = job_of(machine, process.pid)
+            spec, system = already_read[sameness]
             uses_port = any(spec.port in (c.port, c.peer_port) for c in sockets)
             is_task = bool(sockets and read_local_task(system))
             looks_like_worker = is_task or (is_script and spec.frameworks)
+            owner = owner_of(machine, process.pid)
             # In a pod, every process has the job's variables, even sshd and TensorBoard.
-            if uses_port or (looks_like_worker and not has_launcher):
-                job = jobs.setdefault(_job_key(spec, process), RunningJob(spec, system, []))
+            if uses_port or (looks_like_worker and owner not in owners_with_a_launcher):
+                key = owner, _job_key(spec, process)
+                job = jobs.setdefault(key, RunningJob(spec, system, [], owner=owner))
                 if process not in job.processes:
                     job.processes.extend(table.family(process))
     return (job._replace(ranks=_ranks(table, job.spec, job.processes)) for job in jobs.values())
@@ -257,7 +310,8 @@ def _jobs_without_launcher(
 
 def plain_program(table: ProcessTable, process: Process, *, with_children: bool) -> RunningJob:
     family = table.family(process) if with_children else [process]
-    return RunningJob(JobSpec(), system_of(table.system, process.pid), family)
+    system = system_of(table.system, process.pid)
+    return RunningJob(JobSpec(), system, family, owner=owner_of(table.system, process.pid))
 
 
 def unreadable(machine: System, job: RunningJob) -> list[Process]:

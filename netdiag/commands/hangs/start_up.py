@@ -18,6 +18,8 @@ CPU_SECONDS_OF_A_WORKER = 0.5
 def targets_of(sample: JobSample, deadline: Deadline) -> Iterator[MeetingPoint]:
     """The meeting points that an idle member is not connected to, and that a probe fails at."""
     spec = sample.job.spec
+    if sample.job.is_in_container:
+        return
     for member, host, port in sample.meeting_points:
         has_tried = member.role == "launcher" and sample.gathers_first
         if member.activity != "idle" or _connection_to(sample, member, port):
@@ -57,6 +59,9 @@ def gathering_of(sample: JobSample, deadline: Deadline) -> Gathering | None:
     to_server = _connection_to(sample, member, port)
     if not to_server:
         return None
+    # A preflight's leader would take a question for the job's own client, and end the meeting.
+    if job.is_preflight or job.is_in_container:
+        return Gathering(member, expected=size)
     gathering = meeting_point.gathering_by_asking(job, member, to_server, deadline)
     return gathering if (gathering.arrived or 0) < size else None
 
@@ -66,6 +71,8 @@ def _has_started_workers(sample: JobSample) -> bool:
 
     A launcher's other children, such as a `tee`, came from the script that it has replaced.
     """
+    if sample.job.is_preflight:
+        return False
     launcher = all_launchers()[sample.job.spec.command.launcher]
     names = [local_rank_name for local_rank_name, _, _ in launcher.task_variables]
     return any(system_of(sample.system, pid).setting(*names) for pid in sample.job.ranks)
@@ -73,6 +80,8 @@ def _has_started_workers(sample: JobSample) -> bool:
 
 def _has_had_workers(sample: JobSample) -> bool:
     """Whether the launcher's workers have ended, so that it only waits for other nodes to end."""
+    if sample.job.is_preflight:
+        return False
     launcher = sample.job.launcher
     return bool(launcher and launcher.cpu_seconds_of_ended_children > CPU_SECONDS_OF_A_WORKER)
 

@@ -10,21 +10,19 @@ from netdiag.commands.hangs.job_view import job_view
 from netdiag.commands.hangs.jobs import (
     ProcessTable,
     RunningJob,
-    find_jobs,
-    plain_program,
     unreadable,
 )
 from netdiag.commands.hangs.progress import SamplePair
 from netdiag.commands.hangs.redials import may_show_more_soon
-from netdiag.commands.hangs.stalls import is_stalled
+from netdiag.commands.hangs.selection import select_jobs
 from netdiag.core.deadline import Deadline
-from netdiag.core.errors import BadInput
 from netdiag.core.findings import NotRun
 from netdiag.core.text import listed
 from netdiag.engine.host.answers import Unknown
 from netdiag.engine.host.system import System
 from netdiag.engine.resolution.locality import addresses_for_peers
 from netdiag.facts.collectives import Asking
+from netdiag.facts.scheduled_job import JobProcesses
 from netdiag.facts.views import SHORTEST_SILENCE, JobView, NodeView
 
 SECONDS_BETWEEN_SAMPLES = 1.0
@@ -33,30 +31,37 @@ SECONDS_FOR_A_SLOW_DISK = 5.0
 # The pauses between a worker's attempts to connect grow, and pass this after 20 s.
 SECONDS_FOR_A_REDIAL = 2.0
 SECONDS_BETWEEN_FURTHER_SAMPLES = 0.2
-MAX_PLAIN_PROGRAMS = 16
 
 
 def look(
-    machine: System, deadline: Deadline, pids: Collection[int] = (), asking: Asking = Asking.IF_SAFE
+    machine: System,
+    deadline: Deadline,
+    pids: Collection[int] = (),
+    asking: Asking = Asking.IF_SAFE,
+    only: JobProcesses | None = None,
 ) -> NodeView:
-    before = ProcessTable(machine.afresh(deadline))
-    for pid in pids:
-        check_pid(before.system, pid)
-    jobs = jobs_to_look_at(before, pids)
-    job_pids = [process.pid for job in jobs for process in job.processes]
-    before.note_counters(job_pids)
+    host = ProcessTable(machine.afresh(deadline))
+    networks, port_holders = select_jobs(host, pids, only)
+    for before, jobs in networks:
+        before.note_counters(_pids_of(jobs))
     began = time.monotonic()
     longest = deadline.left() / 2
-    pause = min(SECONDS_BETWEEN_SAMPLES, longest) if jobs else 0
+    pause = min(SECONDS_BETWEEN_SAMPLES, longest) if any(n.jobs for n in networks) else 0
     while True:
         time.sleep(pause)
-        after = ProcessTable(machine.afresh(deadline), job_pids)
-        after.note_counters(job_pids)
-        samples = samples_of(jobs, before, after)
+        samples = []
+        for before, jobs in networks:
+            after = ProcessTable(before.system.afresh(deadline), _pids_of(jobs))
+            after.note_counters(_pids_of(jobs))
+            samples += samples_of(jobs, before, after)
         wanted = min(max(map(_seconds_wanted, samples), default=0), longest)
         if time.monotonic() - began >= wanted:
-            return view_of(samples, before, deadline, asking)
+            return view_of(samples, host, deadline, asking)._replace(port_holders=port_holders)
         pause = SECONDS_BETWEEN_FURTHER_SAMPLES
+
+
+def _pids_of(jobs: list[RunningJob]) -> list[int]:
+    return [process.pid for job in jobs for process in job.processes]
 
 
 def _seconds_wanted(sample: JobSample) -> float:
@@ -67,29 +72,6 @@ def _seconds_wanted(sample: JobSample) -> float:
         # No counter says how long the ports have been still, so only watching them shows it.
         return SHORTEST_SILENCE + SECONDS_BETWEEN_FURTHER_SAMPLES
     return SECONDS_FOR_A_REDIAL if may_show_more_soon(sample) else 0
-
-
-def check_pid(system: System, pid: int) -> None:
-    if system.process(pid) is None:
-        raise BadInput(f"There is no process {pid} here.")
-    if system.shares_network(pid) is False:
-        raise BadInput(
-            f"The process {pid} is in another network namespace. Run netdiag in its container, "
-            "for example through `kubectl debug --target`."
-        )
-
-
-def jobs_to_look_at(table: ProcessTable, pids: Collection[int]) -> list[RunningJob]:
-    """The distributed jobs, or else the chosen processes, or else any with a stuck connection."""
-    if jobs := find_jobs(table, pids):
-        return jobs
-    if pids:
-        chosen = (table.by_pid[pid] for pid in pids if pid in table.by_pid)
-        return [plain_program(table, process, with_children=True) for process in chosen]
-    if not any(map(is_stalled, table.by_inode.values())):
-        return []
-    stuck = [p for p in table.by_pid.values() if any(map(is_stalled, table.connections(p.pid)))]
-    return [plain_program(table, p, with_children=False) for p in stuck[:MAX_PLAIN_PROGRAMS]]
 
 
 def samples_of(
@@ -105,8 +87,11 @@ def view_of(
     system = before.system
 
     def view_and_gaps(sample: JobSample) -> tuple[JobView, list[NotRun]]:
-        view = job_view(sample, deadline, with_host_checks=asking is not None)
-        return (view, []) if asking is None else with_accounts(sample, view, asking, deadline)
+        # A probe or a question from here would not come from a container's network.
+        if asking is None or sample.job.is_in_container:
+            return job_view(sample, deadline, with_host_checks=False), []
+        view = job_view(sample, deadline, with_host_checks=True)
+        return with_accounts(sample, view, asking, deadline)
 
     results = system.side_by_side(view_and_gaps, [sample for sample in samples if sample.members])
     not_run = [*_not_run([sample.job for sample in samples], before)]

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from netdiag.checks.hangs.judge import HangVerdict, judge
 from netdiag.commands.hangs.job_sample import JobSample
-from netdiag.commands.hangs.jobs import ProcessTable, process_ids
-from netdiag.commands.hangs.view import jobs_to_look_at, samples_of, view_of
+from netdiag.commands.hangs.jobs import ProcessTable, find_jobs, jobs_below, process_ids
+from netdiag.commands.hangs.selection import plain_programs
+from netdiag.commands.hangs.view import samples_of, view_of
 from netdiag.core import causes
 from netdiag.core.deadline import Deadline
 from netdiag.engine.host.answers import Process
@@ -167,7 +168,10 @@ class Watcher:
         if not root or root.state == "T":
             return None
         now = time.monotonic()
-        samples = samples_of(jobs_to_look_at(after, [self._pid]), before, after, self._history.met)
+        jobs = jobs_below(after, find_jobs(after), [self._pid])
+        if not jobs:
+            jobs = plain_programs(after, [self._pid])
+        samples = samples_of(jobs, before, after, self._history.met)
         view = view_of(samples, before, Deadline(SECONDS_FOR_A_LOOK), asking=None)
         verdict = self._history.judged(view, now)
         notice = state.saw(verdict, now)

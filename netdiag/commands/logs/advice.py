@@ -53,6 +53,8 @@ def advice(cause: Cause) -> str:
         return f"{host} is most likely an address that only its own host can use.{how_to_pin}"
     if cause.signature.advice:
         return cause.signature.advice
+    if cause.kind == causes.PEER_DIED and cause.is_from_all_logs:
+        return "A peer that logs no error was most likely killed. Read `dmesg` on its node."
     return cause.kind.advice + how_to_pin
 
 
@@ -116,8 +118,8 @@ def confirmation(cause: Cause) -> ConfirmingCommand | None:
             return _netdiag("on the first node", "fleet", "--hosts", host or "HOSTS")
         case causes.MISMATCH:
             return _netdiag("on the login node", "fleet", "--hosts", "HOSTS", *for_framework)
-        case causes.PEER_DIED:
+        case causes.PEER_DIED if not cause.is_from_all_logs:
             return _netdiag("here, on the logs of all nodes", "explain", "FOLDER")
-        case causes.STOPPED:
+        case causes.STOPPED if not cause.is_from_all_logs:
             return _netdiag("beside the job, while it hangs", "why")
     return None

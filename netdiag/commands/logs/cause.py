@@ -49,6 +49,8 @@ class Cause(NamedTuple):
     is_from_records: bool = False
     # The dumps point to these ranks.
     ranks: tuple[int, ...] = ()
+    # The logs are all those of one of the scheduler's jobs, so there are no more to give.
+    is_from_all_logs: bool = False
 
 
 def _time_order(sighting: Sighting) -> tuple[object, ...]:

@@ -87,6 +87,10 @@ class LogReader:
         # This says whether the last dial went to a peer. It is None until a line shows that.
         self._dials_peer: bool | None = None
 
+    def skip_lines(self, count: int) -> None:
+        """Count lines that are not fed, so that the later ones keep their numbers."""
+        self._scanner.line_count += count
+
     def feed(self, piece: bytes) -> None:
         self._piece_count += 1
         may_have_labels = self._piece_count == 1 or bool(self._labels)

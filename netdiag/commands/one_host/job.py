@@ -246,6 +246,13 @@ def _with_allocation(job: JobSpec, scheduled: Cluster, flags: JobFlags) -> JobSp
                 scheduled.source, scheduled.nodes_running_command, scheduled.may_run_on_more_nodes
             )
         )
+    if scheduled.shares_output:
+        # The tasks of a host count as one where the first checks on behalf of the others.
+        are_siblings = job.allocation.task.on_this_host > 1
+        job = job.with_allocation(
+            tasks_in_one_log=len(scheduled.hosts) if are_siblings else total_slots(scheduled.hosts),
+            is_first_in_log=not (scheduled.rank or scheduled.local_task),
+        )
     allocation = scheduled.allocation
     # A job that is larger than its allocation spans several allocations, whose ids differ.
     if allocation is None or allocation >= job.max_nodes:

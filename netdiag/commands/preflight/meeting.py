@@ -71,6 +71,8 @@ class Meeting:
     ) -> None:
         self.repairs = Repairs()
         self.records: list[MeetingRecord] = []  # This node has led these meetings.
+        # The verdict is that of another node, which prints it into the log that both share.
+        self.is_printed_elsewhere = False
         self._plan = plan
         self._request = request
         self._place = plan.place
@@ -124,6 +126,10 @@ class Meeting:
             await self._notice.tell(ending)
         return ending
 
+    def _relies_on_the_leader(self) -> bool:
+        """Whether another process leads, and says in the same log all that this one would."""
+        return self._leader is None and self._plan.shares_log_with_leader(self._request)
+
     def _time_left(self) -> Deadline:
         return Deadline(self._state.search_ends - time.monotonic())
 
@@ -175,6 +181,7 @@ class Meeting:
             port = self._place.port if self._is_at_a_cluster_ip else NOTICE_PORT
             verdict = await ask_for_notice(self._address, port, self._subject, self._request.token)
             if verdict:
+                self.is_printed_elsewhere = self._relies_on_the_leader()
                 return verdict
         cannot_connect = obstacle.occupant is Occupant.NOTHING and obstacle.words != UNRESOLVED
         if cannot_connect and not (self._should_lead or self._has_looked_for_a_service):
@@ -324,11 +331,14 @@ class Meeting:
                 if verdict := state.received(message, time.monotonic()):
                     if not verdict.is_sound():
                         raise Broken("it sent a verdict on nodes that it does not list")
+                    if isinstance(message, messages.Decided):
+                        self.is_printed_elsewhere = self._relies_on_the_leader()
                     return verdict
                 if isinstance(message, messages.Deferred):
                     return None
                 if isinstance(message, messages.Waiting) and message.text:
-                    self._on_waiting(message.text)
+                    if not self._relies_on_the_leader():
+                        self._on_waiting(message.text)
                 elif isinstance(message, messages.DialRound | messages.RepairRound):
                     answering.cancel()
                     # The answer runs as a task, so that a verdict or a new round can cut it short.

@@ -41,6 +41,12 @@ class Plan(NamedTuple):
     def place(self) -> MeetingPlace:
         return place_of(self.job)
 
+    def shares_log_with_leader(self, request: Request) -> bool:
+        return (
+            0 < self.job.max_nodes <= self.job.allocation.tasks_in_one_log
+            and not request.has_own_report
+        )
+
     def meeting_config(self, request: Request) -> MeetingConfig:
         job = self.job
         return MeetingConfig(

@@ -21,6 +21,8 @@ class Request(NamedTuple):
     own_flags: Sequence[str] = ()
     # In a preflight that the hook runs, this is the launcher's process id.
     waiting_launcher: int = 0
+    # This process writes to a file of its own, or for a script, and so must print all it knows.
+    has_own_report: bool = True
 
 
 class Tolerance(NamedTuple):

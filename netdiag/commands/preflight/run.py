@@ -17,6 +17,7 @@ from netdiag.commands.preflight.timing import SECONDS_TO_EXPLAIN
 from netdiag.commands.preflight.verdict import (
     PreflightVerdict,
     failed,
+    unchecked,
     verdict_of,
     without_idle_warnings,
 )
@@ -45,6 +46,7 @@ class Checked(NamedTuple):
     verdict: PreflightVerdict
     repairs: Repairs = Repairs()
     records: Sequence[MeetingRecord] = ()  # This node has led these meetings.
+    is_printed_elsewhere: bool = False
 
 
 class Preflight(NamedTuple):
@@ -55,6 +57,7 @@ class Preflight(NamedTuple):
     repairs: Repairs = Repairs()
     records: Sequence[MeetingRecord] = ()  # This node has led these meetings.
     is_silent: bool = False  # Nothing was checked yet, and a later preflight will report.
+    is_printed_elsewhere: bool = False  # Another task prints the same into the log that both share.
 
     @staticmethod
     def of_record(record: MeetingRecord, request: Request) -> "Preflight":
@@ -105,7 +108,14 @@ def run_preflight(
     job = plan.job
     remote = job.command.remote
     if _is_checked_later(job.command):
-        return Preflight(request, PreflightVerdict(CheckResults()), None, job, is_silent=True)
+        return Preflight(
+            request,
+            PreflightVerdict(CheckResults()),
+            None,
+            job,
+            is_silent=True,
+            is_printed_elsewhere=_is_later_in_the_log(job, request),
+        )
     if remote and len(remote.hosts) > 1 and not request.is_local_only:
         record, repairs = check_remote_hosts(plan.machine, remote, plan.assumptions, request)
         preflight = Preflight.of_record(record, request)
@@ -124,7 +134,8 @@ def _check_from_this_node(
     why_missed = _why_the_launcher_is_missed(job.command.interception)
     if why_missed and plan.no_meeting:
         plan = plan._replace(no_meeting=why_missed)
-    verdict, repairs, records = _check(plan, request, deadline, notes_until(deadline))
+    checked = _check(plan, request, deadline, notes_until(deadline))
+    verdict, repairs, records, is_printed_elsewhere = checked
 
     gaps = _left_out_of_a_meeting(job) if verdict.pairs_tested else []
     gaps += plan.overruled
@@ -142,7 +153,12 @@ def _check_from_this_node(
         for record in records
     ]
     endpoint = str(plan.place) if job.host else None
-    return Preflight(request, verdict, endpoint, job, repairs, records)
+    preflight = Preflight(request, verdict, endpoint, job, repairs, records)
+    return preflight._replace(is_printed_elsewhere=is_printed_elsewhere)
+
+
+def _is_later_in_the_log(job: JobSpec, request: Request) -> bool:
+    return not (job.allocation.is_first_in_log or request.has_own_report)
 
 
 def _with_interception(plan: Plan, request: Request) -> Plan:
@@ -186,7 +202,10 @@ def _check(plan: Plan, request: Request, deadline: Deadline, on_waiting: OnWaiti
             is_needed = plan.has_command and not request.is_local_only
             gap = NotRun(BETWEEN_NODES, plan.no_meeting, is_needed)
             results = results._replace(not_run=(gap, *results.not_run))
-        return Checked(PreflightVerdict(results))
+        # Each node has checked only itself, so one that has found something must say so.
+        has_news = any(finding.severity != "info" for finding in results.findings)
+        is_repeat = _is_later_in_the_log(job, request) and not has_news
+        return Checked(PreflightVerdict(results), is_printed_elsewhere=is_repeat)
     if request.tests.mesh and job.max_nodes > MAX_MESH_NODES:
         raise BadInput(
             f"--mesh takes up to {MAX_MESH_NODES} nodes, and this job has {job.max_nodes}."
@@ -217,16 +236,21 @@ def _with_meeting(
     from netdiag.commands.peer_tests.wire import in_thread
     from netdiag.commands.preflight.meeting import Meeting
     from netdiag.commands.preflight.siblings import await_sibling, check_for_siblings
+    from netdiag.commands.preflight.wait_note import wait_noted
 
     job = plan.job
     task = job.allocation.task
     records: list[MeetingRecord] = []
+    is_printed_elsewhere = False
 
     async def meet() -> tuple[PreflightVerdict, Repairs]:
+        nonlocal is_printed_elsewhere
         host_checks = asyncio.ensure_future(in_thread(lambda: host_warnings(plan.machine, job)))
         meeting = Meeting(plan, request, deadline, host_checks, on_waiting)
-        ending = await meeting.hold()
+        with wait_noted(job, deadline):
+            ending = await meeting.hold()
         records.extend(meeting.records)
+        is_printed_elsewhere = meeting.is_printed_elsewhere
         if isinstance(ending, PreflightVerdict):
             return ending, meeting.repairs
         # Other nodes may be running by now, so nothing found here may stop this one.
@@ -236,12 +260,15 @@ def _with_meeting(
         return PreflightVerdict(CheckResults(findings, (gap,))), meeting.repairs
 
     if task.position:
-        verdict, repairs = asyncio.run(await_sibling(job, deadline))
-    elif task.on_this_host > 1:
+        shared = asyncio.run(await_sibling(job, deadline))
+        if isinstance(shared, str):
+            return Checked(unchecked(shared))
+        return Checked(*shared, is_printed_elsewhere=_is_later_in_the_log(job, request))
+    if task.on_this_host > 1:
         verdict, repairs = asyncio.run(check_for_siblings(job, deadline, meet))
     else:
         verdict, repairs = asyncio.run(meet())
-    return Checked(verdict, repairs, records)
+    return Checked(verdict, repairs, records, is_printed_elsewhere)
 
 
 def _left_out_of_a_meeting(job: JobSpec) -> list[NotRun]:

@@ -92,17 +92,17 @@ async def _connect_to_first_task(job: JobSpec, deadline: Deadline) -> Channel | 
     return None
 
 
-async def await_sibling(job: JobSpec, deadline: Deadline) -> VerdictAndRepairs:
+async def await_sibling(job: JobSpec, deadline: Deadline) -> VerdictAndRepairs | str:
+    """Return the first task's result, or the reason why there is none."""
     channel = await _connect_to_first_task(job, deadline)
     if channel is None:
-        reason = "this host's first task, which checks for all, could not be reached"
-        return unchecked(reason), Repairs()
+        return "this host's first task, which checks for all, could not be reached"
     channel.limit = MAX_MESSAGE_BYTES
     try:
         # The first task keeps to the deadline, so this wait needs none.
         shared: Shared = await channel.take(None, Shared)
         return shared.verdict, Repairs(dict(pair.split("=", 1) for pair in shared.variables))
     except Broken:
-        return unchecked("this host's first task went away before the verdict"), Repairs()
+        return "this host's first task went away before the verdict"
     finally:
         channel.close()

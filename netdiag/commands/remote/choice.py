@@ -14,8 +14,16 @@ class HostChoice(NamedTuple):
     namespace: str | None
     selector: str | None
     container: str | None
+    context: str | None = None
+    # This is the id or the name of a scheduler's job.
+    job: str | None = None
 
     @property
     def is_given(self) -> bool:
-        options = (self.hosts, self.hostfile, self.namespace, self.selector, self.container)
-        return self.via != AUTO or any(option is not None for option in options)
+        options = (self.hosts, self.hostfile, self.job)
+        return self.via != AUTO or self.has_kubectl_flags or any(o is not None for o in options)
+
+    @property
+    def has_kubectl_flags(self) -> bool:
+        options = (self.namespace, self.selector, self.container, self.context)
+        return any(option is not None for option in options)

@@ -1,47 +1,54 @@
-"""Run the user's own kubectl: `exec` in a pod, and `get` to read objects. Nothing is changed."""
+"""Run the user's own kubectl: `exec` in a pod, and `get` and `logs`. Nothing is changed."""
 
 import json
-import subprocess
 from typing import Any, NamedTuple
 
+from netdiag.core import fixes
 from netdiag.core.deadline import Deadline
-from netdiag.core.text import shortened
+from netdiag.core.findings import CheckResults
+from netdiag.engine.cluster.programs import Output, run_program
 from netdiag.engine.host.answers import Unknown
 
 
 class Kubectl(NamedTuple):
     namespace: str | None = None
-    selector: str | None = None
-    container: str | None = None
+    context: str | None = None
 
     def _prefix(self) -> list[str]:
+        words = ["kubectl"]
+        if self.context:
+            words.append(f"--context={self.context}")
         if self.namespace:
-            return ["kubectl", f"--namespace={self.namespace}"]
-        return ["kubectl"]
+            words.append(f"--namespace={self.namespace}")
+        return words
 
-    def exec_prefix(self, pod: str) -> list[str]:
-        container = [f"--container={self.container}"] if self.container else []
-        return [*self._prefix(), "exec", "--stdin", "--quiet", *container, pod, "--"]
+    def exec_prefix(self, pod: str, container: str | None) -> list[str]:
+        flags = [f"--container={container}"] if container else []
+        return [*self._prefix(), "exec", "--stdin", "--quiet", *flags, pod, "--"]
 
-    def get(self, resource: str, deadline: Deadline, *, selected: bool = False) -> Any:
-        """The JSON of a list of objects, or Unknown with kubectl's own complaint."""
-        selector = [f"--selector={self.selector}"] if selected and self.selector else []
+    def run(self, deadline: Deadline, *words: str) -> Output:
+        return run_program([*self._prefix(), *words], deadline)
+
+    def get(self, resource: str, deadline: Deadline, *flags: str) -> Any:
+        """The JSON of a list of objects, or Unknown with kubectl's own complaint.
+
+        Of several kinds, the list has those that the user may read.
+        """
+        # Without chunks, the list takes one request however long it is.
+        output = self.run(deadline, "get", resource, *flags, "--chunk-size=0", "--output=json")
         try:
-            process = subprocess.run(
-                [*self._prefix(), "get", resource, *selector, "--output=json"],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                timeout=deadline.left(),
-            )
-            if process.returncode == 0:
-                return json.loads(process.stdout)
-        except OSError as error:
-            return Unknown(f"kubectl cannot be run ({error.strerror})")
-        except subprocess.TimeoutExpired:
-            return Unknown("kubectl did not answer in time")
+            document = json.loads(output.text)
         except (ValueError, RecursionError):
-            return Unknown("kubectl did not print JSON")
-        last_error_line = process.stderr.strip().split("\n")[-1]
-        return Unknown(shortened(last_error_line or "kubectl failed"))
+            return Unknown(output.error or "kubectl did not print JSON")
+        if output.error and not (isinstance(document, dict) and document.get("items")):
+            return Unknown(output.error)
+        return document
+
+
+def in_context(results: CheckResults, context: str | None) -> CheckResults:
+    """Add --context to the fixes, which would otherwise change whichever cluster is current."""
+    if not context:
+        return results
+    command = fixes.command("kubectl", f"--context={context}", "-n")
+    findings = (f._replace(fix=f.fix.replace("kubectl -n", command)) for f in results.findings)
+    return results._replace(findings=tuple(findings))

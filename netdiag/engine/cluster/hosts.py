@@ -58,6 +58,8 @@ class Cluster(NamedTuple):
     # At least this many nodes were given this same command.
     nodes_running_command: int = 0
     may_run_on_more_nodes: bool = False
+    # The scheduler gathers the output of all those nodes' tasks into one log.
+    shares_output: bool = False
     # This says why this node may be no part of the job that the others form.
     why_no_member: str = ""
     # This is the scheduler's `name`, or a word such as "file". The JSON report shows it.

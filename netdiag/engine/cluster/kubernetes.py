@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from netdiag.core.errors import BadInput
+from netdiag.engine.cluster.pod_details import PodDetails, parse_details
 from netdiag.engine.host.answers import Unknown
 from netdiag.engine.resolution.endpoints import checked_host
 
@@ -29,6 +30,17 @@ class Pod(NamedTuple):
     # These are the words of the pod's commands and variables, which may name other pods.
     words: str
     is_being_deleted: bool = False
+    details: PodDetails = PodDetails()
+    # The next three are worked out from the containers' commands. This one runs the job.
+    container: str = ""
+    # The job meets at this host, which that variable or launcher gives.
+    endpoint: str = ""
+    endpoint_origin: str = ""
+
+    @property
+    def dns_name(self) -> str:
+        """The name that the pod asks for within its namespace, or "" if it asks for none."""
+        return f"{self.hostname}.{self.subdomain}" if self.hostname and self.subdomain else ""
 
 
 class Service(NamedTuple):
@@ -45,6 +57,8 @@ class EndpointSlice(NamedTuple):
     service: str
     # DNS publishes these addresses.
     addresses: tuple[str, ...]
+    # These are the hostnames of all its endpoints, whether they are ready or not.
+    hostnames: tuple[str, ...] = ()
 
 
 class LabelSelector(NamedTuple):
@@ -132,7 +146,7 @@ def _string_map(mapping: Any) -> dict[str, str]:
 
 
 def _words_in_containers(spec: Any) -> Iterator[str]:
-    for container in spec["containers"]:
+    for container in (*spec["containers"], *spec.get("initContainers", ())):
         yield from map(str, container.get("command", ()))
         yield from map(str, container.get("args", ()))
         for variable in container.get("env", ()):
@@ -164,6 +178,7 @@ def parse_pod(item: Any) -> Pod:
         owner=_owner(metadata),
         words=" ".join(_words_in_containers(spec)),
         is_being_deleted=bool(metadata.get("deletionTimestamp")),
+        details=parse_details(item),
     )
 
 
@@ -179,12 +194,16 @@ def parse_service(item: Any) -> Service:
 
 def parse_slice(item: Any) -> EndpointSlice:
     addresses: list[str] = []
+    hostnames: list[str] = []
     for endpoint in item.get("endpoints") or ():
+        if "hostname" in endpoint:
+            hostnames.append(str(endpoint["hostname"]))
         # An endpoint that does not say whether it is ready counts as ready.
         if endpoint.get("conditions", {}).get("ready") is not False:
             addresses.extend(map(str, endpoint["addresses"]))
     labels = _string_map(item["metadata"].get("labels"))
-    return EndpointSlice(labels.get("kubernetes.io/service-name", ""), tuple(addresses))
+    service = labels.get("kubernetes.io/service-name", "")
+    return EndpointSlice(service, tuple(addresses), tuple(hostnames))
 
 
 def _selector(item: Any) -> LabelSelector:

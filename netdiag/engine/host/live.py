@@ -122,6 +122,8 @@ IMMEDIATE: dict[str, Callable[..., object]] = {
     "has_rdma_open": processes.has_rdma_open,
     "rdma_bytes": rdma.read_rdma_bytes,
     "shares_network": processes.shares_network,
+    "namespace": processes.read_namespace,
+    "memory_file": processes.read_memory_file,
 }
 # These cannot be interrupted, so they run on threads that the deadline can abandon.
 BLOCKING: dict[str, Callable[..., object]] = {

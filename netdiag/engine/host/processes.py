@@ -58,6 +58,13 @@ def shares_network(pid: str) -> bool:
     return False
 
 
+def read_namespace(pid: str, kind: str) -> str:
+    """The identity of one of the process's namespaces, or "" for another user's process."""
+    with suppress(OSError):
+        return os.readlink(f"/proc/{pid}/ns/{kind}")
+    return ""
+
+
 def read_socket_inodes(pid: str) -> tuple[int, ...] | Unknown:
     inodes = []
     try:
@@ -85,6 +92,15 @@ def read_tcp_inodes(pid: str) -> tuple[int, ...]:
 
 def has_rdma_open(pid: str) -> bool:
     return any(target.startswith("/dev/infiniband/uverbs") for _, target in _open_files(pid))
+
+
+def read_memory_file(pid: str, name: str) -> str:
+    """The text of a file of `memfd_create` that the process holds, or "" if it has none."""
+    for path, target in _open_files(pid):
+        if target == f"/memfd:{name} (deleted)":
+            with suppress(OSError):
+                return _read(path)
+    return ""
 
 
 def _open_files(pid: str) -> Iterator[tuple[str, str]]:

@@ -222,6 +222,13 @@ class System(ABC):
     def shares_network(self, pid: int) -> bool | Unknown:
         return cast("bool | Unknown", self._ask("shares_network", str(pid)))
 
+    def namespace(self, pid: int, kind: str) -> str | Unknown:
+        """What tells the process's namespace of this kind from others. It is empty if hidden."""
+        return cast("str | Unknown", self._ask("namespace", str(pid), kind))
+
+    def memory_file(self, pid: int, name: str) -> str | Unknown:
+        return cast("str | Unknown", self._ask("memory_file", str(pid), name))
+
     def rdma_devices(self) -> tuple[RdmaDevice, ...] | Unknown:
         return cast("tuple[RdmaDevice, ...] | Unknown", self._ask("rdma_devices"))
 

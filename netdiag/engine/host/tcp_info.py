@@ -106,13 +106,13 @@ def parse_connection(message: bytes) -> TcpConnection:
         seconds_since_data=info.milliseconds_since_data / 1000,
         seconds_since_ack=info.milliseconds_since_ack / 1000,
         retransmits=max(info.retransmits, info.probes),
-        seconds_unanswered=_seconds_unanswered(name, info, expires / 1000),
+        seconds_unanswered=seconds_unanswered(name, info, expires / 1000),
         is_peer_full=timer == ZERO_WINDOW_TIMER,
         bytes_received=info.bytes_received,
     )
 
 
-def _seconds_unanswered(state: str, info: TcpInfo, seconds_to_next_try: float) -> float:
+def seconds_unanswered(state: str, info: TcpInfo, seconds_to_next_try: float) -> float:
     """The kernel keeps no start time, so the doubling timeouts so far are added up."""
     rto = info.rto_microseconds / 1e6
     if info.probes > 2:

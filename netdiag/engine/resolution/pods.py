@@ -68,3 +68,11 @@ def has_own_service(name: str, pod: PodSettings, hostname: str) -> bool:
         re.fullmatch(r"(.+)-(master|worker)-[0-9]+", one) for one in (first, hostname.lower())
     )
     return is_in_namespace and bool(job and own_job and job[1] == own_job[1])
+
+
+def is_short_pod_name(name: str) -> bool:
+    """Whether it is POD.JOB, perhaps with a namespace, where the pod is named after its job."""
+    pod, _, domain = plain_name(name).partition(".")
+    job, _, namespace = domain.partition(".")
+    is_numbered = re.fullmatch(rf"{re.escape(job)}(-.+)?-[0-9]+", pod)
+    return bool(job and is_numbered) and "." not in namespace

@@ -1,4 +1,4 @@
-"""Slurm's own launchers. What they tell their tasks is read in `schedulers/slurm.py`."""
+"""Slurm's own launchers. What they tell their tasks is read in `schedulers/slurm/`."""
 
 from netdiag.core import causes
 from netdiag.integrations.launcher import StartsOtherNodes

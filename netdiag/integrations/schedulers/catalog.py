@@ -7,8 +7,10 @@ from netdiag.core.declarations import integrations_in
 from netdiag.core.errors import BadInput
 from netdiag.engine.cluster.hosts import Cluster
 from netdiag.engine.cluster.sources import completed, read_given
+from netdiag.engine.cluster.workloads import Workload
 from netdiag.engine.host.system import System, Undecided
 from netdiag.facts.spec import JobSpec
+from netdiag.facts.views import Owner
 from netdiag.integrations.scheduler import Master, Scheduler
 
 
@@ -35,6 +37,23 @@ def read_master(system: System) -> Master | None:
         if master := scheduler.master(system):
             return master
     return None
+
+
+def all_workloads() -> list[Workload]:
+    """Those with a label come first, since their pods are often owned by one of the others."""
+    workloads = (w for scheduler in all_schedulers().values() for w in scheduler.workloads)
+    return sorted(workloads, key=lambda workload: not workload.label)
+
+
+def read_owner(system: System, pid: int) -> Owner | None:
+    for scheduler in all_schedulers().values():
+        if job_id := scheduler.job_of_process(system, pid):
+            return Owner(scheduler.title, job_id)
+    return None
+
+
+def is_gathered(system: System, descriptor: int) -> bool:
+    return any(scheduler.gathers(system, descriptor) for scheduler in all_schedulers().values())
 
 
 def read_stated_job(system: System) -> Cluster | None:

@@ -2,6 +2,7 @@
 
 from netdiag.engine.cluster.hosts import Cluster
 from netdiag.engine.cluster.variables import number_in
+from netdiag.engine.cluster.workloads import Workload
 from netdiag.engine.host.system import System
 from netdiag.integrations.scheduler import Scheduler
 from netdiag.integrations.schedulers.variables import PlainVariables
@@ -13,6 +14,7 @@ class IndexedJob(Scheduler):
     name = "indexed-job"
     title = ""
     order = 70
+    workloads = (Workload("Job", "jobs.batch", ("job",)),)
 
     def read(self, system: System) -> Cluster | None:
         if (index := number_in(system, "JOB_COMPLETION_INDEX")) is None:

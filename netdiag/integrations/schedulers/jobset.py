@@ -3,10 +3,13 @@
 import re
 
 from netdiag.engine.cluster.hosts import Cluster
+from netdiag.engine.cluster.workloads import Workload
 from netdiag.engine.host.system import System
 from netdiag.engine.resolution.config import read_config
 from netdiag.integrations.scheduler import Scheduler
 from netdiag.integrations.schedulers.indexed_job import IndexedJob
+
+NAME_LABEL = "jobset.sigs.k8s.io/jobset-name"
 
 
 class JobSet(Scheduler):
@@ -15,6 +18,7 @@ class JobSet(Scheduler):
     name = "jobset"
     title = "JobSet"
     order = 68
+    workloads = (Workload("JobSet", "jobsets.jobset.x-k8s.io", ("jobset",), label=NAME_LABEL),)
 
     def read(self, system: System) -> Cluster | None:
         job = IndexedJob().read(system)

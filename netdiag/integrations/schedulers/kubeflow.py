@@ -4,6 +4,7 @@ import re
 
 from netdiag.engine.cluster.hosts import Cluster
 from netdiag.engine.cluster.variables import number_in, parsed_from
+from netdiag.engine.cluster.workloads import Workload
 from netdiag.engine.host.system import System
 from netdiag.engine.resolution.endpoints import parse_endpoint
 from netdiag.integrations.scheduler import Scheduler
@@ -15,6 +16,16 @@ class Kubeflow(Scheduler):
     name = "kubeflow"
     title = "Kubeflow"
     order = 60
+    workloads = (
+        Workload(
+            "PyTorchJob",
+            "pytorchjobs.kubeflow.org",
+            ("pytorchjob",),
+            label="training.kubeflow.org/job-name",
+            container="pytorch",
+            suspend_field="spec.runPolicy.suspend",
+        ),
+    )
 
     def read(self, system: System) -> Cluster | None:
         variable = "PET_MASTER_ADDR"

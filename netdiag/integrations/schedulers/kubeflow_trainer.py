@@ -2,10 +2,11 @@
 
 from netdiag.engine.cluster.hosts import Cluster
 from netdiag.engine.cluster.variables import number_if_valid, number_in, parsed_from
+from netdiag.engine.cluster.workloads import Workload
 from netdiag.engine.host.system import System
 from netdiag.engine.resolution.endpoints import parse_endpoint
 from netdiag.integrations.scheduler import Scheduler
-from netdiag.integrations.schedulers.jobset import first_pod
+from netdiag.integrations.schedulers.jobset import NAME_LABEL, first_pod
 
 COORDINATOR = "JAX_COORDINATOR_ADDRESS"
 
@@ -15,6 +16,15 @@ class KubeflowTrainer(Scheduler):
 
     name = "kubeflow-trainer"
     order = 66
+    workloads = (
+        Workload(
+            "TrainJob",
+            "trainjobs.trainer.kubeflow.org",
+            ("trainjob",),
+            label=NAME_LABEL,
+            container="node",
+        ),
+    )
 
     def read(self, system: System) -> Cluster | None:
         return _read_jax_job(system) or _read_torchtune_job(system)

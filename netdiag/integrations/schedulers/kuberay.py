@@ -2,6 +2,7 @@
 
 from netdiag.engine.cluster.hosts import Cluster
 from netdiag.engine.cluster.variables import number_in, parsed_from
+from netdiag.engine.cluster.workloads import Workload
 from netdiag.engine.host.system import System
 from netdiag.engine.resolution.endpoints import checked_host
 from netdiag.integrations.scheduler import Scheduler
@@ -15,6 +16,9 @@ class KubeRay(Scheduler):
     name = "kuberay"
     title = "KubeRay"
     order = 64
+    workloads = (
+        Workload("RayCluster", "rayclusters.ray.io", ("raycluster",), label="ray.io/cluster"),
+    )
 
     def read(self, system: System) -> Cluster | None:
         if not (head := system.setting_if_known("FQ_RAY_IP")):

@@ -2,6 +2,7 @@
 
 from netdiag.engine.cluster.hosts import Cluster
 from netdiag.engine.cluster.variables import number_in, parsed_from
+from netdiag.engine.cluster.workloads import Workload
 from netdiag.engine.host.system import System
 from netdiag.engine.resolution.endpoints import checked_host
 from netdiag.integrations.scheduler import Scheduler
@@ -15,6 +16,15 @@ class LeaderWorkerSet(Scheduler):
     name = "leader-worker-set"
     title = "LeaderWorkerSet"
     order = 62
+    workloads = (
+        Workload(
+            "LeaderWorkerSet",
+            "leaderworkersets.leaderworkerset.x-k8s.io",
+            ("leaderworkerset", "lws"),
+            label="leaderworkerset.sigs.k8s.io/name",
+            group_label="leaderworkerset.sigs.k8s.io/group-index",
+        ),
+    )
 
     def read(self, system: System) -> Cluster | None:
         if not (leader := system.setting_if_known(LEADER)):

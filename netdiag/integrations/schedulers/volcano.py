@@ -4,6 +4,7 @@ from netdiag.core.text import listed
 from netdiag.engine.cluster.host_files import parse_host_file
 from netdiag.engine.cluster.hosts import Cluster, Host, merged, parse_host_list
 from netdiag.engine.cluster.variables import number_if_valid, number_in, parsed_from
+from netdiag.engine.cluster.workloads import Workload
 from netdiag.engine.host.system import System, known
 from netdiag.engine.resolution.config import read_config
 from netdiag.engine.resolution.own_names import first_label
@@ -26,6 +27,15 @@ class Volcano(Scheduler):
     name = "volcano"
     title = "Volcano"
     order = 20
+    workloads = (
+        Workload(
+            "Job",
+            "jobs.batch.volcano.sh",
+            ("vcjob", "vj"),
+            label="volcano.sh/job-name",
+            phase_field="status.state.phase",
+        ),
+    )
     variables = Variables(hosts=("VC_*_HOSTS",))
 
     def read(self, system: System) -> Cluster | None:

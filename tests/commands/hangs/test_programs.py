@@ -42,7 +42,8 @@ def test_any_program_with_a_stuck_connection(lab):
     assert (report.alarms, report.exit_code) == ({"connection-unanswered": "error"}, 1)
     assert "hunter2" not in (n1.folder / "view").read_text()
     assert n2.report("why", "--from", n1.folder / "view")["cause"] == report["cause"]
-    assert "another network namespace" in n2.netdiag("why", stuck.pid).err
+    assert n2.report("why").exit_code == 3
+    assert n2.report("why", stuck.pid)["cause"]["ports"] == [7000]
     n2.sh("nft flush ruleset")
     until(lambda: not n1.report("why", stuck.pid).alarms)
     assert_healthy(n1.report("why", stuck.pid))
@@ -104,6 +105,13 @@ def test_whoami_takes_the_variables_of_a_process(lab):
     ("arguments", "words"),
     [
         (["why", "view.json"], "needs --from"),
+        (["why", "--job=1", "2"], "cannot go with"),
+        (["why", "--job=1", "--hosts=n1"], "cannot go with"),
+        (["why", "--job="], "--job is empty"),
+        (["why", "--job=1", "-n", "ml", "--via=ssh"], "only with --via kubectl"),
+        (["why", "--job=deployment/a", "-n", "ml"], "does not know the kind"),
+        (["why", "--job=--all", "-n", "ml"], "cannot be the name"),
+        (["explain", "--job=1", "log"], "cannot go with"),
         (["why", "999999999"], "no process 999999999"),
         (["why", "--from", "/dev/null"], "not whole JSON"),
         (["why", "1", "--hosts=n1"], "cannot go with"),

@@ -122,13 +122,10 @@ def test_under_srun(lab, tasks):
     ]
     env = {"MASTER_ADDR": "n1", "MASTER_PORT": "29500"}
     done = nodes[0].run(*srun, env=env, seconds=150).succeeded()
-    assert (
-        done.err.count("preflight passed: 2 nodes met")
-        == done.out.count(f"result {2 * tasks}")
-        == 2 * tasks
-    )
+    assert done.err.count("preflight passed: 2 nodes met") == 1
+    assert done.out.count(f"result {2 * tasks}") == 2 * tasks
 
     for node, other in zip(nodes, (2, 1), strict=True):
         node.write("hosts", [*LOCALHOST, f"127.0.1.1 {node.name}", f"10.0.0.{other} n{other}"])
     broken = nodes[0].run(*srun, env=env)
-    assert (broken.returncode, broken.err.count("[framework-address-unusable]")) == (1, 2 * tasks)
+    assert (broken.returncode, broken.err.count("[framework-address-unusable]")) == (1, 1)

@@ -7,64 +7,12 @@ from netdiag.core.limits import MAX_ENDPOINTS
 from netdiag.engine.cluster.hosts import Cluster, Host, parse_host_list
 from netdiag.engine.cluster.variables import number_in, parsed_from
 from netdiag.engine.host.system import System, once_per_system
-from netdiag.integrations.base import Variables
-from netdiag.integrations.scheduler import Scheduler
 
 # salloc gives a heterogeneous job only the lists of its groups.
 JOB_LISTS = ("SLURM_JOB_NODELIST", "SLURM_NODELIST", "SLURM_JOB_NODELIST_HET_GROUP_0")
 STEP_LIST = "SLURM_STEP_NODELIST"
 # The cache saves time, as the step's list is read twice and usually equals the job's.
 _parse_list = lru_cache(maxsize=2)(parse_host_list)
-# These options run one task with all of the job's share of the node. Without --export=ALL, srun
-# would inherit `sbatch --export=NONE`.
-SRUN_OPTIONS = (
-    "--nodes=1",
-    "--ntasks=1",
-    "--ntasks-per-node=1",
-    "--overlap",
-    "--whole",
-    "--cpu-bind=none",
-    "--export=ALL",
-    "--quiet",
-)
-# srun reads these variables as options. They concern the job's own tasks, or would garble the
-# agent's messages.
-NOT_FOR_SRUN = (
-    "SLURM_GPUS",
-    "SLURM_GPUS_PER_TASK",
-    "SLURM_TRES_PER_TASK",
-    "SLURM_NTASKS_PER_GPU",
-    "SLURM_NTASKS_PER_TRES",
-    "SLURM_GPU_BIND",
-    "SLURM_TRES_BIND",
-    "SLURM_LABELIO",
-)
-
-
-class Slurm(Scheduler):
-    """Reads hosts, slots and rank from `SLURM_STEP_NODELIST`, or else the job's list."""
-
-    name = "slurm"
-    title = "Slurm"
-    order = 10
-    transport = "srun"
-    variables = Variables(rank=("SLURM_PROCID",))
-    tested_with = "Slurm 22.05"
-
-    def read(self, system: System) -> Cluster | None:
-        return read_slurm(system)
-
-    def is_best_transport(self, system: System) -> bool:
-        return bool(system.setting("SLURM_JOB_ID")) and not is_under_srun(system)
-
-    def command_prefix(self, system: System, host: Host) -> list[str]:
-        command = ["env"]
-        for variable in NOT_FOR_SRUN:
-            command += ["-u", variable]
-        command += ["srun", *SRUN_OPTIONS, f"--nodelist={host.name}"]
-        if gpus := gpus_of_a_node(system, host.name):
-            command.append(f"--gpus-per-node={gpus}")
-        return command
 
 
 def _hosts(system: System, variable: str) -> tuple[Host, ...]:
@@ -125,7 +73,10 @@ def read_slurm(system: System) -> Cluster | None:
         task = number_in(system, "SLURM_LOCALID") or 0
         nodes_running_command = 0 if is_heterogeneous else len(hosts)
         return job._replace(
-            local_task=task, local_tasks=tasks_here, nodes_running_command=nodes_running_command
+            local_task=task,
+            local_tasks=tasks_here,
+            nodes_running_command=nodes_running_command,
+            shares_output=not is_heterogeneous,
         )
     notes = ["This is not under srun, so it runs on one node only."]
     if is_heterogeneous:

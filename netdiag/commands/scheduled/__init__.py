@@ -1,0 +1,1 @@
+"""Diagnose one of a scheduler's jobs, whatever its state: `why --job` and `explain --job`."""

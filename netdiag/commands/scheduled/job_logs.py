@@ -1,0 +1,21 @@
+"""The logs of a job's last attempt, and the cause that they show."""
+
+from typing import NamedTuple
+
+from netdiag.commands.logs.cause import Cause, find_cause
+from netdiag.commands.logs.reader import Log
+from netdiag.core.findings import NotRun
+
+READING_LOGS = "reading the job's logs"
+
+
+class JobLogs(NamedTuple):
+    logs: tuple[Log, ...] = ()
+    not_run: tuple[NotRun, ...] = ()
+
+    @property
+    def paths(self) -> list[str]:
+        return [log.path for log in self.logs]
+
+    def cause(self) -> Cause:
+        return find_cause(self.logs)._replace(is_from_all_logs=not self.not_run)

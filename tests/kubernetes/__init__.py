@@ -1,0 +1,1 @@
+"""The tests on a real Kubernetes share one cluster, which ends with this package."""
