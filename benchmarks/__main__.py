@@ -14,6 +14,7 @@ SUITES = (
     "preflight",
     "kubernetes",
     "why",
+    "why_job",
     "fleet",
     "launch",
     "logs",

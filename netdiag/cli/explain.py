@@ -97,6 +97,7 @@ def _explain_logs(paths: list[str], as_json: bool) -> None:
 def _explain_job(choice: HostChoice, as_json: bool) -> None:
     from netdiag.checks.hangs.judge import as_sentence
     from netdiag.commands.scheduled.diagnosis import logs_of_job
+    from netdiag.commands.scheduled.verdicts import what_the_logs_lack
     from netdiag.engine.host.live import LiveSystem
     from netdiag.report.why import job_json
 
@@ -112,6 +113,7 @@ def _explain_job(choice: HostChoice, as_json: bool) -> None:
         rows = [*cause_text(cause, len(logs.logs)), Row(), Row(as_sentence(job.claim))]
         print_rows([*rows, *results_rows(results)])
     else:
-        answer = f"{as_sentence(job.claim)} There is no log to read."
+        why_none = what_the_logs_lack(logs) if logs.not_run else "It has no log yet."
+        answer = f"{as_sentence(job.claim)} {why_none}"
         print_rows([headline(answer), *results_rows(results)])
     raise typer.Exit(EXIT_CODES[status])

@@ -1,6 +1,7 @@
 """Turn the arguments of `kubectl netdiag` into those of `netdiag`."""
 
 import os
+import re
 from typing import Any
 
 import typer.main
@@ -20,7 +21,8 @@ def as_netdiag_arguments(arguments: list[str]) -> list[str]:
         if position is not None:
             words.insert(position, "--job")
         return [command, "--via=kubectl", *words]
-    if position is not None and not _is_log_or_finding(words[position]):
+    has_cluster_flag = any(re.match("-n|--namespace|--context", word) for word in words)
+    if position is not None and (has_cluster_flag or not _is_log_or_finding(words[position])):
         words.insert(position, "--job")
     if any(word.startswith("--job") for word in words):
         # An empty context is the current one, and keeps the name from being asked of Slurm.
@@ -40,4 +42,4 @@ def _position_of_bare_word(command: str, words: list[str]) -> int | None:
 
 
 def _is_log_or_finding(word: str) -> bool:
-    return os.path.isfile(word) or word.endswith("/") or word in all_kinds()
+    return os.path.exists(word) or word.endswith(("/", ".log", ".out")) or word in all_kinds()

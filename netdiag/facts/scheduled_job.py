@@ -11,6 +11,7 @@ from netdiag.core.causes import CauseKind
 # - initializing: an init container runs before the job's own.
 # - restarting: the job has failed or was requeued, and will run again.
 # - restarted: it runs again, after an attempt that has failed.
+# - terminating: a pod is being deleted.
 # - forgotten: the scheduler has no record of it any more.
 JobState = Literal[
     "queued",
@@ -22,6 +23,7 @@ JobState = Literal[
     "running",
     "restarting",
     "restarted",
+    "terminating",
     "failed",
     "finished",
     "forgotten",
@@ -46,8 +48,12 @@ class OutputFiles(NamedTuple):
     # Further logs may lie in these folders, or one level below. Their names have one of the ids.
     folders: tuple[str, ...] = ()
     ids: tuple[str, ...] = ()
+    # Their names may begin with this, whatever numbers it has.
+    job_name: str = ""
     # A file that was last changed before this time, in seconds since the epoch, is another job's.
     since: float = 0.0
+    # This is when the job has ended, or 0. After that, another job may have reused a file's name.
+    until: float = 0.0
     # If the job has been requeued, a line that matches this ends each attempt in a file.
     end_of_attempt: str = ""
     # The last attempt has such a line too.
@@ -71,6 +77,8 @@ class ScheduledJob(NamedTuple):
     hosts: Mapping[str, str] = MappingProxyType({})
     processes: JobProcesses | None = None
     output: OutputFiles = OutputFiles()
+    # The job may have asked for its restart itself, for example after a checkpoint.
+    may_be_planned: bool = False
 
 
 class PodPlace(NamedTuple):

@@ -54,7 +54,7 @@ def findings_for(pods, *policies, **observed):
         (named_pods("$(JOB)-0.$(SERVICE)"), {}, ["error"]),
         (named_pods(), {"have_names_failed": True}, ["error"]),
         (named_pods(hostNetwork=True), {}, ["warning", "warning"]),
-        (named_pods("bert-0.bert", metadata={"deletionTimestamp": "now"}), {}, []),
+        (named_pods("bert-0.bert", metadata={"deletionTimestamp": "2027-01-01T00:00:00Z"}), {}, []),
     ],
 )
 def test_a_missing_name_is_an_error_only_if_something_uses_it(pods, observed, severities):

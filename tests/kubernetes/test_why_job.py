@@ -100,8 +100,10 @@ def test_a_running_job_behind_a_sidecar_and_the_number_of_requests(ns, tmp_path)
     lines = calls.read_text().splitlines()
     assert all(line.startswith(f"--context=c --namespace={ns.name} ") for line in lines)
     assert sorted(line.split()[2] for line in lines) == [
-        *["api-resources", "exec", "exec", "exec"],
-        *["get"] * 6,
+        "api-resources",
+        *["exec"] * 3,
+        "get",
+        "get",
     ]
     assert "context" in ns.plugin("why", "bert", "--context=other").err
     fleet = Report(ns.plugin("fleet", "--json", "bert"))

@@ -145,7 +145,7 @@ def _label_of(job: HungJob, all_jobs: Sequence[HungJob]) -> str:
 
 
 def _container_gaps(job: HungJob) -> Iterator[NotRun]:
-    if any(part.job.is_progressing for part in job.parts):
+    if any(part.job.is_progressing or part.job.is_moving_data for part in job.parts):
         return
     if hosts := [part.node.hostname for part in job.parts if part.job.is_in_container]:
         yield NotRun(

@@ -21,8 +21,10 @@ def without_a_cause(job: HungJob, not_run: Sequence[NotRun]) -> str:
     subject = (
         f"The {views[0].title} job" if views[0].title else f"The process {views[0].members[0].pid}"
     )
-    if any(view.is_moving_data for view in views):
+    if any(view.is_moving_data and not view.is_in_container for view in views):
         return f"{subject} is not hung: data is moving between its nodes."
+    if any(view.is_moving_data for view in views):
+        return f"{subject} does not seem hung: data is moving in and out of its container."
     if any(view.is_progressing for view in views):
         return f"{subject} is not hung: it is reading or writing data."
     if any(view.standing and view.standing.state == "advancing" for view in views):

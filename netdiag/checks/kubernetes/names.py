@@ -116,10 +116,13 @@ def _most_alike(head: str, existing: Sequence[str]) -> str:
 
 
 def check_used_names(
-    objects: Objects, unresolved: Collection[str], resolved: Collection[str]
+    objects: Objects,
+    awaited: Collection[str],
+    unresolved: Collection[str],
+    resolved: Collection[str],
 ) -> Iterator[Blame]:
-    """Check the pods' endpoints, and the names that were seen not to resolve."""
-    users_by_name: dict[str, list[Pod]] = {name: [] for name in unresolved}
+    """Check the pods' endpoints, and the names that they wait for or could not resolve."""
+    users_by_name: dict[str, list[Pod]] = {name: [] for name in (*unresolved, *awaited)}
     for pod in objects.pods:
         if pod.endpoint and pod.endpoint not in resolved:
             users_by_name.setdefault(pod.endpoint, []).append(pod)
@@ -127,7 +130,7 @@ def check_used_names(
         unknown = unknown_name(name, objects)
         if unknown is None:
             continue
-        has_search_list = any(pod.details.has_own_search_list for pod in users)
+        has_search_list = any(pod.details.has_own_search_list for pod in objects.pods)
         if name in unresolved:
             yield _blame(unknown, users, objects, ())
         elif not has_search_list and not _is_alone_with_its_own_name(name, objects):
@@ -135,7 +138,8 @@ def check_used_names(
 
 
 def _is_alone_with_its_own_name(name: str, objects: Objects) -> bool:
-    return all(name in (pod.hostname, pod.name) for pod in objects.pods if pod.endpoint == name)
+    users = [pod for pod in objects.pods if pod.endpoint == name]
+    return bool(users) and all(name in (pod.hostname, pod.name) for pod in users)
 
 
 def _blame(

@@ -31,14 +31,22 @@ class Observed(NamedTuple):
     # A lookup of each of these names inside a pod has failed, or has given an address.
     unresolved_names: tuple[str, ...] = ()
     resolved_names: tuple[str, ...] = ()
-    # These pods wait in an init container for the name of one of the job's pods.
-    pods_awaiting_names: tuple[str, ...] = ()
+    # These pods wait in an init container for those names.
+    waiting_pods: tuple[str, ...] = ()
+    awaited_names: tuple[str, ...] = ()
+
+    @property
+    def wanted_labels(self) -> set[str]:
+        """The first labels of the names that the job is seen to need."""
+        return set(map(first_label, (*self.unresolved_names, *self.awaited_names)))
 
 
 def check_objects(objects: Objects, observed: Observed) -> Iterator[Blame]:
     objects = objects._replace(pods=tuple(pod for pod in objects.pods if not pod.is_being_deleted))
     words = " ".join({pod.words for pod in objects.pods})
-    yield from check_used_names(objects, observed.unresolved_names, observed.resolved_names)
+    yield from check_used_names(
+        objects, observed.awaited_names, observed.unresolved_names, observed.resolved_names
+    )
     for pods in _group_by_dns_settings(objects.pods):
         blames = list(_check_dns_policy(pods))
         if not isinstance(objects.services, Unknown):
@@ -115,9 +123,8 @@ def _check_names(
         yield from _check_service(pods, objects, services.get(pod.subdomain), observed)
     elif pod.name in services:
         # Kubeflow gives each pod a Service of its own name, so those pods need neither field.
-        awaited = set(map(first_label, observed.unresolved_names))
         for one in pods:
-            if one.name in awaited and one.name in services:
+            if one.name in observed.wanted_labels and one.name in services:
                 yield from _check_readiness([one], services[one.name], observed)
     else:
         yield from _check_missing_field(pods, services)
@@ -129,8 +136,11 @@ def _has_crashed(pod: Pod) -> bool:
 
 def _check_readiness(pods: list[Pod], service: Service, observed: Observed) -> Iterator[Blame]:
     # A pod that waits in an init container for a name cannot become ready until that is published.
-    begun = [p for p in pods if p.phase == "Running" or p.name in observed.pods_awaiting_names]
+    begun = [p for p in pods if p.phase == "Running" or p.name in observed.waiting_pods]
     unready = [pod for pod in begun if not pod.is_ready]
+    wanted = observed.wanted_labels
+    if wanted and service.name not in wanted:
+        unready = [pod for pod in unready if pod.hostname in wanted]
     if not observed.have_names_failed:
         # A pod that has crashed is not ready either, which is then no fault of the Service.
         unready = [pod for pod in unready if not _has_crashed(pod)]

@@ -11,7 +11,6 @@ from netdiag.commands.remote.job_lookup import (
     BatchJob,
     find_batch_job,
     is_for_pods,
-    patience_for_scheduler,
 )
 from netdiag.commands.remote.pods import PodSet, read_pods
 from netdiag.commands.remote.transport import Transport, transport_for
@@ -38,11 +37,10 @@ class Targets(NamedTuple):
 
 
 def choose_targets(system: System, choice: HostChoice, deadline: Deadline) -> Targets:
-    patience = patience_for_scheduler(deadline)
     if is_for_pods(system, choice):
-        return _unfinished_pods(read_pods(system, choice, patience), choice)
+        return _unfinished_pods(read_pods(system, choice, deadline), choice)
     if choice.job:
-        return job_as_targets(system, find_batch_job(system, choice.job, patience), choice)
+        return job_as_targets(system, find_batch_job(system, choice.job, deadline), choice)
     cluster = find_cluster(system, choice.hosts, choice.hostfile)
     if not (cluster and cluster.hosts):
         raise BadInput("Name the hosts with --hosts or --hostfile, or a job with --job.")
@@ -90,9 +88,12 @@ def pods_as_targets(pods: PodSet, states: Sequence[PodState], choice: HostChoice
 def _unfinished_pods(pods: PodSet, choice: HostChoice) -> Targets:
     states = pods.attempts.current
     if not (choice.hosts or choice.hostfile):
-        states = [one for one in states if one.state not in ("finished", "failed")]
+        states = [one for one in states if one.state not in ("finished", "failed", "terminating")]
     if not (states or pods.unread):
-        raise BadInput(f"No pod of {pods.title} is running. `netdiag why` says what became of it.")
+        raise BadInput(
+            f"No pod of {pods.title} is running. To learn what became of it, run this again with "
+            "`why` in place of `fleet`."
+        )
     not_running = {
         one.pod.name: one.words for one in states if one.is_in_init or not one.can_be_entered
     }

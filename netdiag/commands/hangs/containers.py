@@ -11,7 +11,7 @@ MAX_CONTAINERS = 256
 
 
 def container_tables(host: ProcessTable, chosen: Collection[int]) -> list[ProcessTable]:
-    """A table for each container whose processes netdiag may read, or that has a chosen one."""
+    """A table for each container that this host has started, or that has a chosen process."""
     system = host.system
     members_by_network: dict[str, list[Process]] = {}
     for process in host.by_pid.values():

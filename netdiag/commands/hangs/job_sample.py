@@ -210,7 +210,7 @@ class JobSample:
 
     @cached_property
     def is_progressing(self) -> bool:
-        return self.is_container_moving_data or any(map(self._shows_progress, self.members))
+        return any(map(self._shows_progress, self.members))
 
     @cached_property
     def is_container_moving_data(self) -> bool:

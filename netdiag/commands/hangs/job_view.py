@@ -164,6 +164,8 @@ def _may_run_without(sample: JobSample, view: JobView, stall: TcpConnection) -> 
     """Whether the ranks may exchange their data in spite of the stuck connection."""
     if sample.moves_data(sample.to_ranks) or view.rdma in ("moving", "unknown"):
         return True
+    if sample.is_container_moving_data:
+        return True
     if not sample.observed or stall.state != "ESTABLISHED" or carries_data(stall):
         return False
     # The connection may carry only keep-alives, and a job runs on without those.

@@ -36,9 +36,10 @@ class Selection(NamedTuple):
 
 def select_jobs(host: ProcessTable, pids: Collection[int], only: JobProcesses | None) -> Selection:
     """All jobs, or those of these processes, or those of one of the scheduler's jobs."""
-    tables = [host, *container_tables(host, pids)]
     for pid in pids:
-        _check_pid(tables, pid)
+        if host.system.process(pid) is None:
+            raise BadInput(f"There is no process {pid} here.")
+    tables = [host, *container_tables(host, pids)]
     found = [Network(table, [*find_jobs(table), *waiting_preflights(table)]) for table in tables]
     port_holders = tuple(_port_holders(found[0]))
     if pids:
@@ -47,19 +48,7 @@ def select_jobs(host: ProcessTable, pids: Collection[int], only: JobProcesses | 
     if not any(network.jobs for network in networks):
         programs = [Network(table, plain_programs(table, pids)) for table in tables]
         networks = _belonging_to(programs, only)
-    return Selection([networks[0], *(n for n in networks[1:] if n.jobs)], port_holders)
-
-
-def _check_pid(tables: list[ProcessTable], pid: int) -> None:
-    system = tables[0].system
-    if system.process(pid) is None:
-        raise BadInput(f"There is no process {pid} here.")
-    is_in_a_container = any(pid in table.by_pid for table in tables[1:])
-    if system.shares_network(pid) is False and not is_in_a_container:
-        raise BadInput(
-            f"The process {pid} is in another user's container. Run netdiag as that user, or in "
-            "the container, for example through `kubectl debug --target`."
-        )
+    return Selection(networks, port_holders)
 
 
 def plain_programs(table: ProcessTable, pids: Collection[int]) -> list[RunningJob]:

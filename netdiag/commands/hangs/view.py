@@ -41,12 +41,13 @@ def look(
     only: JobProcesses | None = None,
 ) -> NodeView:
     host = ProcessTable(machine.afresh(deadline))
-    networks, port_holders = select_jobs(host, pids, only)
+    all_networks, port_holders = select_jobs(host, pids, only)
+    networks = [network for network in all_networks if network.jobs]
     for before, jobs in networks:
         before.note_counters(_pids_of(jobs))
     began = time.monotonic()
     longest = deadline.left() / 2
-    pause = min(SECONDS_BETWEEN_SAMPLES, longest) if any(n.jobs for n in networks) else 0
+    pause = min(SECONDS_BETWEEN_SAMPLES, longest) if networks else 0
     while True:
         time.sleep(pause)
         samples = []
@@ -56,8 +57,13 @@ def look(
             samples += samples_of(jobs, before, after)
         wanted = min(max(map(_seconds_wanted, samples), default=0), longest)
         if time.monotonic() - began >= wanted:
-            return view_of(samples, host, deadline, asking)._replace(port_holders=port_holders)
+            break
         pause = SECONDS_BETWEEN_FURTHER_SAMPLES
+    view = view_of(samples, host, deadline, asking)._replace(port_holders=port_holders)
+    if not networks and any(_may_hide_another_users_job(n.table) for n in all_networks):
+        gap = NotRun("reading other users' processes", "run netdiag as the job's user")
+        return view._replace(not_run=(*view.not_run, gap))
+    return view
 
 
 def _pids_of(jobs: list[RunningJob]) -> list[int]:
@@ -114,8 +120,6 @@ def _not_run(jobs: list[RunningJob], table: ProcessTable) -> Iterator[NotRun]:
     if unreadable_pids:
         check = f"reading the variables and sockets of process {listed(unreadable_pids)}"
         yield NotRun(check, "only its own user may; run netdiag as that user", needed=True)
-    elif not jobs and _may_hide_another_users_job(table):
-        yield NotRun("reading other users' processes", "run netdiag as the job's user")
 
 
 def _may_hide_another_users_job(table: ProcessTable) -> bool:

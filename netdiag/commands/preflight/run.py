@@ -197,13 +197,13 @@ def _check(plan: Plan, request: Request, deadline: Deadline, on_waiting: OnWaiti
             return Checked(failed(refusal))
     if plan.no_meeting:
         results = _without_meeting(plan, deadline, on_waiting)
+        # Each node has checked only itself, so one that has found something must say so.
+        has_news = results.status(strict=True) != "ok"
         if job.max_nodes != 1:
             # With no command, or with --local, the user has asked about this node alone.
             is_needed = plan.has_command and not request.is_local_only
             gap = NotRun(BETWEEN_NODES, plan.no_meeting, is_needed)
             results = results._replace(not_run=(gap, *results.not_run))
-        # Each node has checked only itself, so one that has found something must say so.
-        has_news = any(finding.severity != "info" for finding in results.findings)
         is_repeat = _is_later_in_the_log(job, request) and not has_news
         return Checked(PreflightVerdict(results), is_printed_elsewhere=is_repeat)
     if request.tests.mesh and job.max_nodes > MAX_MESH_NODES:

@@ -16,7 +16,10 @@ from netdiag.facts.spec import JobSpec
 from netdiag.integrations.launchers.catalog import read_command
 from netdiag.integrations.schedulers.catalog import read_master
 
-SIDECAR = re.compile("sidecar|proxy|daemon|agent|exporter|logg|fluent|autoscaler|tensorboard")
+SIDECAR = re.compile(
+    "sidecar|proxy|daemon|agent|exporter|logg|fluent|autoscaler|tensorboard|metric"
+)
+JOBS_OWN = re.compile("main|train|worker|torch")
 VARIABLE = re.compile(r"\$\((\w+)\)|\$\{(\w+)\}|\$(\w+)")
 # This number stands for a value that only the running pod knows, such as its rank.
 UNKNOWN_VALUE = "7919"
@@ -47,9 +50,6 @@ class _SpecSystem(System):
 def with_job_container(pod: Pod, given: str | None, usual_name: str) -> Pod:
     """`given` is the value of --container, and `usual_name` is the one that the operator uses."""
     containers = pod.details.containers
-    if given and all(container.name != given for container in containers):
-        names = ", ".join(container.name for container in containers)
-        raise BadInput(f"The pod {pod.name} has no container '{given}'. It has {names}.")
     jobs = {container.name: _job_in(container) for container in containers}
 
     def likelihood(container: Container) -> tuple[bool, ...]:
@@ -59,10 +59,12 @@ def with_job_container(pod: Pod, given: str | None, usual_name: str) -> Pod:
             container.asks_for_gpus,
             container.name == usual_name,
             job.command.launcher != "",
+            container.name == pod.details.default_container,
             not SIDECAR.search(container.name),
+            bool(JOBS_OWN.search(container.name)),
             job.host is not None,
             any("python" in word or word.endswith(".py") for word in container.command),
-            container.name == pod.details.default_container,
+            bool(container.ending or container.earlier_ending),
         )
 
     # Of containers that are equally likely, `max` takes the first.
@@ -75,8 +77,12 @@ def with_job_container(pod: Pod, given: str | None, usual_name: str) -> Pod:
 
 def expanded_command(container: Container) -> str:
     """The command as one text, with the values of the variables that the spec gives."""
+    return _expanded(_text_of(container), _variables_of(container))
+
+
+def _text_of(container: Container) -> str:
     text = " ".join(container.command)[:LONGEST_COMMAND]
-    return _expanded(text.replace("\\\n", " "), _variables_of(container))
+    return re.sub(r"(?m)(^|\s)#.*", "", text).replace("\\\n", " ")
 
 
 def _expanded(text: str, variables: Mapping[str, str]) -> str:
@@ -87,13 +93,13 @@ def _expanded(text: str, variables: Mapping[str, str]) -> str:
 
 
 def _variables_of(container: Container) -> dict[str, str]:
-    """A value may refer to the variables before it, and the command's own assignments come last."""
+    """A value may refer to the variables before it. One that is set twice counts as unknown."""
     variables: dict[str, str] = {}
     for name, value in container.variables.items():
         variables[name] = _expanded(value, variables)
-    text = " ".join(container.command)[:LONGEST_COMMAND]
-    for name, value in re.findall(r"(?<![\w-])([A-Z_][A-Z0-9_]*)=([^\s;&|]*)", text):
-        variables[name] = _expanded(value.strip("\"'"), variables)
+    for name, text in re.findall(r"(?<![\w-])([A-Z_][A-Z0-9_]*)=([^\s;&|]*)", _text_of(container)):
+        value = _expanded(text.strip("\"'"), variables)
+        variables[name] = value if variables.get(name, value) == value else f"${name}"
     return variables
 
 

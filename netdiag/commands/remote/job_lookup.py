@@ -12,6 +12,9 @@ from netdiag.facts.scheduled_job import ScheduledJob
 from netdiag.integrations.scheduler import Scheduler
 from netdiag.integrations.schedulers.catalog import all_schedulers
 
+# This holds even for `explain`, which has no --timeout.
+LONGEST_WAIT = 120.0
+
 
 class BatchJob(NamedTuple):
     """A job of a scheduler that gives out hosts, and not pods."""
@@ -22,7 +25,7 @@ class BatchJob(NamedTuple):
 
 def patience_for_scheduler(deadline: Deadline) -> Deadline:
     """A slow scheduler must leave most of the time for the visits to the hosts."""
-    return deadline.capped(max(DEFAULT_TIMEOUT, deadline.left() / 3))
+    return deadline.capped(min(max(DEFAULT_TIMEOUT, deadline.left() / 3), LONGEST_WAIT))
 
 
 def is_for_pods(system: System, choice: HostChoice) -> bool:
@@ -57,5 +60,6 @@ def find_batch_job(system: System, name: str, deadline: Deadline) -> BatchJob:
             "login node, or for Kubernetes install kubectl and add --namespace."
         )
     scheduler = installed[0]
-    job = scheduler.find_job(name.strip(), lambda words: run_program(words, deadline))
+    patience = patience_for_scheduler(deadline)
+    job = scheduler.find_job(name.strip(), lambda words: run_program(words, patience))
     return BatchJob(scheduler, job)

@@ -4,18 +4,20 @@ import difflib
 import re
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any
 
-from netdiag.checks.kubernetes.pod_states import Attempts, PodState, attempts_of
+from netdiag.checks.kubernetes.attempts import attempts_of
+from netdiag.checks.kubernetes.pod_states import PodState
 from netdiag.commands.remote.choice import HostChoice
 from netdiag.commands.remote.containers import with_job_container
+from netdiag.commands.remote.job_lookup import patience_for_scheduler
 from netdiag.commands.remote.kubectl import Kubectl
 from netdiag.core.deadline import Deadline
 from netdiag.core.errors import BadInput
 from netdiag.core.text import listed, shortened
 from netdiag.engine.cluster import kubernetes
-from netdiag.engine.cluster.kubernetes import Objects, Pod, parse_list
+from netdiag.engine.cluster.kubernetes import Objects, Parsed, Pod, parse_list
 from netdiag.engine.cluster.sources import read_given
 from netdiag.engine.cluster.workloads import (
     Event,
@@ -32,16 +34,49 @@ from netdiag.integrations.schedulers.catalog import all_workloads
 OBJECT_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 
 
-class PodSet(NamedTuple):
-    # This names the pods in a sentence, such as "job/bert".
-    title: str
-    kubectl: Kubectl
-    owner: WorkloadObject | None
-    objects: Objects
-    events: tuple[Event, ...] | Unknown
-    attempts: Attempts
-    # The user has named these pods, and netdiag could not read them.
-    unread: tuple[str, ...] = ()
+class PodSet:
+    """A job's pods. The objects around them are read only if they are asked for."""
+
+    def __init__(
+        self,
+        system: System,
+        kubectl: Kubectl,
+        deadline: Deadline,
+        title: str,
+        pods: Sequence[Pod],
+        owner: WorkloadObject | None = None,
+        unread: Sequence[str] = (),
+    ) -> None:
+        self._system = system
+        self._deadline = deadline
+        self.kubectl = kubectl
+        # This names the pods in a sentence, such as "job/bert".
+        self.title = title
+        self.owner = owner
+        # The user has named these pods, and netdiag could not read them.
+        self.unread = unread
+        is_any_pending = any(pod.phase == "Pending" for pod in pods)
+        self.attempts = attempts_of(pods, known(self.events) if is_any_pending else (), time.time())
+
+    def _read(
+        self, resource: str, parse: Callable[[Any], Parsed], *flags: str
+    ) -> tuple[Parsed, ...] | Unknown:
+        patience = patience_for_scheduler(self._deadline)
+        return parse_list(self.kubectl.get(resource, patience, *flags), parse)
+
+    @cached_property
+    def events(self) -> tuple[Event, ...] | Unknown:
+        return self._read("events", parse_event, "--field-selector=type=Warning")
+
+    @cached_property
+    def objects(self) -> Objects:
+        parsers: dict[str, Callable[[Any], Any]] = {
+            "services": kubernetes.parse_service,
+            "endpointslices": kubernetes.parse_slice,
+            "networkpolicies": kubernetes.parse_policy,
+        }
+        lists = self._system.side_by_side(lambda name: self._read(name, parsers[name]), parsers)
+        return Objects(tuple(one.pod for one in self.attempts.current), *lists)
 
     @property
     def places(self) -> tuple[PodPlace, ...]:
@@ -55,47 +90,39 @@ def _place_of(one: PodState) -> PodPlace:
 
 def read_pods(system: System, choice: HostChoice, deadline: Deadline) -> PodSet:
     given = read_given(system, choice.hosts, choice.hostfile)
-    if not (given or choice.selector or choice.job):
-        raise BadInput("Name the job with --job, or choose the pods with --selector or --hosts.")
     kubectl = Kubectl(choice.namespace, choice.context)
-
-    def begin(resource: str, parse: Callable[[Any], Any], *flags: str) -> Callable[[], Any]:
-        return system.in_background(
-            lambda: parse_list(kubectl.get(resource, deadline, *flags), parse)
-        )
-
-    services = begin("services", kubernetes.parse_service)
-    slices = begin("endpointslices", kubernetes.parse_slice)
-    policies = begin("networkpolicies", kubernetes.parse_policy)
-    events = begin("events", parse_event, "--field-selector=type=Warning")
+    patience = patience_for_scheduler(deadline)
     owner = None
-    unread: tuple[str, ...] = ()
-    try:
-        if choice.job:
-            owner, pods = _find_by_name(kubectl, choice.job, deadline)
-            title = owner.title
-        elif given:
-            listing = known(_list_pods(kubectl, choice.selector, deadline))
-            pods = [pod for pod in listing if pod.name in given.names]
-            unread = tuple(sorted(set(given.names) - {pod.name for pod in pods}))
-            title = "the job"
-        else:
-            pods = _needed(_list_pods(kubectl, choice.selector, deadline))
-            title = f"the job with {shortened(choice.selector or '', 80)}"
-            if not pods:
-                raise BadInput(
-                    f"No pod matches the selector '{choice.selector}' in that namespace."
-                )
-    finally:
-        # Waiting here leaves no kubectl behind if the job is not found.
-        others = services(), slices(), policies()
-        warnings = events()
+    unread: list[str] = []
+    if choice.job:
+        owner, pods = _find_by_name(kubectl, choice.job, patience)
+        title = owner.title
+    elif given:
+        listing = known(_list_pods(kubectl, choice.selector, patience))
+        pods = [pod for pod in listing if pod.name in given.names]
+        unread = [name for name in given.names if all(pod.name != name for pod in pods)]
+        title = "the job"
+    elif choice.selector:
+        pods = _needed(_list_pods(kubectl, choice.selector, patience))
+        title = f"the job with {shortened(choice.selector, 80)}"
+        if not pods:
+            raise BadInput(f"No pod matches the selector '{choice.selector}' in that namespace.")
+    else:
+        raise BadInput("Name the job with --job, or choose the pods with --selector or --hosts.")
+    _check_container(pods, choice.container)
     usual_name = owner.workload.container if owner else ""
-    staying = (pod for pod in pods if not pod.is_being_deleted)
-    pods = [with_job_container(pod, choice.container, usual_name) for pod in staying]
-    attempts = attempts_of(pods, known(warnings), time.time())
-    objects = Objects(tuple(one.pod for one in attempts.current), *others)
-    return PodSet(title, kubectl, owner, objects, warnings, attempts, unread)
+    pods = [with_job_container(pod, choice.container, usual_name) for pod in pods]
+    return PodSet(system, kubectl, deadline, title, pods, owner, unread)
+
+
+def _check_container(pods: Sequence[Pod], given: str | None) -> None:
+    names = [
+        c.name for pod in pods for c in (*pod.details.containers, *pod.details.init_containers)
+    ]
+    if given and pods and given not in names:
+        raise BadInput(
+            f"No pod has a container called '{shortened(given, 80)}'. They have {listed(names, 8)}."
+        )
 
 
 def _list_pods(
@@ -118,12 +145,16 @@ def _find_by_name(
     if not OBJECT_NAME.fullmatch(name):
         raise BadInput(f"'{shortened(name, 80)}' cannot be the name of a Kubernetes object.")
     workloads = _workloads_called(kind.lower()) if kind else all_workloads()
-    found = _objects_named(kubectl, workloads, name, deadline)
+    objects = _objects_named(kubectl, workloads, name, deadline)
+    found = list(known(objects))
     pods = None
     if not found:
         # The user may not be allowed to read the object, or it has been deleted before its pods.
         pods = _needed(_list_pods(kubectl, None, deadline))
-        found = _objects_by_their_pods(pods, workloads, name, kubectl.namespace)
+        job_by_pod = _jobs_of(pods, workloads)
+        found = [job for job in dict.fromkeys(job_by_pod.values()) if job.name == name]
+        if not found:
+            raise BadInput(_why_not_found(name, kubectl.namespace, job_by_pod, objects))
     if len(found) > 1:
         titles = [one.title for one in found]
         raise BadInput(
@@ -152,19 +183,21 @@ def _workloads_called(kind: str) -> list[Workload]:
 
 def _objects_named(
     kubectl: Kubectl, workloads: Sequence[Workload], name: str, deadline: Deadline
-) -> list[WorkloadObject]:
+) -> tuple[WorkloadObject, ...] | Unknown:
     """The objects with this name, but for those that one of the others has made."""
     if len(workloads) > 1:
         # kubectl refuses a whole list if the cluster lacks one of its kinds.
         installed = kubectl.run(deadline, "api-resources", "--cached", "--output=name").text.split()
         workloads = [workload for workload in workloads if workload.resource in installed]
     if not workloads:
-        return []
+        return ()
     resources = ",".join(workload.resource for workload in workloads)
     listing = kubectl.get(resources, deadline, f"--field-selector=metadata.name={name}")
-    found = known(parse_list(listing, partial(_parse_object, workloads)))
+    found = parse_list(listing, partial(_parse_object, workloads))
+    if isinstance(found, Unknown):
+        return found
     uids = {one.uid for one in found}
-    return [one for one in found if uids.isdisjoint(one.owner_uids)]
+    return tuple(one for one in found if uids.isdisjoint(one.owner_uids))
 
 
 def _parse_object(workloads: Sequence[Workload], item: Any) -> WorkloadObject:
@@ -180,23 +213,31 @@ def _name_in(pod: Pod, workload: Workload) -> str:
     return name if kind == workload.kind.lower() else ""
 
 
-def _objects_by_their_pods(
-    pods: Sequence[Pod], workloads: Sequence[Workload], name: str, namespace: str | None
-) -> list[WorkloadObject]:
+def _jobs_of(pods: Sequence[Pod], workloads: Sequence[Workload]) -> dict[str, WorkloadObject]:
+    """Map each pod's name to its job, as far as the pod itself shows that."""
     job_by_pod: dict[str, WorkloadObject] = {}
     for pod in pods:
         for workload in workloads:
             if job_name := _name_in(pod, workload):
                 job_by_pod.setdefault(pod.name, WorkloadObject(workload, job_name))
-    jobs = list(dict.fromkeys(job_by_pod.values()))
-    if found := [job for job in jobs if job.name == name]:
-        return found
-    where = f"the namespace {namespace}" if namespace else "the current namespace"
-    close = difflib.get_close_matches(name, [job.name for job in jobs], n=1)
+    return job_by_pod
+
+
+def _why_not_found(
+    name: str,
+    namespace: str | None,
+    job_by_pod: dict[str, WorkloadObject],
+    objects: tuple[WorkloadObject, ...] | Unknown,
+) -> str:
     if name in job_by_pod:
-        hint = f"That is a pod of {job_by_pod[name].title}, so give that name."
-    elif close:
-        hint = f"Did you mean {close[0]}?"
-    else:
-        hint = "Check --namespace and --context, or choose its pods with --selector."
-    raise BadInput(f"No job called {name} was found in {where}. {hint}")
+        return f"{name} is a pod of {job_by_pod[name].title}, so give that name."
+    where = f"the namespace {namespace}" if namespace else "the current namespace"
+    message = f"No job called {name} was found in {where}."
+    if isinstance(objects, Unknown):
+        message = (
+            f"No pod in {where} belongs to a job called {name}, and netdiag could not read the "
+            f"jobs themselves: {objects.reason}."
+        )
+    if close := difflib.get_close_matches(name, [job.name for job in job_by_pod.values()], n=1):
+        return f"{message} Did you mean {close[0]}?"
+    return f"{message} Check --namespace and --context, or choose its pods with --selector."

@@ -22,6 +22,9 @@ def diagnose_batch_job(
     if job.state != "running":
         return JobVerdict(verdicts.of_waiting(job), job)
     live = visit.judge(job_as_targets(system, found, choice), job.processes)
+    if live.answers and not any(answer.owner.id for answer in live.answers):
+        doubt = f"These processes show no job's id, so they may not be those of {job.title}."
+        live = live._replace(answer=f"{live.answer} {doubt}")
     if not verdicts.may_logs_say_more(live):
         return JobVerdict(live, job)
     logs = read_output(job.output, deadline)

@@ -16,21 +16,16 @@ from netdiag.core.deadline import Deadline
 from netdiag.engine.host.system import System
 from netdiag.facts.scheduled_job import HAS_NOT_BEGUN, ScheduledJob
 
-# `explain` has no --timeout, but must not wait for ever for a scheduler.
-SECONDS_FOR_THE_SCHEDULER = 20.0
-SECONDS_FOR_THE_PODS_LOGS = 120.0
-
 
 def diagnose(system: System, choice: HostChoice, visit: Visit, deadline: Deadline) -> JobVerdict:
     """Diagnose the job, pods or hosts that the user has chosen."""
-    patience = patience_for_scheduler(deadline)
     if is_for_pods(system, choice):
-        pods = read_pods(system, choice, patience)
+        pods = read_pods(system, choice, deadline)
         diagnosis = PodDiagnosis(system, pods, choice, visit, deadline).run()
         results = in_context(diagnosis.results, choice.context)
         return diagnosis._replace(verdict=diagnosis.verdict._replace(results=results))
     if choice.job:
-        found = find_batch_job(system, choice.job, patience)
+        found = find_batch_job(system, choice.job, deadline)
         return diagnose_batch_job(system, found, choice, visit, deadline)
     return JobVerdict(visit.judge(choose_targets(system, choice, deadline)))
 
@@ -38,11 +33,10 @@ def diagnose(system: System, choice: HostChoice, visit: Visit, deadline: Deadlin
 def logs_of_job(
     system: System, choice: HostChoice, deadline: Deadline
 ) -> tuple[ScheduledJob, JobLogs]:
-    patience = deadline.capped(SECONDS_FOR_THE_SCHEDULER)
     if is_for_pods(system, choice):
-        pods = read_pods(system, choice, patience)
-        patience = deadline.capped(SECONDS_FOR_THE_PODS_LOGS)
-        return job_of(pods), read_pod_logs(system, pods, patience, of_failure=True)
-    job = find_batch_job(system, choice.job or "", patience).job
+        pods = read_pods(system, choice, deadline)
+        logs = read_pod_logs(system, pods, patience_for_scheduler(deadline), of_failure=True)
+        return job_of(pods), logs
+    job = find_batch_job(system, choice.job or "", deadline).job
     # A file with the job's name would be an earlier job's.
     return job, JobLogs() if job.state in HAS_NOT_BEGUN else read_output(job.output, deadline)

@@ -2,8 +2,8 @@
 
 from netdiag.checks.hangs.judge import HangVerdict
 from netdiag.checks.job.verdict import JobVerdict
-from netdiag.checks.kubernetes.init_waits import awaited_names
-from netdiag.checks.kubernetes.pod_states import job_of_pods
+from netdiag.checks.kubernetes.init_waits import LOOKUP_HAS_FAILED, awaited_names
+from netdiag.checks.kubernetes.job_state import by_its_pods, job_of_pods
 from netdiag.commands.fleet.targets import pods_as_targets
 from netdiag.commands.remote.choice import HostChoice
 from netdiag.commands.remote.containers import expanded_command
@@ -16,7 +16,6 @@ from netdiag.commands.scheduled.visit import Visit
 from netdiag.core import causes
 from netdiag.core.credentials import masked_log_line
 from netdiag.core.deadline import Deadline
-from netdiag.core.findings import NotRun
 from netdiag.core.text import shortened
 from netdiag.engine.host.answers import Unknown
 from netdiag.engine.host.system import System, known
@@ -24,9 +23,12 @@ from netdiag.facts.scheduled_job import ScheduledJob
 
 
 def job_of(pods: PodSet) -> ScheduledJob:
-    if pods.unread and not pods.attempts.current:
+    states = pods.attempts.current
+    if pods.unread and not states:
         return ScheduledJob(pods.title, "running", f"{pods.title} is running")
-    return job_of_pods(pods.title, pods.owner, pods.attempts.current, known(pods.events))
+    # Reading the events takes time that a running job's answer can do without.
+    is_running = bool(states) and all(one.pod.phase != "Pending" for one in states)
+    return job_of_pods(pods.title, pods.owner, states, () if is_running else known(pods.events))
 
 
 class PodDiagnosis:
@@ -45,10 +47,6 @@ class PodDiagnosis:
 
     def run(self) -> JobVerdict:
         verdict = self._by_state()
-        events = self._pods.events
-        if isinstance(events, Unknown) and self._job.state != "running":
-            gap = NotRun("reading the events", events.reason)
-            verdict = verdict._replace(results=verdict.results.plus_not_run(gap))
         return JobVerdict(verdict, self._job, self._pods.places, self._logs.paths)
 
     def _by_state(self) -> HangVerdict:
@@ -76,18 +74,40 @@ class PodDiagnosis:
         return self._logs
 
     def _running(self, live: HangVerdict) -> HangVerdict:
+        pods = self._pods
+        if live.cause == causes.MISSING:
+            # The job may wait for a pod that its controller was not allowed to make.
+            job = job_of_pods(pods.title, pods.owner, pods.attempts.current, known(pods.events))
+            if job.state == "queued" and pods.attempts.current:
+                self._job = job
+                return verdicts.of_waiting(job)._replace(views=live.views)
         if verdicts.may_logs_say_more(live):
             live = verdicts.with_logs_so_far(self._job, live, self._read_logs(of_failure=False))
-        return pod_verdicts.with_objects(live, self._pods.objects)
+        return self._with_objects(live)
+
+    def _with_objects(self, verdict: HangVerdict, claim: str = "") -> HangVerdict:
+        if not pod_verdicts.may_objects_say_more(verdict):
+            return verdict
+        return pod_verdicts.with_objects(verdict, self._pods.objects, claim)
 
     def _failed(self) -> HangVerdict:
         verdict = verdicts.of_ended(self._job, self._read_logs(of_failure=True))
+        has_job_ended = self._pods.owner is not None and bool(self._pods.owner.outcome)
+        if self._entered and not has_job_ended:
+            # The pod may be one that the job can do without, such as a dashboard or a shard.
+            live = self._look()
+            if verdicts.is_advancing(live.views):
+                return verdicts.with_aside(live, verdict, self._job)
+        absent = [one for one in self._pods.attempts.current if one.state in ("queued", "blocked")]
+        if absent and verdict.cause in pod_verdicts.FROM_THE_OBJECTS:
+            # The pods that have failed have only given up waiting for these.
+            waiting = verdicts.of_waiting(by_its_pods(self._pods.title, absent))
+            return verdicts.with_aside(waiting, verdict, self._job)
         # An init container that gives up waiting for a name fails, and is started again.
         wait = self._init_wait()
-        if wait and wait.names and verdict.cause in (causes.NONE, causes.UNRESOLVED):
-            verdict = verdict._replace(cause=causes.UNRESOLVED, hosts=wait.names)
-            return pod_verdicts.with_objects(verdict, self._pods.objects, self._job, wait)
-        return pod_verdicts.with_objects(verdict, self._pods.objects, self._job)
+        if wait and (faults := pod_verdicts.faults_behind(wait, self._pods.objects)):
+            return pod_verdicts.led_by(faults, verdict, self._job.claim)
+        return self._with_objects(verdict, self._job.claim)
 
     def _restarted(self) -> HangVerdict:
         live = self._look()
@@ -95,18 +115,21 @@ class PodDiagnosis:
         has_error = live.results.status() == "failed"
         has_met = any(job.has_met for view in live.views for job in view.jobs)
         if has_error or has_met or verdicts.is_advancing(live.views):
-            return verdicts.with_aside(pod_verdicts.with_objects(live, self._pods.objects), earlier)
-        verdict = pod_verdicts.with_objects(earlier, self._pods.objects, self._job)
-        return verdict._replace(views=live.views)
+            return verdicts.with_aside(self._with_objects(live), earlier, self._job)
+        return self._with_objects(earlier, self._job.claim)._replace(views=live.views)
 
     def _waiting(self) -> HangVerdict:
         """Some pod has not started. An elastic job may run well without it."""
         waiting = verdicts.of_waiting(self._job)
-        if self._job.state == "suspended" or not self._entered:
+        if self._job.state == "suspended":
+            return waiting
+        if self._job.state != "terminating" and isinstance(self._pods.events, Unknown):
+            waiting = pod_verdicts.without_events(waiting, self._pods.events)
+        if not self._entered:
             return waiting
         live = self._look()
         if verdicts.is_advancing(live.views):
-            return verdicts.with_aside(live, waiting)
+            return verdicts.with_aside(live, waiting, self._job)
         return pod_verdicts.with_init_wait(waiting, self._init_wait())._replace(views=live.views)
 
     def _initializing(self) -> HangVerdict:
@@ -114,9 +137,9 @@ class PodDiagnosis:
         wait = self._init_wait()
         if wait is None:
             return live
-        verdict = pod_verdicts.of_init_wait(self._job, wait, live, self._pods)
+        verdict = pod_verdicts.of_init_wait(wait, live, self._pods)
         if verdicts.is_advancing([view for view in live.views if view.hostname not in wait.pods]):
-            return verdicts.with_aside(live, verdict)
+            return verdicts.with_aside(live, verdict, self._job)
         return verdict
 
     def _init_wait(self) -> InitWait | None:
@@ -136,12 +159,13 @@ class PodDiagnosis:
         }
         pod, container = next(((p, c) for p, c in in_init if not by_command[p]), in_init[0])
         log = end_of_log(self._pods, pod, container.name, self._deadline).text
-        names = by_command[pod] or awaited_names("", log, objects)
+        names = awaited_names(expanded_command(container), log, objects)
         alike = [p for p, c in in_init if c.name == container.name]
         _, _, last_line = log.strip().replace("\r", "\n").rpartition("\n")
         return InitWait(
             pods=tuple(alike),
             container=container.name,
             names=tuple(names),
+            has_lookup_failed=bool(LOOKUP_HAS_FAILED.search(log)),
             last_line=shortened(masked_log_line(last_line)),
         )

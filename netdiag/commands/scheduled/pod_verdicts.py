@@ -1,5 +1,6 @@
 """Let the Services and policies explain what a job's pods show. This does no I/O."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from netdiag.checks.hangs import kinds as hang_kinds
@@ -12,12 +13,12 @@ from netdiag.commands.remote.pods import PodSet
 from netdiag.commands.scheduled.verdicts import has_seen_the_job
 from netdiag.core import causes, fixes
 from netdiag.core.evidence import Assumption, weighed
-from netdiag.core.findings import KINDS, CheckResults, Finding
+from netdiag.core.findings import KINDS, CheckResults, Finding, NotRun
 from netdiag.core.text import listed
 from netdiag.engine.cluster.kubernetes import Objects
+from netdiag.engine.host.answers import Unknown
 from netdiag.engine.resolution.own_names import first_label
 from netdiag.engine.resolution.ranges import named
-from netdiag.facts.scheduled_job import ScheduledJob
 
 # A wrong Service or policy can lie behind these.
 FROM_THE_OBJECTS = (causes.UNRESOLVED, causes.UNREACHABLE, causes.MISSING)
@@ -31,53 +32,83 @@ class InitWait(NamedTuple):
     container: str
     # The container waits for these names. There are none if it does something else.
     names: tuple[str, ...]
+    has_lookup_failed: bool
     last_line: str
 
 
-def with_objects(
-    verdict: HangVerdict,
-    objects: Objects,
-    failed_job: ScheduledJob | None = None,
-    wait: InitWait | None = None,
-) -> HangVerdict:
-    """Add the objects' faults. One that explains what was seen becomes the answer."""
+def may_objects_say_more(verdict: HangVerdict) -> bool:
     is_open = verdict.cause == causes.NONE and not has_seen_the_job(verdict)
-    if not (objects.pods and (verdict.cause in FROM_THE_OBJECTS or is_open)):
+    return verdict.cause in FROM_THE_OBJECTS or is_open
+
+
+def with_objects(verdict: HangVerdict, objects: Objects, claim: str = "") -> HangVerdict:
+    """Add the objects' faults. One that explains what was seen becomes the answer.
+
+    `claim` says how the job stands, if it is not running.
+    """
+    if not objects.pods:
         return verdict
-    observed = _observed_in(verdict, objects, wait)
+    names = verdict.hosts if verdict.cause == causes.UNRESOLVED else ()
+    ids = {finding.id for finding in verdict.results.findings}
+    observed = Observed(
+        have_dials_failed=hang_kinds.UNANSWERED.id in ids and verdict.cause == causes.UNREACHABLE,
+        have_names_failed=any(is_name_of_the_job(name, objects.pods) for name in names),
+        unresolved_names=names,
+    )
     faults = [b.finding for b in check_objects(objects, observed) if b.finding.severity != "info"]
     reasons = [f for f in faults if f.severity == "error" and _explains(f, verdict, observed)]
     others = [weighed(f, [JOB_DEPENDS_ON_IT]) for f in faults if f not in reasons]
-    results = verdict.results.plus_not_run(*gaps_in(objects))
-    if not reasons:
-        answer = verdict.answer
-        if is_open and others:
-            answer += f" Its objects show a likely cause: {others[0].summary}."
-        return verdict._replace(answer=answer, results=results.plus(*others))
+    verdict = verdict._replace(results=verdict.results.plus_not_run(*gaps_in(objects)))
+    if reasons:
+        verdict = led_by(reasons, verdict, claim)
+    elif others and verdict.cause == causes.NONE:
+        likely = f"Its objects show a possible cause: {others[0].summary}."
+        verdict = verdict._replace(answer=f"{verdict.answer} {likely}")
+    return verdict._replace(results=verdict.results.plus(*others))
+
+
+def led_by(reasons: Sequence[Finding], verdict: HangVerdict, claim: str) -> HangVerdict:
+    """Make the first of the objects' faults the answer."""
     first, *more = reasons
     cause = KINDS[first.id].cause
     # A pod can only guess at the field that is wrong, so its own advice gives way.
-    symptoms = [f for f in results.findings if _is_symptom(f, cause)]
-    kept = [finding for finding in results.findings if finding not in symptoms]
-    seen = symptoms[0].evidence[:2] if symptoms else ()
-    first = first._replace(evidence=(*first.evidence, *seen))
+    symptoms = [finding for finding in verdict.results.findings if _is_symptom(finding, cause)]
+    kept = [finding for finding in verdict.results.findings if finding not in symptoms]
+    if symptoms:
+        first = first._replace(evidence=(*first.evidence, *symptoms[0].evidence[:2]))
     answer = as_sentence(first.summary)
-    if failed_job:
-        answer = f"{as_sentence(failed_job.claim)} {answer}"
-    results = results._replace(findings=(first, *more, *kept, *others))
+    if claim:
+        answer = f"{as_sentence(claim)} {answer}"
+    results = verdict.results._replace(findings=(first, *more, *kept))
     return verdict._replace(answer=answer, results=results, cause=cause)
 
 
-def _observed_in(verdict: HangVerdict, objects: Objects, wait: InitWait | None) -> Observed:
-    names = verdict.hosts if verdict.cause == causes.UNRESOLVED else ()
-    have_names_failed = any(is_name_of_the_job(name, objects.pods) for name in names)
-    ids = {finding.id for finding in verdict.results.findings}
-    return Observed(
-        have_dials_failed=hang_kinds.UNANSWERED.id in ids and verdict.cause == causes.UNREACHABLE,
-        have_names_failed=have_names_failed,
-        unresolved_names=names,
-        pods_awaiting_names=wait.pods if wait and have_names_failed else (),
+def faults_behind(wait: InitWait, objects: Objects) -> list[Finding]:
+    """The objects' errors that keep the awaited names out of DNS."""
+    observed = Observed(
+        have_names_failed=any(is_name_of_the_job(name, objects.pods) for name in wait.names),
+        unresolved_names=wait.names if wait.has_lookup_failed else (),
+        waiting_pods=wait.pods,
+        awaited_names=wait.names,
     )
+    faults = []
+    for fault, _ in check_objects(objects, observed):
+        is_about_them = observed.have_names_failed and KINDS[fault.id].cause == causes.UNRESOLVED
+        if fault.id == kinds.UNKNOWN_NAME.id:
+            is_about_them = any(name in fault.summary for name in wait.names)
+        if fault.severity == "error" and is_about_them:
+            faults.append(fault)
+    return faults
+
+
+def without_events(waiting: HangVerdict, events: Unknown) -> HangVerdict:
+    """Say that the events could not be read. That matters most if nothing else gives a reason."""
+    is_needed = waiting.cause == causes.NONE
+    answer = waiting.answer
+    if is_needed:
+        answer += " netdiag could not read the events, which may say why. Ask for that right."
+    results = waiting.results.plus_not_run(NotRun("reading the events", events.reason, is_needed))
+    return waiting._replace(answer=answer, results=results)
 
 
 def _explains(fault: Finding, verdict: HangVerdict, observed: Observed) -> bool:
@@ -111,7 +142,7 @@ def with_init_wait(waiting: HangVerdict, wait: InitWait | None) -> HangVerdict:
     return waiting._replace(answer=f"{waiting.answer} Meanwhile, {_wait_words(wait)}.")
 
 
-def of_init_wait(job: ScheduledJob, wait: InitWait, live: HangVerdict, pods: PodSet) -> HangVerdict:
+def of_init_wait(wait: InitWait, live: HangVerdict, pods: PodSet) -> HangVerdict:
     claim = _wait_words(wait)
     evidence = [f"the log of {wait.pods[0]} ends with: {wait.last_line}"] if wait.last_line else []
     namespace = pods.objects.pods[0].namespace
@@ -119,16 +150,13 @@ def of_init_wait(job: ScheduledJob, wait: InitWait, live: HangVerdict, pods: Pod
     repair = fixes.step("To see what it is doing:", follow)
     finding = states.IN_INIT.found("info", claim, evidence, repair)
     waiting = HangVerdict(f"{claim}.", CheckResults((finding,)), views=live.views)
-    if wait.names:
-        as_failed = waiting._replace(cause=causes.UNRESOLVED, hosts=wait.names)
-        explained = with_objects(as_failed, pods.objects, job._replace(claim=claim), wait)
-        if explained.results.status() == "failed":
-            return explained
+    if faults := faults_behind(wait, pods.objects):
+        return led_by(faults, waiting._replace(hosts=wait.names), claim)
     # The pods that have begun can only say that they wait for those that have not.
     inside = [one for one in live.answers if one.cause != causes.NONE]
     is_seen_inside = any(view.jobs for view in live.views if view.hostname in wait.pods)
     if inside and is_seen_inside:
-        explained = with_objects(live, pods.objects, wait=wait)
+        explained = with_objects(live, pods.objects)
         return explained._replace(answer=f"{claim}. {explained.answer}")
     return waiting._replace(answer=f"{claim}. {_why_it_does_not_come(wait, pods)}".rstrip())
 

@@ -53,23 +53,32 @@ def of_ended(job: ScheduledJob, logs: JobLogs) -> HangVerdict:
     if cause.kind != causes.NONE:
         kind = states.FAILED if has_failed else states.IN_LOGS
         finding = _from_logs(kind, severity, job.claim, job.evidence, cause)
-        answer = f"{claim} {answer_of(cause, len(logs.logs))}"
+        if job.may_be_planned:
+            finding = finding._replace(fix=fixes.fix(finding.fix, job.fix))
+        said = answer_of(cause, len(logs.logs))
+        answer = f"{claim} {said}" if has_failed else f"{claim} {_from_its_logs(said)}"
         results = CheckResults((finding,), logs.not_run)
         return HangVerdict(answer, results, cause.kind, cause.hosts, cause.ports)
     if not has_failed:
         # It is no loss if a job that has ended well has left no log.
         is_unknown = job.state == "forgotten"
         not_run = tuple(gap._replace(needed=is_unknown) for gap in logs.not_run)
-        answer = f"{claim} {_what_the_logs_lack(logs)}" if is_unknown else claim
+        answer = f"{claim} {what_the_logs_lack(logs)}" if is_unknown else claim
         return HangVerdict(answer, CheckResults((), not_run))
+    if job.may_be_planned:
+        severity = "info"
     paths = named(logs.paths)
-    repair = fixes.step(f"Read the end of {paths}." if paths else "Find its logs, and read them.")
+    repair = job.fix or fixes.step(f"Read the end of {paths or 'its logs'}.")
     finding = states.FAILED.found(severity, job.claim, (*job.evidence, *evidence_of(cause)), repair)
     results = CheckResults((finding,), logs.not_run)
-    return HangVerdict(f"{claim} {_what_the_logs_lack(logs)}", results, hosts=job.troubled)
+    return HangVerdict(f"{claim} {what_the_logs_lack(logs)}", results, hosts=job.troubled)
 
 
-def _what_the_logs_lack(logs: JobLogs) -> str:
+def _from_its_logs(answer: str) -> str:
+    return f"Its logs show a failure. {answer}"
+
+
+def what_the_logs_lack(logs: JobLogs) -> str:
     if logs.logs or not logs.not_run:
         return "Its logs show no failure that netdiag recognises."
     return f"netdiag could not read its logs: {logs.not_run[0].reason}."
@@ -105,7 +114,7 @@ def with_logs_so_far(job: ScheduledJob, live: HangVerdict, logs: JobLogs) -> Han
     could_look = not any(gap.needed for view in live.views for gap in view.not_run)
     if not has_seen_the_job(live) and could_look and len(live.views) == len(job.hosts):
         live = _without_processes(job, live)
-    if cause.kind == causes.PORT_IN_USE and (leftover := _leftover(live, cause)):
+    if cause.kind == causes.PORT_IN_USE and (leftover := _leftover(job, live, cause)):
         return leftover
     if cause.kind == causes.NONE or (cause.kind in WAITS and has_seen_the_job(live)):
         not_run = (gap._replace(needed=False) for gap in logs.not_run)
@@ -113,7 +122,7 @@ def with_logs_so_far(job: ScheduledJob, live: HangVerdict, logs: JobLogs) -> Han
     said = answer_of(cause, len(logs.logs))
     finding = _from_logs(states.IN_LOGS, "warning", said.removesuffix("."), (), cause)
     return live._replace(
-        answer=f"{live.answer} From its logs: {said[0].lower()}{said[1:]}",
+        answer=f"{live.answer} {_from_its_logs(said)}",
         results=CheckResults((finding, *live.results.findings), live.results.not_run),
         cause=cause.kind,
         hosts=cause.hosts or live.hosts,
@@ -124,24 +133,33 @@ def with_logs_so_far(job: ScheduledJob, live: HangVerdict, logs: JobLogs) -> Han
 def _without_processes(job: ScheduledJob, live: HangVerdict) -> HangVerdict:
     answer = (
         f"{job.title} is running, but no process of it on {named(job.hosts)} belongs to a "
-        "distributed job or has a stuck connection."
+        "distributed job or has a stuck connection"
     )
     reason = "the job may not have begun its distributed part yet, or that part has ended"
     gap = NotRun("the search for a cause", reason, needed=True)
-    return live._replace(answer=answer, results=CheckResults((), (gap,)))
+    hidden = (one for view in live.views for one in view.not_run)
+    return live._replace(
+        answer=as_sentence(answer), results=CheckResults((), (gap, *hidden)).ranked()
+    )
 
 
-def _leftover(live: HangVerdict, cause: Cause) -> HangVerdict | None:
+def _leftover(job: ScheduledJob, live: HangVerdict, cause: Cause) -> HangVerdict | None:
     """Name the process of another job that has the port on which this job could not listen."""
-    own_pids = {
-        (view.hostname, member.pid)
-        for view in live.views
-        for job in view.jobs
-        for member in job.members
-    }
+    jobs = [one for view in live.views for one in view.jobs]
+    meeting_addresses = {one.meeting_address for one in jobs}
+    servers = {view.hostname for view in live.views if meeting_addresses & set(view.addresses)}
+    servers |= {sighting.writer.host for sighting in cause.evidence}
+    if not jobs:
+        # Nothing is left to show where the job meets, which is nearly always on its first host.
+        servers |= set(list(job.hosts)[:1])
+    own_ids = job.processes.ids if job.processes else ()
     for view in live.views:
+        if view.hostname not in servers:
+            continue
+        own_pids = {member.pid for one in view.jobs for member in one.members}
         for holder in view.port_holders:
-            if holder.port in cause.ports and (view.hostname, holder.pid) not in own_pids:
+            is_foreign = holder.pid not in own_pids and holder.owner.id not in own_ids
+            if holder.port in cause.ports and is_foreign:
                 finding = port_held(view.hostname, holder, evidence_of(cause)[0])
                 return live._replace(
                     answer=as_sentence(finding.summary),
@@ -153,7 +171,8 @@ def _leftover(live: HangVerdict, cause: Cause) -> HangVerdict | None:
     return None
 
 
-def with_aside(live: HangVerdict, other: HangVerdict) -> HangVerdict:
-    """Keep the answer about the running job, and note the other verdict's findings as info."""
+def with_aside(main: HangVerdict, other: HangVerdict, job: ScheduledJob) -> HangVerdict:
+    """Keep the main answer, and add how some of the job's pods stand as info."""
     asides = (finding._replace(severity="info") for finding in other.results.findings)
-    return live._replace(results=live.results.plus(*asides))
+    answer = f"{main.answer} Meanwhile, {job.claim}."
+    return main._replace(answer=answer, results=main.results.plus(*asides))

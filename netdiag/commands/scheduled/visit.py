@@ -32,9 +32,22 @@ class Visit(NamedTuple):
         spent = time.monotonic() - self.started
         patience = patience_for_views(self.timeout, len(targets.commands), spent)
         views, gaps = gather_views(targets, patience, self.asking, self.on_progress, only)
+        if only:
+            views = _without_strangers(views)
         if groups:
             views = [_in_group(view, groups.get(view.hostname, "")) for view in views]
         return judge(views, gaps, is_remote=True, is_known_to_run=only is not None)
+
+
+def _without_strangers(views: list[NodeView]) -> list[NodeView]:
+    """Drop the processes that show no job's id, if they meet on another port than those that do."""
+    ports = {job.port for view in views for job in view.jobs if job.owner.id and job.port}
+    if not ports:
+        return views
+    return [
+        view._replace(jobs=tuple(job for job in view.jobs if job.owner.id or job.port in ports))
+        for view in views
+    ]
 
 
 def _in_group(view: NodeView, group: str) -> NodeView:

@@ -38,10 +38,13 @@ class PodDetails(NamedTuple):
     node: str = ""
     created: float = 0.0
     containers: tuple[Container, ...] = ()
-    # These run one after the other, before the job does. Sidecars are left out.
+    # These run one after the other, before the job does. A sidecar counts only until it runs.
     init_containers: tuple[Container, ...] = ()
     default_container: str = ""
-    completion_index: str = ""
+    # A pod that replaces this one has the same owner and this same value.
+    slot: str = ""
+    # The pod should have ended by this time, if it is being deleted.
+    deleted: float = 0.0
     restart_policy: str = "Always"
     # This is the scheduler's message about a pod that it has not placed.
     why_unscheduled: str = ""
@@ -68,21 +71,28 @@ def parse_details(item: Any) -> PodDetails:
     annotations = metadata.get("annotations") or {}
     statuses = (*status.get("containerStatuses", ()), *status.get("initContainerStatuses", ()))
     by_name = {entry["name"]: entry for entry in statuses}
-    in_turn = (c for c in spec.get("initContainers", ()) if c.get("restartPolicy") != "Always")
+    in_turn = []
+    for entry in spec.get("initContainers", ()):
+        container = _container(entry, by_name)
+        holds_the_pod_up = status.get("phase") == "Pending" and not container.is_running
+        if entry.get("restartPolicy") != "Always" or holds_the_pod_up:
+            in_turn.append(container)
     unscheduled = (
         condition.get("message") or condition.get("reason", "")
         for condition in status.get("conditions", ())
         if condition["type"] == "PodScheduled" and condition["status"] == "False"
     )
+    name_pattern = metadata.get("generateName", metadata["name"])
     aliases = (name for entry in spec.get("hostAliases", ()) for name in entry.get("hostnames", ()))
     return PodDetails(
         uid=str(metadata.get("uid", "")),
         node=str(spec.get("nodeName", "")),
         created=seconds_of(metadata.get("creationTimestamp")),
         containers=tuple(_container(entry, by_name) for entry in spec["containers"]),
-        init_containers=tuple(_container(entry, by_name) for entry in in_turn),
+        init_containers=tuple(in_turn),
         default_container=str(annotations.get(DEFAULT_CONTAINER, "")),
-        completion_index=str(annotations.get(COMPLETION_INDEX, "")),
+        slot=f"{name_pattern} {annotations.get(COMPLETION_INDEX, '')}",
+        deleted=seconds_of(metadata.get("deletionTimestamp")),
         restart_policy=str(spec.get("restartPolicy", "Always")),
         why_unscheduled=str(next(unscheduled, "")),
         reason=str(status.get("reason", "")),

@@ -5,12 +5,13 @@ from typing import Any, Literal, NamedTuple
 
 from netdiag.engine.cluster.pod_details import seconds_of
 
-Outcome = Literal["", "suspended", "failed", "finished"]
+Outcome = Literal["", "suspended", "aborted", "restarting", "failed", "finished"]
 # The keys are the types of conditions that are true, or the values of a phase.
 OUTCOMES: dict[str, Outcome] = {
     "Failed": "failed",
     "Terminated": "failed",
-    "Aborted": "suspended",
+    "Aborted": "aborted",
+    "Restarting": "restarting",
     "Complete": "finished",
     "Completed": "finished",
     "Succeeded": "finished",
@@ -87,9 +88,11 @@ def _outcome_of(workload: Workload, item: Any) -> tuple[Outcome, str]:
         phase = _field(item, workload.phase_field)
         return OUTCOMES.get(phase, ""), f"{workload.phase_field} is {phase}"
     for condition in _field(item, "status.conditions") or ():
-        if condition["status"] == "True" and condition["type"] in OUTCOMES:
+        outcome = OUTCOMES.get(condition["type"], "")
+        # The condition Restarting may stay true long after the pods have come back.
+        if condition["status"] == "True" and outcome in ("failed", "finished"):
             words = (str(condition[key]) for key in ("reason", "message") if condition.get(key))
-            return OUTCOMES[condition["type"]], ": ".join(words)
+            return outcome, ": ".join(words)
     if _field(item, workload.suspend_field) is True:
         return "suspended", f"{workload.suspend_field} is true"
     return "", ""

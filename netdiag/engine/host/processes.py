@@ -59,8 +59,11 @@ def shares_network(pid: str) -> bool:
 
 
 def read_namespace(pid: str, kind: str) -> str:
-    """The identity of one of the process's namespaces, or "" for another user's process."""
+    """The identity of one of the process's namespaces, or "" where that is hidden."""
     with suppress(OSError):
+        if kind == "net":
+            # Unlike the link in `ns`, this works for another user's process too.
+            return str(os.stat(f"/proc/{pid}/net/tcp").st_ino)
         return os.readlink(f"/proc/{pid}/ns/{kind}")
     return ""
 

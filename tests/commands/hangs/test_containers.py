@@ -42,7 +42,7 @@ def test_its_sockets_are_read_through_proc(lab):
 
     second = start_in_container(n2, job.variables[1])
     first.wait_for("running"), second.wait_for("running")
-    assert_healthy(answer(why(n1), says("is not hung")))
+    assert_healthy(answer(why(n1), says("does not seem hung")))
 
     steer(n2, "sleep")
     report = answer(why(n1), says("found no cause"))

@@ -257,7 +257,7 @@ def test_a_node_whose_task_has_died_is_explained_by_the_log(lab):
     job = cluster.submit("-N2", f"PATH=.:$PATH; {nccl_step(29500)}")
     cluster.wait_for_log(f"slurm-{job}.out", "ModuleNotFoundError")
 
-    report = answer(lambda: cluster.why(job), says("From its logs"))
+    report = answer(lambda: cluster.why(job), says("Its logs show a failure"))
     assert "for n2" in report["answer"]
     assert (report["cause"]["kind"], report.alarms) == (
         "not-network",

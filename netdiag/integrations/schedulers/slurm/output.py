@@ -11,14 +11,19 @@ from netdiag.integrations.schedulers.slurm.records import Record, id_of, number_
 END_OF_AN_ATTEMPT = r"\*\*\* JOB \d+ ON \S+ CANCELLED AT \S+ DUE TO (JOB REQUEUE|PREEMPTION|NODE)"
 
 
-def output_of(records: Sequence[Record], *, waits_to_run_again: bool) -> OutputFiles:
+def output_of(
+    records: Sequence[Record], *, waits_to_run_again: bool, has_ended: bool
+) -> OutputFiles:
     patterns = []
     folders = []
     ids = []
     for record in records:
         work_folder = record.get("WorkDir", "")
         folders.append(work_folder)
-        ids += [record["JobId"], id_of(record)]
+        ids.append(id_of(record))
+        # One task of an array has the array's own id, which the names of all tasks' files have.
+        if record["JobId"] != record.get("ArrayJobId"):
+            ids.append(record["JobId"])
         for field in ("StdOut", "StdErr"):
             if record.get(field):
                 path = os.path.join(work_folder, record[field])
@@ -31,6 +36,8 @@ def output_of(records: Sequence[Record], *, waits_to_run_again: bool) -> OutputF
         # `srun --output` gives a step files of its own, of which Slurm keeps no record.
         folders=tuple(dict.fromkeys(filter(None, folders))),
         ids=tuple(dict.fromkeys(ids)),
+        job_name=first.get("JobName", ""),
+        until=number_of(first, "EndTime") if has_ended else 0,
         # A requeue resets the time of submission.
         since=0 if waits_to_run_again else number_of(first, "SubmitTime"),
         end_of_attempt=END_OF_AN_ATTEMPT if is_requeued else "",

@@ -1,5 +1,6 @@
 """Find one job by its id or name: in the controller's memory, or else in the accounting."""
 
+import os
 import re
 from collections.abc import Sequence
 
@@ -36,8 +37,8 @@ def find_job(name: str, run: RunProgram) -> ScheduledJob:
         options = ("--allocations", "--noheader", "--parsable2", fields)
         accounted = run([*TIMES_IN_SECONDS, "sacct", f"--jobs={job_id}", *options])
         records = list(parse_accounting_records(accounted.text))
-    if not records:
-        return _forgotten(job_id, int(match["number"]), run)
+        if not records:
+            return _forgotten(job_id, int(match["number"]), accounted.error, run)
     if len(records) > 1 and "ArrayJobId" in records[0]:
         raise BadInput(_array_words(job_id, records))
     return job_of(records)
@@ -45,15 +46,17 @@ def find_job(name: str, run: RunProgram) -> ScheduledJob:
 
 def _id_by_name(name: str, run: RunProgram) -> str:
     """The id of the only job with this name, or of the only one that has not ended."""
-    listing = run(["squeue", "--noheader", "--states=all", f"--name={name}", "--format=%F %T"])
+    listing = run(["squeue", "--noheader", "--states=all", f"--name={name}", "--format=%F %T %U"])
     if listing.error:
         raise BadInput(f"Cannot ask Slurm for its jobs: {listing.error}.")
-    rows = re.findall(r"^([0-9]+) (\w+)$", listing.text, re.M)
-    unfinished = [job_id for job_id, state in rows if state not in (*ENDINGS, "COMPLETED")]
-    ids: list[str] = list(dict.fromkeys(unfinished or (job_id for job_id, _ in rows)))
+    rows = re.findall(r"^([0-9]+) (\w+) ([0-9]+)$", listing.text, re.M)
+    # Many users call a job "train", and they mean their own.
+    rows = [row for row in rows if int(row[2]) == os.getuid()] or rows
+    unfinished = [job_id for job_id, state, _ in rows if state not in (*ENDINGS, "COMPLETED")]
+    ids: list[str] = list(dict.fromkeys(unfinished or (job_id for job_id, _, _ in rows)))
     if not ids:
         raise BadInput(
-            f"Slurm has no job called '{shortened(name, 80)}'. Give the job's id, or for "
+            f"Slurm's queue has no job called '{shortened(name, 80)}'. Give the job's id, or for "
             "Kubernetes add --namespace."
         )
     if len(ids) > 1:
@@ -63,18 +66,20 @@ def _id_by_name(name: str, run: RunProgram) -> str:
     return ids[0]
 
 
-def _forgotten(job_id: str, number: int, run: RunProgram) -> ScheduledJob:
+def _forgotten(job_id: str, number: int, sacct_error: str, run: RunProgram) -> ScheduledJob:
     settings = run(["scontrol", "show", "config"]).text
     next_id = re.search(r"^NEXT_JOB_ID\s*= ([0-9]+)", settings, re.M)
     # After a restart of the controller, that number can be the last job's own.
     if number == 0 or (next_id and number > int(next_id[1])):
         raise BadInput(f"Slurm has no job {job_id}, and has not given out that id yet.")
-    title = f"Slurm job {job_id}"
+    claim = f"Slurm no longer knows job {job_id}, or hides it from you"
+    if sacct_error and not re.search("is disabled|No such file", sacct_error):
+        claim = f"Slurm's queue no longer has job {job_id}, and sacct has failed ({sacct_error})"
     return ScheduledJob(
-        title=title,
+        title=f"Slurm job {job_id}",
         state="forgotten",
-        claim=f"Slurm no longer knows job {job_id}, or hides it from you",
-        evidence=("Slurm forgets a job some minutes after its end, and sacct has no record of it",),
+        claim=claim,
+        evidence=("without accounting, Slurm forgets a job some minutes after its end",),
         output=OutputFiles(folders=(".",), ids=(job_id,)),
     )
 

@@ -16,6 +16,7 @@ ACCOUNTING_FIELDS = {
     "ExitCode": "ExitCode",
     "NodeList": "NodeList",
     "Submit": "SubmitTime",
+    "End": "EndTime",
     "User": "UserId",
     "WorkDir": "WorkDir",
     "JobName": "JobName",

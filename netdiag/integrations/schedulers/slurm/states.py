@@ -41,7 +41,7 @@ ENDINGS = {
     "PREEMPTED": "was preempted",
     "NODE_FAIL": "has lost a node",
     "BOOT_FAIL": "had a node that could not boot",
-    "COMPLETING": "has ended, and is being cleared away",
+    "COMPLETING": "is ending, and Slurm does not say yet how it has gone",
 }
 # A job that was cancelled or ran out of time may well have been waiting for the network.
 CAUSES = {
@@ -56,7 +56,8 @@ ADVICE = {
     "BOOT_FAIL": "Submit it again, and tell the cluster's administrators.",
     "NODE_FAIL": "Submit it again. `sinfo -R` lists the nodes that are down.",
 }
-REQUEUED = ("REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "SPECIAL_EXIT")
+REQUEUED_AND_HELD = ("REQUEUE_HOLD", "SPECIAL_EXIT")
+REQUEUED = ("REQUEUED", "REQUEUE_FED", *REQUEUED_AND_HELD)
 
 
 def job_of(records: Sequence[Record]) -> ScheduledJob:
@@ -66,7 +67,7 @@ def job_of(records: Sequence[Record]) -> ScheduledJob:
     title = f"Slurm job {job_id}"
     state, words = _state_of(record)
     slurm_state = record.get("JobState", "")
-    shown = ("JobState", "Reason", "Dependency", "ExitCode", "Restarts", "NodeList")
+    shown = ("JobState", "Reason", "Dependency", "ExitCode", "Restarts", "NodeList", "UserId")
     fields = [f"{f}={record[f]}" for f in shown if record.get(f) not in (None, "None", "0", "0:0")]
     hosts = {}
     for component in records:
@@ -75,16 +76,18 @@ def job_of(records: Sequence[Record]) -> ScheduledJob:
             hosts.update(dict.fromkeys(names, component["JobId"]))
     seconds_run = time.time() - number_of(record, "StartTime") + SECONDS_OF_CLOCK_SKEW
     is_waiting = state in ("queued", "held", "suspended", "starting")
+    has_ended = state in ("failed", "finished") and slurm_state != "COMPLETING"
     return ScheduledJob(
         title=title,
         state=state,
         claim=f"{title} {words}",
         evidence=(f"Slurm shows {' '.join(fields)}",),
-        fix=_fix_for(state, slurm_state, job_id),
+        fix=_fix_for(state, record),
         cause=causes.NOT_NETWORK if is_waiting else CAUSES.get(slurm_state, causes.NONE),
         hosts=hosts,
         processes=JobProcesses(tuple(component["JobId"] for component in records), seconds_run),
-        output=output_of(records, waits_to_run_again=state == "restarting"),
+        output=output_of(records, waits_to_run_again=state == "restarting", has_ended=has_ended),
+        may_be_planned=state == "restarting",
     )
 
 
@@ -114,16 +117,21 @@ def _state_of(record: Record) -> tuple[JobState, str]:
     code, _, signal = record.get("ExitCode", "0:0").partition(":")
     if state in ("FAILED", "COMPLETING") and code != "0":
         return "failed", f"has failed with exit code {code}"
-    if state == "FAILED" and signal != "0":
+    if state == "COMPLETING" and reason != "None":
+        return "failed", f"is being ended ({reason})"
+    if state in ("FAILED", "COMPLETING") and signal != "0":
         return "failed", f"was ended by signal {signal}"
     return "finished" if state == "COMPLETING" else "failed", ENDINGS[state]
 
 
-def _fix_for(state: JobState, slurm_state: str, job_id: str) -> str:
-    if state == "held":
+def _fix_for(state: JobState, record: Record) -> str:
+    job_id = id_of(record)
+    slurm_state = record.get("JobState", "")
+    is_held = re.match(HELD, record.get("Reason", "")) or slurm_state in REQUEUED_AND_HELD
+    if is_held and state in ("held", "restarting"):
         release = fixes.command("scontrol", "release", job_id)
         return fixes.alternative("Whoever holds it can let it go with:", release)
-    if state == "queued":
+    if state in ("queued", "restarting"):
         start = fixes.command("squeue", "--start", f"--jobs={job_id}")
         return fixes.step("To see when Slurm expects to start it:", start)
     if slurm_state == "STOPPED":
