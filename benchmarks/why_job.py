@@ -51,12 +51,11 @@ def on_kubernetes(lab):
         "kubectl exec true",
         lambda: [ns.start_in(pod, "true") for pod in pods],
     )
-    few = requests_for(ns, folder, "bert")
-    ns.apply(job(container("sleep 999"), name="large", size=24))
-    ns.pods(27)
-    yield Ratio(
-        "calls of kubectl, 24 pods", requests_for(ns, folder, "large"), "3 pods", few, 1, ""
-    )
+    sizes = {"small": 3, "large": 24}
+    ns.apply(*(job(container("sleep 999"), name=name, size=size) for name, size in sizes.items()))
+    ns.pods(30)
+    few, many = (requests_for(ns, folder, name) for name in sizes)
+    yield Ratio("calls of kubectl, 24 pods", many, "3 pods", few, 1, "")
     ns.close()
 
 

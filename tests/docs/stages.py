@@ -10,6 +10,7 @@ from tests.commands.preflight.faults import C10D, ONLY_THE_JOBS_PORT
 from tests.jobs.kinds import start
 from tests.lab.network import LOCALHOST, NETDIAG, ROOT, until
 from tests.lab.routed import SERVER, firewall, listen, routed
+from tests.lab.services import start_slurm
 from tests.lab.worlds import build, world
 from tests.nccl.cluster import add_dead_end, gpu_nodes, plain_nccl
 
@@ -148,6 +149,13 @@ def script_that_names_its_interface(lab):
     flags = C10D.replace("=3", "=2").split()
     nodes[1].start(*NETDIAG, "preflight", "--", "torchrun", *flags, "train.py")
     return nodes[0]
+
+
+def slurm_with_a_queue(lab):
+    start_slurm([node := one_node(lab)])
+    node.sh("for _ in 1 2; do sbatch --exclusive --wrap 'sleep 600'; done")
+    until(lambda: "Resources" in node.sh("squeue"))
+    return node
 
 
 def waiting_rank(lab):

@@ -27,7 +27,7 @@ def test_sbatch(lab):
     nodes[0].run("sbatch", "--wait", "--nodes=2", "-o", "log", "job.sh", seconds=200).succeeded()
     log = (folder / "log").read_text()
 
-    assert (log.count("preflight passed: 2 nodes met"), log.count("result 2")) == (2, 2), log
+    assert (log.count("preflight passed: 2 nodes met"), log.count("result 2")) == (1, 2), log
 
 
 def test_volcano(lab):

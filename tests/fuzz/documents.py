@@ -5,11 +5,15 @@ import pickle
 
 from netdiag.checks.hangs.judge import judge
 from netdiag.checks.hangs.records import compare_records
+from netdiag.checks.job.verdict import JobVerdict
+from netdiag.checks.kubernetes.attempts import attempts_of
+from netdiag.checks.kubernetes.job_state import job_of_pods
 from netdiag.checks.kubernetes.objects import Observed, check_objects
 from netdiag.commands.fleet.run import Survey
 from netdiag.commands.fleet.saved import FORMAT as FLEET
 from netdiag.commands.fleet.verdicts import decide
 from netdiag.commands.preflight.verdict import verdict_of
+from netdiag.commands.remote.containers import with_job_container
 from netdiag.commands.snapshots.views import FORMAT as VIEWS
 from netdiag.commands.snapshots.views import SavedViews
 from netdiag.engine.cluster import kubernetes
@@ -69,12 +73,14 @@ def of_kubectl(lists):
     )
     if isinstance(lists, list) and len(lists) == len(parsers):
         pods, *others = map(kubernetes.parse_list, lists, parsers)
-        list(check_objects(kubernetes.Objects(known(pods), *others), Observed(True, True, True)))
+        pods = tuple(with_job_container(pod, None, "") for pod in known(pods))
+        list(check_objects(kubernetes.Objects(pods, *others), Observed(True, True, True)))
+        job_of_pods("job/bert", None, attempts_of(pods, (), 0).current, ())
 
 
 def of_views(document):
     verdict = judge(VIEWS.parse(json.dumps(document), "view", SavedViews).views)
-    why_json(verdict), list(why_text(verdict, verdict.results, True))
+    why_json(JobVerdict(verdict)), list(why_text(JobVerdict(verdict), verdict.results, True))
 
 
 def of_a_fleet(document):

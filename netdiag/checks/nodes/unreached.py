@@ -98,4 +98,6 @@ def login_gaps(lost: Mapping[str, str], check: str = "the checks of") -> Iterato
             message = lost[names[0]].rstrip(".")
             full_reason = reason if message == reason else f'{reason} ("{message}")'
             not_run = NotRun(f"{check} {named(names)}", f"{full_reason}. {advice}", needed=True)
-            yield Gap(not_run, tuple(names), headline=reason, advice=advice)
+            # Where netdiag does not know the message, that message is the best advice.
+            next_step = advice if pattern else f'The error was "{message}"'
+            yield Gap(not_run, tuple(names), headline=reason, advice=next_step)

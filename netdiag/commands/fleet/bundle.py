@@ -6,6 +6,7 @@ import marshal
 import pkgutil
 import re
 import sys
+import threading
 import zipfile
 from collections.abc import Iterator
 from functools import cache
@@ -18,6 +19,8 @@ LEFT_OUT = re.compile(
     r"netdiag\.(api|cli|report|commands\.(launch|logs|preflight|scheduled|snapshots|tracker))$"
     r"|dns\.dnssec"
 )
+# A thread may begin to pack the code before a host asks for it.
+_PACKING = threading.Lock()
 
 
 def _modules(spec: ModuleSpec | None) -> Iterator[ModuleSpec]:
@@ -43,9 +46,14 @@ def _files(*, compiled: bool) -> Iterator[tuple[str, str | bytes]]:
                 yield f"{path}.py", loader.get_source(spec.name)
 
 
-@cache
 def bundle(*, compiled: bool) -> bytes:
     """The zip. Compiled code saves each host half a second, but suits only this Python version."""
+    with _PACKING:
+        return _packed(compiled=compiled)
+
+
+@cache
+def _packed(*, compiled: bool) -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for path, content in _files(compiled=compiled):

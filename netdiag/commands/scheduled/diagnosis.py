@@ -1,6 +1,7 @@
 """Ask the scheduler about the job, and hand it to the diagnosis for its kind."""
 
 from netdiag.checks.job.verdict import JobVerdict
+from netdiag.commands.fleet.bundle import bundle
 from netdiag.commands.fleet.targets import choose_targets
 from netdiag.commands.remote.choice import HostChoice
 from netdiag.commands.remote.job_lookup import find_batch_job, is_for_pods, patience_for_scheduler
@@ -19,6 +20,8 @@ from netdiag.facts.scheduled_job import HAS_NOT_BEGUN, ScheduledJob
 
 def diagnose(system: System, choice: HostChoice, visit: Visit, deadline: Deadline) -> JobVerdict:
     """Diagnose the job, pods or hosts that the user has chosen."""
+    # Packing the agent's code takes about as long as asking the scheduler, so they overlap.
+    system.in_background(lambda: bundle(compiled=True))
     if is_for_pods(system, choice):
         pods = read_pods(system, choice, deadline)
         diagnosis = PodDiagnosis(system, pods, choice, visit, deadline).run()

@@ -60,6 +60,8 @@ def _why_none(output: OutputFiles) -> str:
     advice = "Give its logs to `netdiag explain LOG`"
     if output.patterns:
         return f"{output.patterns[0]} is no file that can be seen from here. {advice}"
+    if not output.folders:
+        return "it has written none"
     return f"no log in {os.path.abspath(output.folders[0])} has its id in its name. {advice}"
 
 

@@ -68,6 +68,8 @@ def parse_details(item: Any) -> PodDetails:
     metadata = item["metadata"]
     spec = item["spec"]
     status = item.get("status", {})
+    if not spec["containers"]:
+        raise ValueError("a pod has at least one container")
     annotations = metadata.get("annotations") or {}
     statuses = (*status.get("containerStatuses", ()), *status.get("initContainerStatuses", ()))
     by_name = {entry["name"]: entry for entry in statuses}

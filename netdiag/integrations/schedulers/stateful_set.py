@@ -5,7 +5,7 @@ from netdiag.integrations.scheduler import Scheduler
 
 
 class StatefulSet(Scheduler):
-    """Gives no hosts."""
+    """Gives no hosts, since its pods are told of none."""
 
     name = "stateful-set"
     order = 72

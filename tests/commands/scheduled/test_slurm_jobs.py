@@ -87,6 +87,17 @@ def test_an_exclusive_job_is_joined_and_only_by_its_own_user(lab):
     assert_healthy(answer(lambda: cluster.why(job), says("is not hung")))
 
 
+def test_a_heterogeneous_job_is_joined_on_all_its_components(lab):
+    cluster = SlurmCluster(lab, 2)
+    header = "#!/bin/sh\n#SBATCH -w n1\n#SBATCH hetjob\n#SBATCH -w n2\n"
+    (cluster.home / "job.sh").write_text(header + nccl_step(29500, flags="--het-group=0,1"))
+    job = cluster.run("sbatch", "--parsable", "job.sh").succeeded().out.strip()
+    cluster.wait_for_log(f"slurm-{job}.out", "running", 2)
+
+    assert_healthy(report := cluster.why(job))
+    assert ([one["node"] for one in report["jobs"]], len(report["answers"])) == (["n1", "n2"], 1)
+
+
 def test_two_jobs_on_the_same_nodes_get_an_answer_each(lab):
     cluster = SlurmCluster(lab, 2)
     well, hung = (

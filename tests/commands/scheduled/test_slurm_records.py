@@ -78,7 +78,7 @@ def test_each_component_of_a_heterogeneous_job_has_its_own_id():
         record("JobId=100 HetJobId=100 HetJobOffset=0 JobName=a", NodeList="n1"),
         record("JobId=101 HetJobId=100 HetJobOffset=1 JobName=a", NodeList="n2"),
     )
-    assert (found.title, found.hosts) == ("Slurm job 100", {"n1": "100", "n2": "101"})
+    assert (found.title, found.hosts) == ("Slurm job 100", {"n1": "100+0", "n2": "100+1"})
 
 
 def test_a_requeued_job_that_is_held_gets_the_step_that_releases_it(tmp_path):
@@ -88,7 +88,7 @@ def test_a_requeued_job_that_is_held_gets_the_step_that_releases_it(tmp_path):
 
 
 def test_the_accounting_stands_in_for_the_controller():
-    line = "100|100|CANCELLED by 1000|0:0|n[1-2]|1798797600|1798797660|alice|/home/alice|a|b\n"
+    line = "100|100|CANCELLED by 1000|0:0|n[1-2]|1798798931|1798798932|alice|/home/alice|a|b\n"
     found = job(sacct=Output(line))
     assert (found.claim, found.output.folders) == ("Slurm job 100 was cancelled", ("/home/alice",))
     assert "no longer knows" in job(sacct=Output("", "Slurm accounting storage is disabled")).claim

@@ -75,7 +75,11 @@ class Slurm(Scheduler):
 
     def join_prefix(self, system: System, job: ScheduledJob, host: str) -> list[str]:
         unset = known(system.variable_names(NOT_FOR_ANOTHER_JOB))
-        return [*_srun(unset, host), f"--jobid={job.hosts[host]}", *JOIN_OPTIONS]
+        job_id, _, component = job.hosts[host].partition("+")
+        command = [*_srun(unset, host), f"--jobid={job_id}", *JOIN_OPTIONS]
+        if component:
+            command.append(f"--het-group={component}")
+        return command
 
     def job_of_process(self, system: System, pid: int) -> str:
         for entry in known(system.environment(pid)):

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 from netdiag.core import causes, fixes
 from netdiag.engine.cluster.hosts import parse_host_list
-from netdiag.facts.scheduled_job import JobProcesses, JobState, ScheduledJob
+from netdiag.facts.scheduled_job import JobProcesses, JobState, OutputFiles, ScheduledJob
 from netdiag.integrations.schedulers.slurm.output import output_of
 from netdiag.integrations.schedulers.slurm.records import Record, id_of, number_of
 
 # The clocks of the controller and of a node may differ by this much.
 SECONDS_OF_CLOCK_SKEW = 5
+NOT_WORTH_SHOWING = (None, "", "None", "0", "0:0")
 HELD = "JobHeld|.*[ _]held"
 # The first pattern that matches the start of a pending job's reason counts.
 WHY_PENDING = {
@@ -68,15 +69,18 @@ def job_of(records: Sequence[Record]) -> ScheduledJob:
     state, words = _state_of(record)
     slurm_state = record.get("JobState", "")
     shown = ("JobState", "Reason", "Dependency", "ExitCode", "Restarts", "NodeList", "UserId")
-    fields = [f"{f}={record[f]}" for f in shown if record.get(f) not in (None, "None", "0", "0:0")]
+    fields = [f"{f}={record[f]}" for f in shown if record.get(f) not in NOT_WORTH_SHOWING]
     hosts = {}
     for component in records:
         if component.get("NodeList"):
             names = (host.name for host in parse_host_list(component["NodeList"]))
-            hosts.update(dict.fromkeys(names, component["JobId"]))
+            hosts.update(dict.fromkeys(names, _allocation_of(component)))
     seconds_run = time.time() - number_of(record, "StartTime") + SECONDS_OF_CLOCK_SKEW
     is_waiting = state in ("queued", "held", "suspended", "starting")
     has_ended = state in ("failed", "finished") and slurm_state != "COMPLETING"
+    output = output_of(records, waits_to_run_again=state == "restarting", has_ended=has_ended)
+    if has_ended and not hosts:
+        output = OutputFiles()
     return ScheduledJob(
         title=title,
         state=state,
@@ -86,9 +90,16 @@ def job_of(records: Sequence[Record]) -> ScheduledJob:
         cause=causes.NOT_NETWORK if is_waiting else CAUSES.get(slurm_state, causes.NONE),
         hosts=hosts,
         processes=JobProcesses(tuple(component["JobId"] for component in records), seconds_run),
-        output=output_of(records, waits_to_run_again=state == "restarting", has_ended=has_ended),
+        output=output,
         may_be_planned=state == "restarting",
     )
+
+
+def _allocation_of(record: Record) -> str:
+    """srun finds the component of a heterogeneous job only as the job's id and an offset."""
+    if "HetJobOffset" in record:
+        return f"{id_of(record)}+{record['HetJobOffset']}"
+    return record["JobId"]
 
 
 def _state_of(record: Record) -> tuple[JobState, str]:
