@@ -190,18 +190,19 @@ def test_what_an_init_container_waits_for(command, log, names):
 
 
 @pytest.mark.parametrize(
-    ("name", "has_lookup_failed", "ids"),
+    ("name", "has_lookup_failed", "faults"),
     [
-        ("bert-1.bert", False, ["service-does-not-publish-pod"]),
-        ("bert-0.bert", False, []),
-        ("redis.infra.svc", False, []),
-        ("bert-0.brt", True, ["pod-name-unknown"]),
+        ("bert-1.bert", False, {"service-does-not-publish-pod": "error"}),
+        ("bert-0.bert", False, {}),
+        ("redis.infra.svc", False, {}),
+        ("bert-0.brt", False, {"pod-name-unknown": "warning"}),
+        ("bert-0.brt", True, {"pod-name-unknown": "error"}),
     ],
 )
-def test_why_a_name_does_not_come(name, has_lookup_failed, ids):
+def test_why_a_name_does_not_come(name, has_lookup_failed, faults):
     found = objects(pod(), pod("bert-1", phase="Pending"), publishes=False)
     wait = InitWait(("bert-1",), "wait", (name,), has_lookup_failed, "")
-    assert [fault.id for fault in faults_behind(wait, found)] == ids
+    assert {fault.id: fault.severity for fault in faults_behind(wait, found)} == faults
 
 
 @pytest.mark.parametrize(

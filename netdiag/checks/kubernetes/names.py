@@ -90,7 +90,8 @@ def unknown_name(name: str, objects: Objects) -> UnknownName | None:
     meant = _most_alike(parts.head, existing)
     if parts.namespace != namespace:
         suffix = parts.suffix.replace(parts.namespace, namespace, 1)
-        is_own = parts.head in existing
+        # Two namespaces often have a Service of one name, so only the job's own suggests a slip.
+        is_own = parts.head in existing and is_name_of_the_job(name, objects.pods)
         return UnknownName(name, parts.head + suffix, is_certain=False) if is_own else None
     is_certain = ".svc" in parts.suffix or service in existing
     # Without the EndpointSlices, the pods of other jobs are not known.

@@ -105,7 +105,8 @@ class PodDiagnosis:
             return verdicts.with_aside(waiting, verdict, self._job)
         # An init container that gives up waiting for a name fails, and is started again.
         wait = self._init_wait()
-        if wait and (faults := pod_verdicts.faults_behind(wait, self._pods.objects)):
+        faults = pod_verdicts.faults_behind(wait, self._pods.objects) if wait else []
+        if faults and faults[0].severity == "error":
             return pod_verdicts.led_by(faults, verdict, self._job.claim)
         return self._with_objects(verdict, self._job.claim)
 
@@ -116,7 +117,11 @@ class PodDiagnosis:
         has_met = any(job.has_met for view in live.views for job in view.jobs)
         if has_error or has_met or verdicts.is_advancing(live.views):
             return verdicts.with_aside(self._with_objects(live), earlier, self._job)
-        return self._with_objects(earlier, self._job.claim)._replace(views=live.views)
+        verdict = self._with_objects(earlier, self._job.claim)._replace(views=live.views)
+        if live.views:
+            return verdict
+        results = verdict.results.plus_not_run(*live.results.not_run)
+        return verdict._replace(answer=f"{verdict.answer} {live.answer}", results=results)
 
     def _waiting(self) -> HangVerdict:
         """Some pod has not started. An elastic job may run well without it."""
@@ -158,7 +163,7 @@ class PodDiagnosis:
             for pod, container in in_init
         }
         pod, container = next(((p, c) for p, c in in_init if not by_command[p]), in_init[0])
-        log = end_of_log(self._pods, pod, container.name, self._deadline).text
+        log, log_error = end_of_log(self._pods, pod, container.name, self._deadline)
         names = awaited_names(expanded_command(container), log, objects)
         alike = [p for p, c in in_init if c.name == container.name]
         _, _, last_line = log.strip().replace("\r", "\n").rpartition("\n")
@@ -168,4 +173,5 @@ class PodDiagnosis:
             names=tuple(names),
             has_lookup_failed=bool(LOOKUP_HAS_FAILED.search(log)),
             last_line=shortened(masked_log_line(last_line)),
+            log_error=log_error,
         )

@@ -34,6 +34,8 @@ class InitWait(NamedTuple):
     names: tuple[str, ...]
     has_lookup_failed: bool
     last_line: str
+    # This says why the log could not be read.
+    log_error: str = ""
 
 
 def may_objects_say_more(verdict: HangVerdict) -> bool:
@@ -77,6 +79,8 @@ def led_by(reasons: Sequence[Finding], verdict: HangVerdict, claim: str) -> Hang
     if symptoms:
         first = first._replace(evidence=(*first.evidence, *symptoms[0].evidence[:2]))
     answer = as_sentence(first.summary)
+    if first.severity != "error":
+        answer = f"A possible cause is that {first.summary}."
     if claim:
         answer = f"{as_sentence(claim)} {answer}"
     results = verdict.results._replace(findings=(first, *more, *kept))
@@ -84,7 +88,7 @@ def led_by(reasons: Sequence[Finding], verdict: HangVerdict, claim: str) -> Hang
 
 
 def faults_behind(wait: InitWait, objects: Objects) -> list[Finding]:
-    """The objects' errors that keep the awaited names out of DNS."""
+    """The objects' faults that keep the awaited names out of DNS. A doubtful one is a warning."""
     observed = Observed(
         have_names_failed=any(is_name_of_the_job(name, objects.pods) for name in wait.names),
         unresolved_names=wait.names if wait.has_lookup_failed else (),
@@ -96,9 +100,9 @@ def faults_behind(wait: InitWait, objects: Objects) -> list[Finding]:
         is_about_them = observed.have_names_failed and KINDS[fault.id].cause == causes.UNRESOLVED
         if fault.id == kinds.UNKNOWN_NAME.id:
             is_about_them = any(name in fault.summary for name in wait.names)
-        if fault.severity == "error" and is_about_them:
+        if fault.severity != "info" and is_about_them:
             faults.append(fault)
-    return faults
+    return list(CheckResults(tuple(faults)).ranked().findings)
 
 
 def without_events(waiting: HangVerdict, events: Unknown) -> HangVerdict:
@@ -172,4 +176,6 @@ def _why_it_does_not_come(wait: InitWait, pods: PodSet) -> str:
         return "The job's own objects do not show why that does not come."
     if wait.last_line:
         return f"Its log ends with: {wait.last_line}"
+    if wait.log_error:
+        return f"netdiag could not read its log: {wait.log_error}."
     return "It has logged nothing."
