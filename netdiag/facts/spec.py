@@ -116,6 +116,8 @@ class Allocation(NamedTuple):
     tasks_in_one_log: int = 0
     # This is the first of the tasks that write to that log.
     is_first_in_log: bool = True
+    # The host where the job meets runs one of those tasks.
+    is_endpoint_in_log: bool = False
 
 
 class JobCommand(NamedTuple):

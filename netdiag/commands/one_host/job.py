@@ -252,6 +252,7 @@ def _with_allocation(job: JobSpec, scheduled: Cluster, flags: JobFlags) -> JobSp
         job = job.with_allocation(
             tasks_in_one_log=len(scheduled.hosts) if are_siblings else total_slots(scheduled.hosts),
             is_first_in_log=not (scheduled.rank or scheduled.local_task),
+            is_endpoint_in_log=_is_listed(job.host or "", scheduled),
         )
     allocation = scheduled.allocation
     # A job that is larger than its allocation spans several allocations, whose ids differ.
@@ -266,6 +267,11 @@ def _with_allocation(job: JobSpec, scheduled: Cluster, flags: JobFlags) -> JobSp
     if allocation and scheduled.runs_alone:
         return job.with_allocation(caveat=f"this node was not started by {scheduler.transport}")
     return job
+
+
+def _is_listed(host: str, scheduled: Cluster) -> bool:
+    # A scheduler often lists short names, while the script asks `hostname -f`.
+    return host in scheduled.names or first_label(host) in scheduled.names
 
 
 def _may_span_allocations(job: JobSpec, scheduled: Cluster, flags: JobFlags) -> bool:

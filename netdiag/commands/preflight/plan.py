@@ -42,10 +42,12 @@ class Plan(NamedTuple):
         return place_of(self.job)
 
     def shares_log_with_leader(self, request: Request) -> bool:
-        return (
-            0 < self.job.max_nodes <= self.job.allocation.tasks_in_one_log
-            and not request.has_own_report
-        )
+        if request.has_own_report:
+            return False
+        allocation = self.job.allocation
+        # A job with room for more nodes than write to this log may be led from somewhere else.
+        is_whole_job_in_log = 0 < self.job.max_nodes <= allocation.tasks_in_one_log
+        return is_whole_job_in_log or allocation.is_endpoint_in_log
 
     def meeting_config(self, request: Request) -> MeetingConfig:
         job = self.job

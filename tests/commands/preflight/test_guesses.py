@@ -164,13 +164,22 @@ def test_a_job_that_is_larger_or_smaller_than_its_slurm_step(lab, stand_in):
         return nodes[0].run("srun", "-N2", *PREFLIGHT, "--", stand_in, *flags, "t.py")
 
     larger, smaller = step("--nnodes=3", *C10D), step()
-    assert (larger.out, larger.err.count("this Slurm job has only 2 nodes [nodes-missing]")) == (
-        "",
-        2,
-    )
+    assert larger.out == ""
+    assert larger.err.count("this Slurm job has only 2 nodes [nodes-missing]") == 1
     assert smaller.out == "started\n" * 2
     assert answer_of(smaller).startswith("preflight has not checked the other nodes: the command")
-    assert smaller.err.count("[job-uses-fewer-nodes]") == 2
+    assert smaller.err.count("[job-uses-fewer-nodes]") == 1
+
+    elastic = step("--nnodes=2:8", *C10D)
+    assert (elastic.out, elastic.err.count("2 nodes met")) == ("started\n" * 2, 1), elastic.err
+
+
+def test_a_step_whose_leader_writes_to_another_log_prints_the_verdict_itself(lab, stand_in):
+    start_slurm(nodes := lab.nodes(2))
+    command = [*PREFLIGHT, "--nodes=2", "--", stand_in, "--nnodes=2", *C10D, "t.py"]
+    steps = [nodes[0].start("srun", "-w", node.name, *command) for node in nodes]
+    for step in steps:
+        assert step.succeeded().err.count("passed: 2 nodes met") == 1, step.err
 
 
 def test_a_standalone_launch_that_waits_for_two_nodes_is_refused(lab, stand_in):

@@ -219,9 +219,10 @@ def test_slurm_steps_whose_variables_mislead(lab):
     command = [*PREFLIGHT, "--timeout=30", *ECHO]
     heterogeneous = ["srun", "-w", "n3", *command, ":", "-N2", "-n4", "-w", "n1,n2", *command]
     preserving = ["salloc", "-N3", "srun", "--preserve-env", "-N2", "-n2", *command]
-    for step, nodes_met, tasks in ((heterogeneous, 3, 5), (preserving, 2, 2)):
+    for step, nodes_met, tasks, reports in ((heterogeneous, 3, 5, 5), (preserving, 2, 2, 1)):
         done = nodes[0].run(*step, seconds=120).succeeded()
-        assert done.err.count(f"passed: {nodes_met} nodes met") == tasks, done.err
+        assert done.out == "started\n" * tasks
+        assert done.err.count(f"passed: {nodes_met} nodes met") == reports, done.err
 
 
 def test_a_launcher_that_starts_the_other_nodes_itself(lab):
