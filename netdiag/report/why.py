@@ -90,21 +90,17 @@ def _activity_words(process: JobProcess) -> str:
     return process.activity
 
 
-def _waiting_rows(verdict: HangVerdict) -> Iterator[Row]:
-    yield headline(f"netdiag watch: {verdict.wait or verdict.answer} The job is left running.")
-    yield from results_rows(verdict.results.ranked())
+def _print_verdict(first_line: str, verdict: HangVerdict) -> None:
+    findings = results_rows(verdict.results.ranked(), said=first_line)
+    print_rows([headline(f"netdiag watch: {first_line}"), *findings], sys.stderr)
 
 
 def print_notice(notice: Notice) -> None:
     answer = notice.verdict.answer
     if notice.kind == "stuck":
-        rows = [
-            headline(f"netdiag watch: {answer}"),
-            *results_rows(notice.verdict.results.ranked()),
-        ]
-        print_rows(rows, sys.stderr)
+        _print_verdict(answer, notice.verdict)
     elif notice.kind == "waiting":
-        print_rows(_waiting_rows(notice.verdict), sys.stderr)
+        _print_verdict(f"{notice.verdict.wait or answer} The job is left running.", notice.verdict)
     elif notice.kind == "late":
         print_note(answer)
     elif notice.kind == "recovered":

@@ -216,5 +216,6 @@ def test_watch_says_once_why_and_that_the_job_recovered(lab):
     n1.sh("nft flush ruleset")
     second.wait_for("The job has recovered", 120)
     assert second.err.count("[connection-unanswered]") == 1
+    assert second.err.count("has tried for") == 1
     assert "error" not in first.err
     assert n2.report("why").alarms == {}
