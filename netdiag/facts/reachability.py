@@ -33,6 +33,14 @@ def _passed_and_failed(
     return passed - failed, failed
 
 
+def by_target(dials: Iterable[Dial]) -> dict[int, list[Dial]]:
+    """The dials to each node, under its position."""
+    grouped: dict[int, list[Dial]] = {}
+    for dial in dials:
+        grouped.setdefault(dial.target, []).append(dial)
+    return grouped
+
+
 def working_interfaces(node: NodeFacts, position: int, dials: Sequence[Dial]) -> tuple[str, ...]:
     """The interfaces of the node's frameworks at which every dial has passed."""
     outcomes: dict[str, set[DialOutcome]] = {}

@@ -15,7 +15,7 @@ from netdiag.facts.node_facts import (
     names,
 )
 from netdiag.facts.prediction import Prediction
-from netdiag.facts.reachability import working_interfaces
+from netdiag.facts.reachability import by_target, working_interfaces
 from netdiag.integrations.frameworks.catalog import framework
 
 OUTCOME_WORDS = {
@@ -45,6 +45,7 @@ class Failures:
         self.dials = [
             d for d in tested.dials if not d.outcome.is_untested and d.purpose != BANDWIDTH
         ]
+        self._dials_to = by_target(self.dials)
         failed = [
             dial for dial in self.dials if dial.outcome != DialOutcome.OK and dial.purpose != NAME
         ]
@@ -69,7 +70,8 @@ class Failures:
         """What a fix should tell the node's framework to use. It keeps each link that works."""
         node = self.nodes[position]
         if node.good and framework(prediction.name).sockets.may_use_every_link:
-            return with_interfaces(node.good, working_interfaces(node, position, self.dials))
+            dials = self._dials_to.get(position, ())
+            return with_interfaces(node.good, working_interfaces(node, position, dials))
         return node.good
 
     def blame(self, finding: Finding, nodes: Iterable[NodeFacts]) -> Finding:

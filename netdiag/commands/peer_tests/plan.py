@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from netdiag.engine.host.addresses import is_ipv6, is_loopback
 from netdiag.facts.node_facts import MASTER, NAME, ROUTE, Dial, DialOutcome, NodeFacts
-from netdiag.facts.reachability import groups_in, working_interfaces
+from netdiag.facts.reachability import by_target, groups_in, working_interfaces
 from netdiag.integrations.frameworks.catalog import (
     all_frameworks,
     announces_name,
@@ -118,10 +118,7 @@ def plan_bridges(nodes: Sequence[NodeFacts], dials: Sequence[Dial]) -> list[Dial
     if len(groups) < 2:
         return []
     largest, *smaller_groups = groups
-    dials_to: dict[int, list[Dial]] = {}
-    for dial in dials:
-        if dial.is_main_link:
-            dials_to.setdefault(dial.target, []).append(dial)
+    dials_to = by_target(dial for dial in dials if dial.is_main_link)
     bridges = []
     partners = itertools.cycle(sorted(largest))
     for group in smaller_groups:
@@ -181,9 +178,7 @@ def plan_repairs(nodes: Sequence[NodeFacts], dials: Sequence[Dial]) -> Iterator[
     failed_purposes = tuple(sorted({dial.purpose for dial in failed}))
     leader = next((node for node in nodes if node.leads), nodes[0])
     leader_address = meeting_address(leader, nodes)
-    dials_to: dict[int, list[Dial]] = {}
-    for dial in dials:
-        dials_to.setdefault(dial.target, []).append(dial)
+    dials_to = by_target(dials)
     for position, node in enumerate(nodes):
         purposes = failed_purposes
         if is_mixed or position in with_bad_address:
