@@ -110,7 +110,11 @@ def test_a_bad_link_is_no_black_hole(lab, trouble):
             firewall(node, "input", f"iifname eth0 {seeded_loss(10, node.name)}")
     else:
         nodes[1].sh("tc qdisc add dev eth0 root tbf rate 64kbit burst 4k latency 400ms")
-    assert_it_runs([torchrun(node, env={"NUMBERS": "2000"}) for node in nodes])
+    # The result is the proof, and not the exit. If the last packets of torchrun's store are lost as
+    # it closes, another node waits for five minutes in torchrun's own exit barrier.
+    for process in [torchrun(node, env={"NUMBERS": "2000"}) for node in nodes]:
+        process.wait_for("result 3", 150)
+        assert answer_of(process).startswith(PASSED), process.err
 
 
 ELASTIC = C10D.replace("=3", "=2:3") + " --rdzv-conf=last_call_timeout=8"
