@@ -128,7 +128,10 @@ def test_two_jobs_on_the_same_nodes_get_an_answer_each(lab):
 )
 def test_a_leftover_is_named_as_what_holds_the_port(lab, meeting):
     cluster = SlurmCluster(lab, 2)
-    torchrun = f"torchrun --nnodes={{}} {meeting} --node-rank=$SLURM_NODEID {JOBS}/torch_worker.py"
+    # The leftover can pair up with one node of the new job. Without the gate, those two would
+    # finish within seconds, and the job would be over before `why` has looked.
+    worker = f"{JOBS}/torch_worker.py gate"
+    torchrun = f"torchrun --nnodes={{}} {meeting} --node-rank=$SLURM_NODEID {worker}"
     # This Slurm loses track of a process that leaves its parent.
     earlier = cluster.submit("-w n1", f"(setsid {torchrun.format(4)} >/dev/null 2>&1 &); sleep 1")
     cluster.wait_for_state(earlier, "COMPLETED")
@@ -147,6 +150,7 @@ def test_a_leftover_is_named_as_what_holds_the_port(lab, meeting):
 
     psutil.Process(int(pid)).kill()
     cluster.run("scancel", job)
+    (cluster.home / "gate").touch()
     again = cluster.submit("-N2", f"srun sh -c '{torchrun.format(2)}'")
     cluster.wait_for_log(f"slurm-{again}.out", "result 2", 2)
 
