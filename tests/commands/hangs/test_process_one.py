@@ -95,6 +95,7 @@ def test_an_init_that_gets_the_cpu_late_waits_for_the_worker_and_no_longer(lab, 
     init = process_one(job)
 
     def states():
+        assert job.poll() is None, f"the container ended with {job.returncode}:\n{job.err}"
         return {child.status() for child in init.children()}
 
     init.suspend()
