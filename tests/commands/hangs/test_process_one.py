@@ -91,7 +91,8 @@ def test_an_init_that_gets_the_cpu_late_waits_for_the_worker_and_no_longer(lab, 
     (node,) = lab.nodes(1)
     worker = saves_in(4)
     command = [*NETDIAG, "watch", "--terminate=1", "--", "sh", "-c", 'sh -c "$0"; true', worker]
-    job = node.start(*CONTAINER, *command).wait_for("ready")
+    # In the session of the tests, a stopped init would get SIGHUP if their shell ended meanwhile.
+    job = node.start(*CONTAINER, *command, start_new_session=True).wait_for("ready")
     init = process_one(job)
 
     def states():
