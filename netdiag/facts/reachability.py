@@ -41,11 +41,11 @@ def by_target(dials: Iterable[Dial]) -> dict[int, list[Dial]]:
     return grouped
 
 
-def working_interfaces(node: NodeFacts, position: int, dials: Sequence[Dial]) -> tuple[str, ...]:
+def working_interfaces(node: NodeFacts, dials_to_node: Sequence[Dial]) -> tuple[str, ...]:
     """The interfaces of the node's frameworks at which every dial has passed."""
     outcomes: dict[str, set[DialOutcome]] = {}
-    for dial in dials:
-        if dial.target == position and dial.is_by_framework:
+    for dial in dials_to_node:
+        if dial.is_by_framework:
             outcomes.setdefault(dial.host, set()).add(dial.outcome)
     links = (link for prediction in node.predictions for link in prediction.links)
     working = (link for link in links if outcomes.get(link.address) == {DialOutcome.OK})

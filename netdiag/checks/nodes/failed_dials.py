@@ -71,7 +71,7 @@ class Failures:
         node = self.nodes[position]
         if node.good and framework(prediction.name).sockets.may_use_every_link:
             dials = self._dials_to.get(position, ())
-            return with_interfaces(node.good, working_interfaces(node, position, dials))
+            return with_interfaces(node.good, working_interfaces(node, dials))
         return node.good
 
     def blame(self, finding: Finding, nodes: Iterable[NodeFacts]) -> Finding:

@@ -183,7 +183,7 @@ def plan_repairs(nodes: Sequence[NodeFacts], dials: Sequence[Dial]) -> Iterator[
         purposes = failed_purposes
         if is_mixed or position in with_bad_address:
             purposes += (OWN_ADDRESS,)
-        working = working_interfaces(node, position, dials_to.get(position, ()))
+        working = working_interfaces(node, dials_to.get(position, ()))
         yield RepairRequest(purposes, meeting_address(node, nodes), leader_address, working)
 
 

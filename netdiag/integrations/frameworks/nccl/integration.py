@@ -9,6 +9,7 @@ from netdiag.engine.host.system import System
 from netdiag.engine.resolution.announce import Announcement
 from netdiag.facts.node_facts import Dial, DialOutcome, NodeFacts, assumptions_in
 from netdiag.facts.prediction import LocalAddress, Prediction
+from netdiag.facts.reachability import by_target
 from netdiag.facts.readings import Reading
 from netdiag.facts.spec import JobSpec
 from netdiag.integrations.base import Variables
@@ -93,10 +94,7 @@ class Nccl(Framework):
         # A job that may choose RDMA behind netdiag's back would send no data over sockets.
         if any(values.TRANSPORT in assumption.about for assumption in assumptions_in(nodes)):
             return
-        failed_by_target: dict[int, list[Dial]] = {}
-        for dial in dials:
-            if dial.outcome is not DialOutcome.OK:
-                failed_by_target.setdefault(dial.target, []).append(dial)
+        failed_by_target = by_target(dial for dial in dials if dial.outcome is not DialOutcome.OK)
         predictions = [node.prediction(self.name) for node in nodes]
 
         def must_use_dead_link(target: int, job_channels: int) -> bool:
