@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -46,6 +47,12 @@ from netdiag.report.preflight_outputs import Outputs, announce_later_check, publ
 
 # Before it prints, a leader whose port is taken waits up to 5 s to tell the other nodes.
 SECONDS_FOR_THE_LEADER_TO_PRINT = 6.0
+KUBERNETES_CLIENTS = ("kubectl", "oc")
+# These parameters ask for checks of running hosts, which a manifest does not have.
+ABOUT_HOSTS = """
+    hosts hostfile endpoint port nodes local mesh bandwidth min_bandwidth fix watch terminate save
+    source
+"""
 
 
 def _setting(flag: str, description: str, metavar: str | None = None, **more: Any) -> Any:
@@ -59,6 +66,13 @@ def _setting(flag: str, description: str, metavar: str | None = None, **more: An
 def _is_on_command_line(context: typer.Context, name: str) -> bool:
     source = context.get_parameter_source(name)
     return source is not None and source.name == "COMMANDLINE"
+
+
+def _flag_about_hosts(context: typer.Context) -> str:
+    for option in context.command.params:
+        if option.name in ABOUT_HOSTS.split() and _is_on_command_line(context, str(option.name)):
+            return option.opts[0]
+    return ""
 
 
 def _as_flags(context: typer.Context, overrides: dict[str, Any]) -> list[str]:
@@ -195,6 +209,14 @@ def preflight(
             "--from", metavar="DIR", help="Report on what --save has kept in this folder."
         ),
     ] = None,
+    manifests: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--manifest",
+            metavar="FILE",
+            help="Check the jobs in this Kubernetes manifest or folder, and no host. - is stdin.",
+        ),
+    ] = None,
     timeout: Annotated[
         float | None,
         _setting(
@@ -222,20 +244,28 @@ def preflight(
 ) -> None:
     """Check that the job's nodes can reach each other, and then start the job.
 
-    Run the same line on every node. Each option but --from, --json and -v can also be a variable,
-    such as NETDIAG_TIMEOUT.
+    Run the same line on every node. Each option but --from, --manifest, --json and -v can also be a
+    variable, such as NETDIAG_TIMEOUT.
 
     NETDIAG_SKIP=1 starts the job at once, and NETDIAG_TOKEN authenticates the nodes' messages.
 
     Example: netdiag preflight -- torchrun --nnodes=4 --rdzv-endpoint=n1:29400 train.py
     """
     job = command or []
+    if manifests and "--" not in sys.argv:
+        # A shell's `*.yaml`, like a pre-commit hook, gives several files behind one flag.
+        if any(word.startswith("-") and word != "-" for word in job):
+            raise BadInput("Put the flags before the list of manifests.")
+        manifests, job = [*manifests, *job], []
+    flag_about_hosts = _flag_about_hosts(context)
+    only_one_of({"--manifest": manifests, flag_about_hosts: flag_about_hosts})
+    may_submit = bool(job) and os.path.basename(job[0]) in KUBERNETES_CLIENTS
     only_one_of({"--from": source, "a command": job})
     only_one_of({"--from": source, "--save": save})
     if job and is_on("NETDIAG_SKIP"):
         exec_job(job)
     # A launcher that waits in the hook needs no watcher, because its script's watcher sees it.
-    is_watched = bool(job) and bool(watch or terminate) and not WAITING_LAUNCHER
+    is_watched = bool(job) and bool(watch or terminate) and not (WAITING_LAUNCHER or manifests)
     has_init = is_watched and stay_as_init()
 
     # --hosts and --hostfile are alternatives, and a flag overrides a variable or the settings file.
@@ -276,6 +306,13 @@ def preflight(
         if not (job and warn_only):
             raise
         start_unchecked(job, str(problem))
+    if manifests or (may_submit and not flag_about_hosts):
+        from netdiag.cli.manifests import preflight_of_manifest
+        from netdiag.commands.manifests.kubectl_apply import submission_in
+
+        submission = submission_in(job) if may_submit else None
+        if manifests or submission:
+            preflight_of_manifest(manifests or [], submission, request, tolerance, outputs)
     try:
         if source is None:
             preflight = run_preflight(

@@ -22,10 +22,30 @@ class Finding(NamedTuple):
     fix: str
 
 
+class Place(NamedTuple):
+    """Where a finding stands in a manifest."""
+
+    # The file is empty for an object that only the cluster has.
+    file: str
+    line: int
+    field: str
+
+
+class Change(NamedTuple):
+    """A fix as a change to Kubernetes objects, so that it can be made in their manifest too."""
+
+    # This is "pod" for the blamed pods, "service" for their Service, or "new" for a further object.
+    target: Literal["pod", "service", "new"]
+    # This names a field of the target's spec. A new object has none.
+    field: str
+    value: object
+
+
 class Blame(NamedTuple):
     finding: Finding
     # This is empty if a link or the whole job is at fault.
     nodes: tuple[str, ...] = ()
+    changes: tuple[Change, ...] = ()
 
 
 # A kind is added here, under its id, when its module is imported.

@@ -82,3 +82,22 @@ MAX_DUMP_BYTES = 64 * 1024 * 1024
 
 # A node reports at most this many of its own addresses to a leader, or saves them in a view.
 MAX_REPORTED_ADDRESSES = 64
+
+# A job's manifest has a few KiB. A chart that includes its operator's CRDs has a few MiB.
+MAX_MANIFEST_BYTES = 8 * 1024 * 1024
+
+# The CRDs of the operators nest about 35 levels deep, and a job about 12.
+MAX_MANIFEST_DEPTH = 100
+
+# Aliases in YAML may repeat this many values in all, so that a small file cannot grow without end.
+MAX_ALIASED_VALUES = 100_000
+
+# `--manifest` reads folders with up to this many YAML and JSON files.
+MAX_MANIFEST_FILES = 1000
+
+# Kubernetes allows one indexed Job this many pods at once.
+MAX_MANIFEST_PODS = 100_000
+
+# A container's variables and command may grow to this many characters, which is Linux's usual
+# limit for them.
+MAX_EXPANDED_CHARACTERS = 2 * 1024 * 1024

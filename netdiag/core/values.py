@@ -3,6 +3,7 @@
 SIZE = "size"
 ENDPOINT = "endpoint"
 PORT = "port"
+RANK = "rank"
 FRAMEWORK = "framework"
 # This stands for the variables by which the framework chooses its address.
 ADDRESS = "address"

@@ -131,6 +131,10 @@ class Framework(Integration):
         """Check what the framework needs on this host beyond an address, such as RDMA."""
         return Reading()
 
+    def check_planned_host(self, system: System, job: JobSpec) -> Iterable[Finding]:
+        """Do what `read_host` can where only a manifest describes the host."""
+        return ()
+
     def addresses_to_dial(self, node: NodeFacts, prediction: Prediction) -> list[str] | None:
         """Where peers will connect to the node. None means its address on the job's network."""
         if self.sockets.workers_go_by_route:

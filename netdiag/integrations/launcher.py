@@ -34,6 +34,8 @@ class Launcher(Integration):
     gathers_before_workers = False
     # This maps a finding's id to a fix in the launcher's own flags and variables.
     fixes_by_finding: Mapping[str, str] = NOTHING
+    # These flags give the size, the rank and the endpoint. The keys are those of `core.values`.
+    flags: Mapping[str, str] = NOTHING
 
     def read(
         self, system: System, command: Sequence[str], job: JobSpec

@@ -1,11 +1,14 @@
 """What a scheduler declares."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from netdiag.engine.cluster.hosts import Cluster, Host
 from netdiag.engine.cluster.programs import RunProgram
 from netdiag.engine.cluster.workloads import Workload
 from netdiag.engine.host.system import System
+from netdiag.engine.manifests.documents import Document
+from netdiag.engine.manifests.plans import Plan
 from netdiag.facts.scheduled_job import ScheduledJob
 from netdiag.integrations.base import Integration
 
@@ -35,6 +38,10 @@ class Scheduler(Integration):
     workloads: tuple[Workload, ...] = ()
     # If this program is installed, `--job` asks this scheduler through `find_job`.
     client = ""
+    # `plan` needs objects of these resources, which the cluster may have in place of the manifest.
+    related_resources: tuple[str, ...] = ()
+    # Only this scheduler sets the variables that match this pattern, so no image has them.
+    own_variables = ""
 
     def read(self, system: System) -> Cluster | None:
         """The job's hosts, or None where this scheduler is not present."""
@@ -43,6 +50,13 @@ class Scheduler(Integration):
     def master(self, system: System) -> Master | None:
         """The endpoint in the job's own variables, or None if this scheduler does not read them."""
         return None
+
+    def plan(self, document: Document, related: Sequence[Document]) -> Plan:
+        """The pods and Services that it would make of an object of one of its `workloads`.
+
+        `related` holds the namespace's other objects, those of the manifest first.
+        """
+        raise NotImplementedError
 
     def is_best_transport(self, system: System) -> bool:
         """Whether `--via auto` should choose this scheduler on this host."""

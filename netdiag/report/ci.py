@@ -1,10 +1,12 @@
 """The results of the checks for CI systems: JUnit XML, and GitHub's annotations."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
 from xml.etree import ElementTree
 
-from netdiag.core.findings import CheckResults, failing_severities
+from netdiag.core.findings import CheckResults, Finding, Place, failing_severities
 from netdiag.core.text import shown
+from netdiag.engine.manifests.documents import STANDARD_INPUT
 from netdiag.report.results import finding_text
 
 GITHUB_LEVELS = {"error": "error", "warning": "warning", "info": "notice"}
@@ -39,9 +41,19 @@ def junit_xml(
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 
 
-def annotations(results: CheckResults) -> Iterator[str]:
+def annotations(
+    results: CheckResults, places: Mapping[Finding, Place] = MappingProxyType({})
+) -> Iterator[str]:
     for finding in results.findings:
         _severity, _, text = finding_text(finding).partition(": ")
         # GitHub reads an annotation from one line, and decodes these two escapes.
         message = text.replace("%", "%25").replace("\n", "%0A")
-        yield f"::{GITHUB_LEVELS[finding.severity]} title=netdiag {finding.id}::{message}"
+        properties = f"title=netdiag {finding.id}"
+        place = places.get(finding)
+        if place and place.file not in ("", STANDARD_INPUT):
+            properties = f"file={_as_property(place.file)},line={place.line},{properties}"
+        yield f"::{GITHUB_LEVELS[finding.severity]} {properties}::{message}"
+
+
+def _as_property(text: str) -> str:
+    return shown(text).replace("%", "%25").replace(":", "%3A").replace(",", "%2C")

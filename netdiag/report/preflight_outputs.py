@@ -2,14 +2,17 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from netdiag.commands.preflight.run import Decision, Preflight
+from netdiag.core.findings import Finding, Place
 from netdiag.report.files import save_with_verdict, write_atomically
 from netdiag.report.output import Row, print_json, print_note, print_rows
 from netdiag.report.preflight import preflight_answer, preflight_json, preflight_text, settings_rows
 from netdiag.report.results import envelope
+from netdiag.report.termination_log import write_termination_log
 
 
 class Outputs(NamedTuple):
@@ -52,20 +55,44 @@ def publish(
         print_rows(settings_rows(settings), stream)
     else:
         print_rows(preflight_text(answer, verdict, results, settings, outputs.verbose), stream)
+    has_command = bool(preflight.request.command)
+    if decision.status == "failed" and not decision.starts_job:
+        write_termination_log(answer, results.findings)
+    if outputs.save is not None:
+        with _going_on_if(has_command):
+            if files := files_to_save():
+                save_with_verdict(outputs.save, files, document)
+    write_for_ci(decision, answer, outputs, {}, has_command=has_command)
+
+
+def write_for_ci(
+    decision: Decision,
+    answer: str,
+    outputs: Outputs,
+    places: Mapping[Finding, Place],
+    *,
+    has_command: bool,
+) -> None:
     # Every job waits for this command, so `report.ci` is imported only when it is needed.
-    try:
+    results = decision.results
+    with _going_on_if(has_command):
         if outputs.github or os.environ.get("GITHUB_ACTIONS") == "true":
             from netdiag.report.ci import annotations
 
-            print_rows((Row(line, verbatim=True) for line in annotations(results)), sys.stderr)
-        if outputs.save is not None and (files := files_to_save()):
-            save_with_verdict(outputs.save, files, document)
+            rows = (Row(line, verbatim=True) for line in annotations(results, places))
+            print_rows(rows, sys.stderr)
         if outputs.junit:
             from netdiag.report.ci import junit_xml
 
             write_atomically(outputs.junit, junit_xml(results, decision.is_strict, answer))
+
+
+@contextmanager
+def _going_on_if(has_command: bool) -> Iterator[None]:
+    """The verdict decides whether the job starts, even if its files cannot be written."""
+    try:
+        yield
     except Exception as error:
-        if not preflight.request.command:
+        if not has_command:
             raise
-        # The verdict decides whether the job starts, even if its files cannot be written.
         print_note(str(error))

@@ -14,6 +14,7 @@ from netdiag.facts.views import JobProcess, JobView
 from netdiag.report.output import Row, print_note, print_rows, table
 from netdiag.report.pods import pod_rows, pods_json
 from netdiag.report.results import headline, results_rows
+from netdiag.report.termination_log import write_termination_log
 
 
 def why_json(diagnosis: JobVerdict) -> dict[str, object]:
@@ -106,6 +107,7 @@ def print_notice(notice: Notice) -> None:
     elif notice.kind == "recovered":
         print_note(f"The job has recovered, after it was stuck for {span(notice.seconds)}.")
     else:
-        print_note(
-            f"The job has been stuck for {span(notice.seconds)}, so --terminate ends it now."
-        )
+        ending = f"The job has been stuck for {span(notice.seconds)}, so --terminate ends it now."
+        print_note(ending)
+        findings = notice.verdict.results.ranked().findings
+        write_termination_log(f"netdiag watch: {answer} {ending}", findings)

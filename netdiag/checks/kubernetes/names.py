@@ -8,7 +8,7 @@ from typing import NamedTuple
 from netdiag.checks.kubernetes import kinds
 from netdiag.core import fixes
 from netdiag.core.evidence import Assumption, weighed
-from netdiag.core.findings import Blame
+from netdiag.core.findings import Blame, Finding
 from netdiag.engine.cluster.kubernetes import Objects, Pod
 from netdiag.engine.host.addresses import is_address
 from netdiag.engine.host.answers import Unknown
@@ -146,17 +146,21 @@ def _is_alone_with_its_own_name(name: str, objects: Objects) -> bool:
 def _blame(
     unknown: UnknownName, users: Sequence[Pod], objects: Objects, assumptions: Sequence[Assumption]
 ) -> Blame:
-    summary = f"the job uses the name {unknown.name}, which no pod or Service has"
-    if unknown.meant:
-        summary += f". It most likely means {unknown.meant}"
     evidence = []
     if users:
         evidence.append(f"in pod/{users[0].name}, it comes from {users[0].endpoint_origin}")
+    finding = no_such_name(unknown, objects, evidence)
+    return Blame(weighed(finding, assumptions), tuple(pod.name for pod in users))
+
+
+def no_such_name(unknown: UnknownName, objects: Objects, evidence: Sequence[str]) -> Finding:
+    summary = f"the job uses the name {unknown.name}, which no pod or Service has"
+    if unknown.meant:
+        summary += f". It most likely means {unknown.meant}"
     if existing := existing_names(objects):
-        evidence.append(f"these names exist: {named(existing, 6)}")
+        evidence = [*evidence, f"these names exist: {named(existing, 6)}"]
     advice = f"In the manifest, replace {unknown.name}, and create the pods again."
     repair = fixes.step(advice)
     if unknown.meant:
         repair = fixes.alternative(f"{advice} Use:", unknown.meant)
-    finding = kinds.UNKNOWN_NAME.found("error", summary, evidence, repair)
-    return Blame(weighed(finding, assumptions), tuple(pod.name for pod in users))
+    return kinds.UNKNOWN_NAME.found("error", summary, evidence, repair)

@@ -9,7 +9,7 @@ from netdiag.checks.kubernetes.names import check_used_names
 from netdiag.checks.kubernetes.policies import check_policies
 from netdiag.core import fixes
 from netdiag.core.evidence import Assumption, weighed
-from netdiag.core.findings import Blame, Finding, NotRun
+from netdiag.core.findings import Blame, Change, Finding, NotRun, Severity
 from netdiag.engine.cluster.kubernetes import Objects, Pod, Service
 from netdiag.engine.host.answers import Unknown
 from netdiag.engine.resolution.own_names import first_label
@@ -55,7 +55,7 @@ def check_objects(objects: Objects, observed: Observed) -> Iterator[Blame]:
         are_names_used = observed.have_names_failed or _is_name_used(pods[0], words)
         assumptions = [] if are_names_used else [NAMES_ARE_USED]
         for blame in blames:
-            yield Blame(weighed(blame.finding, assumptions), blame.nodes)
+            yield blame._replace(finding=weighed(blame.finding, assumptions))
     yield from check_policies(objects, observed.have_dials_failed, observed.is_dns_silent)
 
 
@@ -98,21 +98,32 @@ def _names(pods: Sequence[Pod]) -> str:
     return named(pod.name for pod in pods)
 
 
-def _blame(finding: Finding, pods: Sequence[Pod]) -> Blame:
-    return Blame(finding, tuple(pod.name for pod in pods))
+def _blame(finding: Finding, pods: Sequence[Pod], *changes: Change) -> Blame:
+    return Blame(finding, tuple(pod.name for pod in pods), changes)
 
 
 def _check_dns_policy(pods: list[Pod]) -> Iterator[Blame]:
     pod = pods[0]
     if pod.uses_host_network and pod.dns_policy == "ClusterFirst":
-        finding = kinds.NO_CLUSTER_DNS.found(
-            "error" if pod.subdomain or ".svc" in pod.words else "info",
-            f"{_names(pods)} cannot resolve other pods: {pod.owner} has hostNetwork, and its "
-            "dnsPolicy is ClusterFirst",
-            [f"pod/{pod.name}: spec.hostNetwork is true, and spec.dnsPolicy is ClusterFirst"],
-            kinds.in_the_template("dnsPolicy: ClusterFirstWithHostNet", pod.owner),
-        )
-        yield _blame(finding, pods)
+        yield without_cluster_dns(pods, "error" if pod.subdomain or ".svc" in pod.words else "info")
+
+
+def without_cluster_dns(pods: Sequence[Pod], severity: Severity) -> Blame:
+    pod = pods[0]
+    reason = f"the dnsPolicy of {pod.owner} is {pod.dns_policy}"
+    evidence = f"spec.dnsPolicy is {pod.dns_policy}"
+    policy = "ClusterFirst"
+    if pod.uses_host_network:
+        reason = f"{pod.owner} has hostNetwork, and its dnsPolicy is {pod.dns_policy}"
+        evidence = f"spec.hostNetwork is true, and {evidence}"
+        policy = "ClusterFirstWithHostNet"
+    finding = kinds.NO_CLUSTER_DNS.found(
+        severity,
+        f"{_names(pods)} cannot resolve other pods: {reason}",
+        [f"pod/{pod.name}: {evidence}"],
+        kinds.in_the_template(f"dnsPolicy: {policy}", pod.owner),
+    )
+    return _blame(finding, pods, Change("pod", "dnsPolicy", policy))
 
 
 def _check_names(
@@ -120,12 +131,12 @@ def _check_names(
 ) -> Iterator[Blame]:
     pod = pods[0]
     if pod.subdomain and pod.hostname:
-        yield from _check_service(pods, objects, services.get(pod.subdomain), observed)
+        yield from check_service(pods, objects, services.get(pod.subdomain), observed)
     elif pod.name in services:
         # Kubeflow gives each pod a Service of its own name, so those pods need neither field.
         for one in pods:
             if one.name in observed.wanted_labels and one.name in services:
-                yield from _check_readiness([one], services[one.name], observed)
+                yield from check_readiness([one], services[one.name], observed)
     else:
         yield from _check_missing_field(pods, services)
 
@@ -134,7 +145,7 @@ def _has_crashed(pod: Pod) -> bool:
     return any(container.ending or container.earlier_ending for container in pod.details.containers)
 
 
-def _check_readiness(pods: list[Pod], service: Service, observed: Observed) -> Iterator[Blame]:
+def check_readiness(pods: list[Pod], service: Service, observed: Observed) -> Iterator[Blame]:
     # A pod that waits in an init container for a name cannot become ready until that is published.
     begun = [p for p in pods if p.phase == "Running" or p.name in observed.waiting_pods]
     unready = [pod for pod in begun if not pod.is_ready]
@@ -151,6 +162,7 @@ def _check_readiness(pods: list[Pod], service: Service, observed: Observed) -> I
             f"service/{service.name} publishes only pods that are ready",
             f"service/{service.name}: spec.publishNotReadyAddresses is not set",
             fixes.step("Publish them at once:", publish),
+            Change("service", "publishNotReadyAddresses", True),
         )
 
 
@@ -171,18 +183,26 @@ def _check_missing_field(pods: list[Pod], services: dict[str, Service]) -> Itera
         field, value = "subdomain", selecting[0].name
     else:
         return
-    evidence = [f"pod/{pod.name}: spec.{field} is empty"]
+    evidence = []
     if mention:
         evidence.append(f"its command or a variable names {mention.group()}...")
     if selecting:
         evidence.append(f"service/{selecting[0].name} is headless and selects it")
+    yield without_field(pods, field, value, "error" if mention else "warning", evidence)
+
+
+def without_field(
+    pods: Sequence[Pod], field: str, value: str, severity: Severity, evidence: Sequence[str]
+) -> Blame:
+    """Blame pods that lack their `hostname` or their `subdomain`."""
+    pod = pods[0]
     finding = kinds.NO_SUBDOMAIN.found(
-        "error" if mention else "warning",
+        severity,
         f"DNS has no name for {_names(pods)}, because {pod.owner} sets no {field}",
-        evidence,
+        [f"pod/{pod.name}: spec.{field} is empty", *evidence],
         kinds.in_the_template(f"{field}: {value}", pod.owner),
     )
-    yield _blame(finding, pods)
+    return _blame(finding, pods, Change("pod", field, value))
 
 
 def _find_pod_name_in_words(pods: list[Pod]) -> re.Match[str] | None:
@@ -193,14 +213,15 @@ def _find_pod_name_in_words(pods: list[Pod]) -> re.Match[str] | None:
     return re.search(pattern, pods[0].words)
 
 
-def _check_service(
+def check_service(
     pods: list[Pod], objects: Objects, service: Service | None, observed: Observed
 ) -> Iterator[Blame]:
     """Report the first reason why the Service named by the pods' subdomain leaves them out."""
     name = pods[0].subdomain
     namespace = pods[0].namespace
     labels = kinds.shared_labels([pod for pod in objects.pods if pod.subdomain == name])
-    create = kinds.apply(namespace, kinds.headless_service(name, labels))
+    headless = kinds.headless_service(name, labels)
+    create = kinds.apply(namespace, headless)
 
     if service is None:
         yield _unpublished(
@@ -208,6 +229,7 @@ def _check_service(
             f"there is no Service {name}",
             f"pod/{pods[0].name}: spec.subdomain is {name}",
             fixes.step("Create it:", create),
+            Change("new", "", headless),
         )
         return
 
@@ -223,7 +245,7 @@ def _check_service(
                 create,
             ),
         )
-        yield _blame(finding, pods)
+        yield _blame(finding, pods, Change("service", "clusterIP", "None"))
         return
 
     unselected = [pod for pod in pods if not service.selects(pod)]
@@ -237,10 +259,11 @@ def _check_service(
                 "Select the pods by a label that they have:",
                 kinds.kubectl(namespace, "patch", "service", name, "--type=json", "-p", patch),
             ),
+            Change("service", "selector", labels),
         )
         return
 
-    if not_ready := list(_check_readiness(pods, service, observed)):
+    if not_ready := list(check_readiness(pods, service, observed)):
         yield from not_ready
         return
 
@@ -257,9 +280,10 @@ def _check_service(
             f"service/{name} has no selector, and no EndpointSlice lists the pods",
             f"service/{name}: spec.selector is empty",
             fixes.step("Give it a selector:", create),
+            Change("service", "selector", labels),
         )
 
 
-def _unpublished(pods: list[Pod], reason: str, evidence: str, repair: str) -> Blame:
+def _unpublished(pods: list[Pod], reason: str, evidence: str, repair: str, change: Change) -> Blame:
     summary = f"DNS has no name for {_names(pods)}: {reason}"
-    return _blame(kinds.UNPUBLISHED.found("error", summary, [evidence], repair), pods)
+    return _blame(kinds.UNPUBLISHED.found("error", summary, [evidence], repair), pods, change)

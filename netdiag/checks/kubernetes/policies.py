@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from netdiag.checks.kubernetes import kinds
 from netdiag.core import fixes
-from netdiag.core.findings import Blame
+from netdiag.core.findings import Blame, Change
 from netdiag.core.text import listed
 from netdiag.engine.cluster.kubernetes import DNS_PORT, Objects, Pod, Policy, PolicyRule
 from netdiag.engine.host.system import known
@@ -96,8 +96,8 @@ def _pod_names(blocks: list[_Block]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(pod.name for block in blocks for pod in block.pods))
 
 
-def _allow_command(pods: Sequence[Pod], block: _Block, purpose: str, rule: object) -> str:
-    """The command that adds a policy with `rule`, to lift a block."""
+def _further_policy(pods: Sequence[Pod], block: _Block, purpose: str, rule: object) -> Change:
+    """A policy with `rule`, which lifts a block."""
     policy = block.policy
     # The new policy selects only pods that the old one isolates, since it would isolate any others.
     selector: dict[str, object] = {
@@ -105,7 +105,7 @@ def _allow_command(pods: Sequence[Pod], block: _Block, purpose: str, rule: objec
     }
     if policy.pods.expressions:
         selector["matchExpressions"] = [
-            {"key": key, "operator": operator, "values": values}
+            {"key": key, "operator": operator, "values": list(values)}
             for key, operator, values in policy.pods.expressions
         ]
     _, _, owner_name = pods[0].owner.partition("/")
@@ -119,18 +119,22 @@ def _allow_command(pods: Sequence[Pod], block: _Block, purpose: str, rule: objec
             block.direction.lower(): [rule],
         },
     }
-    return kinds.apply(pods[0].namespace, document)
+    return Change("new", "", document)
+
+
+def _commands(pods: Sequence[Pod], changes: Sequence[Change]) -> list[str]:
+    return [kinds.apply(pods[0].namespace, change.value) for change in changes]
 
 
 def _between_pods(pods: Sequence[Pod], blocks: list[_Block], have_dials_failed: bool) -> Blame:
     isolated = _pod_names(blocks)
     peers = [{"podSelector": {"matchLabels": kinds.shared_labels(pods)}}]
-    commands: list[str] = []
+    changes: list[Change] = []
     evidence: list[str] = []
     for block in blocks:
         field = block.direction.lower()
         rule = {"from": peers} if block.direction == INGRESS else {"to": peers}
-        commands.append(_allow_command(pods, block, field, rule))
+        changes.append(_further_policy(pods, block, field, rule))
         evidence.append(
             f"networkpolicy/{block.policy.name}: spec.{field} has no rule for all ports of the "
             "other pods"
@@ -140,14 +144,14 @@ def _between_pods(pods: Sequence[Pod], blocks: list[_Block], have_dials_failed: 
         f"{_policy_names(blocks)} does not allow all traffic between {named(isolated)} and the "
         "other pods",
         evidence,
-        fixes.step("Allow the pods to reach each other:", *commands),
+        fixes.step("Allow the pods to reach each other:", *_commands(pods, changes)),
     )
-    return Blame(finding, isolated)
+    return Blame(finding, isolated, tuple(changes))
 
 
 def _without_dns(pods: Sequence[Pod], blocks: list[_Block], is_dns_silent: bool) -> Blame:
     isolated = _pod_names(blocks)
-    commands = [_allow_command(pods, block, "dns", TO_DNS) for block in blocks]
+    changes = [_further_policy(pods, block, "dns", TO_DNS) for block in blocks]
     finding = kinds.POLICY_WITHOUT_DNS.found(
         "error" if is_dns_silent else "warning",
         f"{_policy_names(blocks)} does not let {named(isolated)} reach DNS, so no name would "
@@ -156,6 +160,6 @@ def _without_dns(pods: Sequence[Pod], blocks: list[_Block], is_dns_silent: bool)
             f"networkpolicy/{block.policy.name}: spec.egress has no rule for port {DNS_PORT}"
             for block in blocks
         ],
-        fixes.step("Allow the pods to reach DNS:", *commands),
+        fixes.step("Allow the pods to reach DNS:", *_commands(pods, changes)),
     )
-    return Blame(finding, isolated)
+    return Blame(finding, isolated, tuple(changes))

@@ -16,7 +16,8 @@ from typing import Any
 PACKAGES = ("netdiag", "dns")
 # No agent imports these.
 LEFT_OUT = re.compile(
-    r"netdiag\.(api|cli|report|commands\.(launch|logs|preflight|scheduled|snapshots|tracker))$"
+    r"netdiag\.(api|cli|report|checks\.manifests)$"
+    r"|netdiag\.commands\.(launch|logs|manifests|preflight|scheduled|snapshots|tracker)$"
     r"|dns\.dnssec"
 )
 # A thread may begin to pack the code before a host asks for it.

@@ -13,9 +13,11 @@ from netdiag.engine.host.answers import Unknown
 class Kubectl(NamedTuple):
     namespace: str | None = None
     context: str | None = None
+    # This may go on with flags, such as --kubeconfig.
+    program: tuple[str, ...] = ("kubectl",)
 
     def _prefix(self) -> list[str]:
-        words = ["kubectl"]
+        words = list(self.program)
         if self.context:
             words.append(f"--context={self.context}")
         if self.namespace:

@@ -96,7 +96,8 @@ def faults_behind(wait: InitWait, objects: Objects) -> list[Finding]:
         awaited_names=wait.names,
     )
     faults = []
-    for fault, _ in check_objects(objects, observed):
+    for blame in check_objects(objects, observed):
+        fault = blame.finding
         is_about_them = observed.have_names_failed and KINDS[fault.id].cause == causes.UNRESOLVED
         if fault.id == kinds.UNKNOWN_NAME.id:
             is_about_them = any(name in fault.summary for name in wait.names)

@@ -48,6 +48,8 @@ class Service(NamedTuple):
     is_headless: bool
     selector: Mapping[str, str]
     publishes_unready: bool
+    # Each pair is a TCP port of the Service, and the port or the port's name that it leads to.
+    ports: tuple[tuple[int, int | str], ...] = ()
 
     def selects(self, pod: Pod) -> bool:
         return bool(self.selector) and self.selector.items() <= pod.labels.items()
@@ -184,11 +186,13 @@ def parse_pod(item: Any) -> Pod:
 
 def parse_service(item: Any) -> Service:
     spec = item["spec"]
+    tcp_ports = (port for port in spec.get("ports", ()) if port.get("protocol", "TCP") == "TCP")
     return Service(
         name=str(item["metadata"]["name"]),
         is_headless=spec.get("clusterIP") == "None",
         selector=_string_map(spec.get("selector")),
         publishes_unready=bool(spec.get("publishNotReadyAddresses")),
+        ports=tuple((port["port"], port.get("targetPort", port["port"])) for port in tcp_ports),
     )
 
 
@@ -249,7 +253,8 @@ def _rule(item: Any) -> PolicyRule:
 
 def parse_policy(item: Any) -> Policy:
     spec = item["spec"]
-    rules = {
-        str(kind): tuple(map(_rule, spec.get(kind.lower(), ()))) for kind in spec["policyTypes"]
-    }
+    # The API server fills in the types, which a manifest may leave out.
+    usual_kinds = ("Ingress", "Egress") if spec.get("egress") else ("Ingress",)
+    kinds = spec.get("policyTypes") or usual_kinds
+    rules = {str(kind): tuple(map(_rule, spec.get(kind.lower(), ()))) for kind in kinds}
     return Policy(str(item["metadata"]["name"]), _selector(spec.get("podSelector", {})), rules)

@@ -35,10 +35,16 @@ class Workload(NamedTuple):
     suspend_field: str = "spec.suspend"
     # The object has a phase in this field, in place of conditions.
     phase_field: str = ""
+    # `--job` does not look for a kind that is only a part of a job.
+    is_a_job: bool = True
+
+    @property
+    def group(self) -> str:
+        return self.resource.partition(".")[2]
 
     def is_kind_of(self, item: Any) -> bool:
         group, _, _ = str(item["apiVersion"]).partition("/")
-        return item["kind"] == self.kind and self.resource.partition(".")[2] == group
+        return item["kind"] == self.kind and self.group == group
 
 
 class WorkloadObject(NamedTuple):

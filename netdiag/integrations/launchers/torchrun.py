@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from netdiag.core import fixes
+from netdiag.core import fixes, values
 from netdiag.core.credentials import without_private_settings
 from netdiag.core.errors import BadInput
 from netdiag.engine.host.addresses import strict_address
@@ -32,6 +32,8 @@ VARIABLES = """
     PET_RDZV_ENDPOINT PET_RDZV_ID PET_RDZV_CONF PET_STANDALONE TORCH_ELASTIC_WORKER_IDENTICAL
 """
 ANNOUNCE_AN_ADDRESS = 'export PET_LOCAL_ADDR="$(netdiag whoami --address)"'
+# Every version of torch takes these spellings.
+FLAGS = {values.SIZE: "--nnodes", values.RANK: "--node_rank", values.ENDPOINT: "--rdzv_endpoint"}
 FIXES = {
     "duplicate-hostname": fixes.step(
         "Rename them. Until then, with torchrun 2.5 or later, on every node:", ANNOUNCE_AN_ADDRESS
@@ -86,8 +88,8 @@ class TorchLaunch(NamedTuple):
 
     def _conf_value(self, name: str) -> str | None:
         pairs = (item.partition("=") for item in self.conf.split(","))
-        values = {key.strip(): value.strip().lower() for key, _, value in pairs}
-        return values.get(name)
+        settings = {key.strip(): value.strip().lower() for key, _, value in pairs}
+        return settings.get(name)
 
     @property
     def is_host(self) -> bool | None:
@@ -99,8 +101,8 @@ class TorchLaunch(NamedTuple):
         """How long torchrun waits for the other nodes, in seconds."""
         is_static = self.backend == "static"
         defaults = {"timeout": 900} if is_static else {"join_timeout": 600, "read_timeout": 60}
-        values = (self._conf_value(name) or str(default) for name, default in defaults.items())
-        return max(int(value) if re.fullmatch("[0-9]{1,7}", value) else 0 for value in values)
+        texts = (self._conf_value(name) or str(default) for name, default in defaults.items())
+        return max(int(text) if re.fullmatch("[0-9]{1,7}", text) else 0 for text in texts)
 
     @property
     def has_network_endpoint(self) -> bool:
@@ -128,6 +130,7 @@ class TorchrunLauncher(Launcher):
     task_variables = (("LOCAL_RANK", "LOCAL_WORLD_SIZE", "WORLD_SIZE"),)
     variables = Variables(other=tuple(VARIABLES.split()))
     fixes_by_finding = FIXES
+    flags = FLAGS
 
     def read(self, system: System, command: Sequence[str], job: JobSpec) -> JobSpec | None:
         programs = (self.name, "torch.distributed.run", "torch.distributed.launch")

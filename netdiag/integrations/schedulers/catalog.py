@@ -1,5 +1,6 @@
 """Choose among the sources of a job's hosts: what the user gave beats the scheduler."""
 
+import re
 from contextlib import suppress
 from functools import cache
 
@@ -9,6 +10,7 @@ from netdiag.engine.cluster.hosts import Cluster
 from netdiag.engine.cluster.sources import completed, read_given
 from netdiag.engine.cluster.workloads import Workload
 from netdiag.engine.host.system import System, Undecided
+from netdiag.engine.manifests.documents import Document
 from netdiag.facts.spec import JobSpec
 from netdiag.facts.views import Owner
 from netdiag.integrations.scheduler import Master, Scheduler
@@ -42,7 +44,20 @@ def read_master(system: System) -> Master | None:
 def all_workloads() -> list[Workload]:
     """Those with a label come first, since their pods are often owned by one of the others."""
     workloads = (w for scheduler in all_schedulers().values() for w in scheduler.workloads)
-    return sorted(workloads, key=lambda workload: not workload.label)
+    jobs = (workload for workload in workloads if workload.is_a_job)
+    return sorted(jobs, key=lambda workload: not workload.label)
+
+
+def scheduler_of(document: Document) -> Scheduler | None:
+    """The scheduler that makes pods of this object, if netdiag knows one."""
+    for scheduler in all_schedulers().values():
+        if any(document.is_a(one.kind, one.group) for one in scheduler.workloads):
+            return scheduler
+    return None
+
+
+def is_a_schedulers_variable(name: str) -> bool:
+    return any(re.fullmatch(one.own_variables, name) for one in all_schedulers().values())
 
 
 def read_owner(system: System, pid: int) -> Owner | None:

@@ -320,9 +320,22 @@ def _check_memlock(system: System, transport: NcclTransport) -> Iterator[Finding
 def _check_shared_memory(system: System, setting: Setting, version: Release) -> Iterator[Finding]:
     gpus = known(system.directory("/proc/driver/nvidia/gpus"))
     driver_version = system.text_of("/sys/module/nvidia/version") if gpus else ""
-    if _uses_cumem(setting, version, driver_version):
-        return
-    if len(gpus) == 1 or number_of(setting("NCCL_SHM_DISABLE"), 0):
+    if len(gpus) != 1 and not _uses_cumem(setting, version, driver_version):
+        evidence = f"NCCL {spelled(version[:2])} keeps its buffers there on this host"
+        yield from _check_size_of_shared_memory(system, setting, evidence)
+
+
+def check_planned_shared_memory(system: System, setting: Setting) -> Iterator[Finding]:
+    """Check a host of which neither NCCL's version nor the driver's is known yet."""
+    if len(known(system.directory("/proc/driver/nvidia/gpus"))) > 1:
+        evidence = "NCCL keeps its buffers there before 2.24, or with a driver before CUDA 12.6"
+        yield from _check_size_of_shared_memory(system, setting, evidence)
+
+
+def _check_size_of_shared_memory(
+    system: System, setting: Setting, evidence: str
+) -> Iterator[Finding]:
+    if number_of(setting("NCCL_SHM_DISABLE"), 0):
         return
     size = system.shared_memory_size()
     # A size of 0 means a tmpfs without a limit.
@@ -331,7 +344,7 @@ def _check_shared_memory(system: System, setting: Setting, version: Release) -> 
             "warning",
             f"/dev/shm has only {size >> 20} MiB, so NCCL may run out of it between this host's "
             "GPUs",
-            [f"NCCL {spelled(version[:2])} keeps its buffers there on this host"],
+            [evidence],
             fixes.alternative(
                 "In Kubernetes, mount an emptyDir with `medium: Memory` at /dev/shm. With Docker:",
                 "--shm-size=1g",

@@ -22,7 +22,10 @@ from netdiag.integrations.frameworks.nccl.channels import (
     must_use_one_of,
 )
 from netdiag.integrations.frameworks.nccl.comparison import compare_nodes
-from netdiag.integrations.frameworks.nccl.host_checks import read_transport
+from netdiag.integrations.frameworks.nccl.host_checks import (
+    check_planned_shared_memory,
+    read_transport,
+)
 from netdiag.integrations.frameworks.nccl.interfaces import (
     COMM_ID,
     FAMILY,
@@ -83,6 +86,9 @@ class Nccl(Framework):
 
     def read_host(self, system: System, job: JobSpec) -> Reading:
         return read_transport(system, version_of_job(system, job))
+
+    def check_planned_host(self, system: System, job: JobSpec) -> Iterable[Finding]:
+        return check_planned_shared_memory(system, system.setting)
 
     def pin(self, reachable: Announcement) -> dict[str, str]:
         return {VARIABLE: f"={reachable.interface or 'INTERFACE'}"}

@@ -1,0 +1,1 @@
+"""`preflight --manifest`: read the jobs that a Kubernetes manifest would start."""

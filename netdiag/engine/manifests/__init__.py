@@ -1,0 +1,1 @@
+"""Kubernetes manifests, and the pods, names and variables that they would give."""
