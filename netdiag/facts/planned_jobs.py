@@ -131,9 +131,11 @@ class Launch(NamedTuple):
         return self.read(command._replace(words=words))
 
     def field_of(self, written: Written | None) -> Field:
-        """The field in which the value is written, or else the container's command."""
-        trail = written.excerpt.trail if written else ()
-        return trail[-1].field if trail else self.command_field
+        """The field in which the value is written, or else where the job's command begins."""
+        if written and written.excerpt.field:
+            return written.excerpt.field
+        first_word = self.command.words[0] if self.command.words else Traced()
+        return Excerpt(first_word, 0, len(first_word)).field or self.command_field
 
 
 class Meeting(NamedTuple):

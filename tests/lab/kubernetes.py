@@ -40,6 +40,11 @@ def cluster():
             subprocess.run([HOME / "down"], check=False)
 
 
+def with_entries(own, further):
+    names = {entry["name"] for entry in own}
+    return [*own, *(entry for entry in further if entry["name"] not in names)]
+
+
 def with_lab_image(spec):
     """Make a pod's spec run on the lab's one image, with this machine's Python and packages."""
     paths = {"usr": ("/usr", "/usr"), "opt": (f"{HOME}/opt", "/opt")}
@@ -47,17 +52,12 @@ def with_lab_image(spec):
     for container in (*spec["containers"], *spec.get("initContainers", ())):
         container.setdefault("image", "local/base:1")
         container["workingDir"] = "/opt/src/tests/jobs"
-        container["volumeMounts"] = [
-            {"name": name, "mountPath": to} for name, (_, to) in paths.items()
-        ]
-        own = {entry["name"] for entry in container.get("env", ())}
-        container["env"] = [
-            *container.get("env", ()),
-            *({"name": k, "value": v} for k, v in variables.items() if k not in own),
-        ]
-    spec["volumes"] = [
-        {"name": name, "hostPath": {"path": path}} for name, (path, _) in paths.items()
-    ]
+        mounts = [{"name": name, "mountPath": to} for name, (_, to) in paths.items()]
+        container["volumeMounts"] = with_entries(container.get("volumeMounts", ()), mounts)
+        entries = [{"name": name, "value": value} for name, value in variables.items()]
+        container["env"] = with_entries(container.get("env", ()), entries)
+    volumes = [{"name": name, "hostPath": {"path": path}} for name, (path, _) in paths.items()]
+    spec["volumes"] = with_entries(spec.get("volumes", ()), volumes)
     spec["terminationGracePeriodSeconds"] = 0
     return spec
 

@@ -36,11 +36,9 @@ def findings_of(faults: Iterable[Fault]) -> dict[Finding, Place]:
 
 def _place_of(fault: Fault) -> Place:
     field = fault.field
-    replacements = (edit for edit in fault.edits if isinstance(edit, ReplaceText))
-    line = next((edit.line for edit in replacements if edit.field is field), field.lines.first)
-    if not line:
+    if not field.lines.first:
         return Place("", 0, field.name)
-    return Place(field.source.name, line, field.name)
+    return Place(field.source.name, field.lines.first, field.name)
 
 
 def _finding_of(fault: Fault) -> Finding:

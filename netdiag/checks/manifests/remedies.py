@@ -138,7 +138,8 @@ def added_flags(launch: Launch, settings: dict[str, object]) -> Iterator[Edit]:
         *_, list_name, position = field.path
         if field.text() == word.text and isinstance(position, int):
             items = launch.container.field(str(list_name))
-            yield from (InsertItem(items[position + 1 + i], flag) for i, flag in enumerate(flags))
+            for later, flag in enumerate(flags, position + 1):
+                yield InsertItem(items[later].on_line(field.lines.first), flag)
         elif edit := excerpt.edit_to(" ".join([word.text, *flags]), where_used=True):
             yield edit
         return

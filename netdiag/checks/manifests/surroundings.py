@@ -121,5 +121,5 @@ def check_interfaces(launch: Launch) -> Iterator[Fault]:
         # A cluster may add interfaces that the manifest does not ask for, so this is a warning.
         finding = framework_trouble(prediction, "warning", None)
         finding = finding._replace(evidence=("a pod has lo and eth0, unless it asks for more",))
-        field = excerpt.trail[-1].field if excerpt.trail else launch.command_field
+        field = excerpt.field or launch.command_field
         yield Fault(finding, field, list(filter(None, [excerpt.edit_to("eth0")])))

@@ -69,7 +69,7 @@ def _unset_variable(launch: Launch, value: str, gap: Gap) -> Fault:
         [],
         "",
     )
-    field = reference.trail[-1].field if reference.trail else launch.command_field
+    field = reference.field or launch.command_field
     advice = "Run the command through `sh -c`." if is_set and gap.expanded_by == "nobody" else ""
     return Fault(finding, field, list(filter(None, edits)), assumptions, advice)
 
@@ -125,7 +125,7 @@ def _refused(launch: Launch, refusal: Finding) -> Fault:
     if launch.job.host:
         # The launcher's own advice names the flags, which is what the manifest needs.
         advice = " ".join(line.lstrip("# ") for line in refusal.fix.splitlines())
-        return Fault(refusal, launch.command_field, advice=advice)
+        return Fault(refusal, launch.field_of(None), advice=advice)
     written = launch.locate_refused_endpoint()
     meant = meant_endpoint(written.text) if written else None
     if not (written and meant):

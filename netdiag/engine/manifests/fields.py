@@ -87,6 +87,9 @@ class Field:
         """
         return Field(value, Source(self.source.name), self.lines, self.owner, self.path)
 
+    def on_line(self, line: int) -> "Field":
+        return Field(self.value, self.source, Lines(line, line), self.owner, self.path)
+
     @property
     def is_set(self) -> bool:
         return self.value is not None

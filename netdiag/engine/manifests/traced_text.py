@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from netdiag.engine.manifests.edits import Edit, replace_part
+from netdiag.engine.manifests.edits import Edit, line_of, replace_part
 from netdiag.engine.manifests.fields import Field
 
 
@@ -78,6 +78,14 @@ class Excerpt(NamedTuple):
     @property
     def trail(self) -> Trail:
         return self.whole[self.start : self.end].common_trail()
+
+    @property
+    def field(self) -> Field | None:
+        """The field in which the value is written, at the very line that has it."""
+        if not self.trail:
+            return None
+        field, start, _ = self.trail[-1]
+        return field.on_line(line_of(field, start))
 
     def edit_to(self, new: str, *, where_used: bool = False) -> Edit | None:
         """Change the value where it is written, or else where it is used. None if it is in no file.

@@ -1,0 +1,59 @@
+"""Manifests, judged by a real cluster with real torch: `python -m benchmarks.manifests [NAME...]`.
+
+Each seeded manifest is checked and applied. If netdiag prints a fix, that is applied too.
+"""
+
+import itertools
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tests.lab import kubernetes
+from tests.manifests.cases import CASES
+from tests.manifests.checking import check, troubles
+from tests.manifests.fixing import fixed
+from tests.manifests.judge import runs
+
+# A healthy job may first have to outwait DNS, which remembers a missing name for 30 s.
+SECONDS = 100
+AT_ONCE = 3
+NUMBERS = itertools.count()
+
+
+def does_run(text, pods):
+    with tempfile.TemporaryDirectory() as folder:
+        ns = kubernetes.Namespace(f"ml{next(NUMBERS)}", Path(folder))
+        try:
+            return runs(ns, text, pods, SECONDS)
+        finally:
+            ns.close()
+
+
+def trial(name):
+    case = CASES[name]
+    with tempfile.TemporaryDirectory() as folder:
+        verdict = check(Path(folder), case.text)
+    said = "".join(troubles(verdict)[:1])
+    has_run = does_run(case.text, case.pods)
+    runs_when_fixed = None
+    if said:
+        runs_when_fixed = does_run(fixed(case.text, verdict.results.findings[0].fix), case.pods)
+    print(f"{name:28} runs: {has_run!s:6} fixed: {runs_when_fixed!s:6} {said}", flush=True)
+    return said, has_run, runs_when_fixed
+
+
+def main():
+    with kubernetes.cluster(), ThreadPoolExecutor(AT_ONCE) as pool:
+        trials = list(pool.map(trial, sys.argv[1:] or CASES))
+    good = [said for said, has_run, _ in trials if has_run]
+    bad = [said for said, has_run, _ in trials if not has_run]
+    fixes = [outcome for _, _, outcome in trials if outcome is not None]
+    for title, group in (("run", good), ("fail", bad)):
+        errors, warnings = (sum(s.startswith(x) for s in group) for x in ("error", "warning"))
+        print(f"{len(group)} {title}: {errors} get an error, and {warnings} a warning")
+    print(f"{sum(fixes)} of {len(fixes)} run after their fix")
+
+
+if __name__ == "__main__":
+    main()
