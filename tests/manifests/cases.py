@@ -241,6 +241,10 @@ CASES = {
     "too-many-nodes": indexed(elastic(nodes=3), "error nodes-missing"),
     "too-few-nodes": indexed(static(), "error rank-conflict", pods=3),
     "no-nnodes": indexed(torchrun(), "warning job-uses-fewer-nodes"),
+    "no-nnodes-with-master": indexed(
+        sh(torchrun("--master_addr=bert-0.bert", "--master_port=3389")),
+        "warning job-uses-fewer-nodes",
+    ),
     "equal-ranks": indexed(static(rank=0), "error rank-conflict"),
     "no-rank": indexed(
         sh(torchrun("--nnodes 2", "--master-addr bert-0.bert")), "error rank-conflict"

@@ -11,7 +11,7 @@ from netdiag.core import values
 from netdiag.core.evidence import Assumption
 from netdiag.core.findings import Finding
 from netdiag.core.text import counted, listed
-from netdiag.engine.manifests.edits import Edit, SetField
+from netdiag.engine.manifests.edits import Edit, ReplaceText, SetField
 from netdiag.facts.node_facts import MeetingRecord
 from netdiag.facts.planned_jobs import Launch, Meeting
 from netdiag.facts.spec import Scheduled
@@ -32,6 +32,9 @@ def check_size(meeting: Meeting) -> Iterator[Fault]:
     record = MeetingRecord(tuple(map(node_of, sized)), max_nodes=most)
     conflicts = list(check_roster(record))
     has_spare_pods = meeting.pod_count > most
+    if most == 1 and not any(launch.job.rank for launch in sized):
+        # Each pod is the rank 0 of a job of its own, and those may well run.
+        conflicts = []
     for finding in conflicts:
         if finding.id != RANKS.id:
             yield _at_the_size(finding, meeting, _odd_one(meeting, sized))
@@ -65,6 +68,21 @@ def _size_edits(meeting: Meeting) -> list[Edit]:
     return remedies.edits_of_value(wrong, values.SIZE, meeting.pod_count)
 
 
+def _combined(first: Sequence[Edit], second: Sequence[Edit]) -> list[Edit]:
+    """Where both would add a flag behind the same word, one edit adds the two."""
+    edits = list(second)
+    for edit in first:
+        for position, other in enumerate(edits):
+            if not (isinstance(edit, ReplaceText) and isinstance(other, ReplaceText)):
+                continue
+            if (edit.field.place, edit.old) == (other.field.place, other.old):
+                edits[position] = other._replace(new=other.new.replace(edit.old, edit.new, 1))
+                break
+        else:
+            edits.append(edit)
+    return edits
+
+
 def _at_the_size(finding: Finding, meeting: Meeting, launch: Launch) -> Fault:
     return Fault(finding, launch.field_of(launch.locate(values.SIZE)), _size_edits(meeting))
 
@@ -77,7 +95,7 @@ def _at_the_rank(finding: Finding, meeting: Meeting) -> Fault:
         assumptions = [ONE_PROCESS_A_POD]
     edits = _rank_edits(meeting)
     if edits and meeting.pod_count > max(one.job.max_nodes for one in meeting.launches):
-        edits += _size_edits(meeting)
+        edits = _combined(_size_edits(meeting), edits)
     return Fault(finding, launch.field_of(launch.locate(values.RANK)), edits, assumptions)
 
 
@@ -140,6 +158,9 @@ def check_spare_pods(meeting: Meeting) -> Iterator[Fault]:
         fault = _at_the_size(finding, meeting, launch)
         if meeting.is_split:
             fault = fault._replace(edits=_edits_for_one_job(meeting))
+        elif job.rank is not None:
+            rank_edits = _rank_edits(meeting)
+            fault = fault._replace(edits=_combined(fault.edits, rank_edits) if rank_edits else [])
         yield fault
 
 

@@ -138,13 +138,19 @@ def _without_launcher(
     has_command = bool(container.field("command").items())
     if programs and has_command and not command.sourced_file:
         return _launch_of(container, command, flags, _job_of_python_program)
-    program = ENTRY_POINT
-    if has_command:
-        program = f"`{shortened(_line_of(command), 40)}`"
-        if gaps := container.gaps.all_in(program):
-            program = f"its command, in which {gaps[0].reason}"
     launch = _launch_of(container, command, flags, _job_of_unseen_program)
-    return _doubted(launch, f"netdiag cannot see into {program}")
+    line = _line_of(command)
+    if not has_command:
+        return _doubted(launch, f"netdiag cannot see into {ENTRY_POINT}")
+    if STARTS_NO_JOB.match(line):
+        return _doubted(launch, "the container's own command starts no job")
+    if command.sourced_file:
+        return _doubted(launch, f"netdiag cannot see into {command.sourced_file}")
+    names = (word.text for word in command.words[:2] if not word.text.startswith("-"))
+    program = shortened(" ".join(names), 80)
+    if gaps := container.gaps.all_in(program):
+        return _doubted(launch, gaps[0].reason)
+    return _doubted(launch, f"netdiag cannot see into `{program}`")
 
 
 def _launch_of(
@@ -223,7 +229,7 @@ def _without_unknown_values(launch: Launch) -> Launch:
             given.append(job.min_nodes)
         if found := gaps.all_in(given):
             unknown[value] = found[0]
-        elif hidden_source and given[0] is not None and not launch.locate(value):
+        elif hidden_source and field in job.origins and not launch.locate(value):
             unknown[value] = Gap(f"the job's {value} may come from {hidden_source}")
     for rendezvous in elastic_rendezvous_of(job.frameworks):
         refusal = rendezvous.refusal(launch.system, job)
