@@ -13,6 +13,7 @@ SUITES = (
     "hosts",
     "preflight",
     "kubernetes",
+    "manifests",
     "why",
     "why_job",
     "fleet",

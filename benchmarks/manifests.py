@@ -7,10 +7,26 @@ import itertools
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
+from benchmarks.measure import Ratio, medians, seconds_of
 from tests.lab import kubernetes
-from tests.manifests.cases import CASES
+from tests.lab.network import NETDIAG
+from tests.manifests.cases import (
+    CASES,
+    FIRST_HOST,
+    SVC,
+    as_yaml,
+    elastic,
+    job,
+    pytorch_job,
+    service,
+    sh,
+    static,
+    torchrun,
+    volcano,
+)
 from tests.manifests.checking import check, troubles
 from tests.manifests.fixing import fixed
 from tests.manifests.judge import runs
@@ -41,6 +57,24 @@ def trial(name):
         runs_when_fixed = does_run(fixed(case.text, verdict.results.findings[0].fix), case.pods)
     print(f"{name:28} runs: {has_run!s:6} fixed: {runs_when_fixed!s:6} {said}", flush=True)
     return said, has_run, runs_when_fixed
+
+
+def run(lab):
+    """The suite of `python -m benchmarks`: the check's time against the number of replicas."""
+    shapes = {
+        "an indexed Job": lambda n: [service(), job(static(nodes=n), n)],
+        "a Volcano Job": lambda n: [volcano(sh(elastic(FIRST_HOST, n)), SVC, (("w", n),))],
+        "a PyTorchJob": lambda n: [pytorch_job(torchrun(), n - 1)],
+        "a Job with a wrong name": lambda n: [service(), job(static("bret-0.bert", nodes=n), n)],
+    }
+    for title, make in shapes.items():
+        rivals = []
+        for count in (1024, 2):
+            (path := lab.folder / f"{count}.yaml").write_text(as_yaml(make(count)))
+            argv = [*NETDIAG, "preflight", "--manifest", path]
+            rivals.append(partial(seconds_of, argv, exit_codes=(int("wrong" in title),)))
+        large, small = medians(9, *rivals)
+        yield Ratio(f"{title}, 1,024 replicas", large, "2 replicas", small, 2)
 
 
 def main():

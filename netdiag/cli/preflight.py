@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Sequence
 from functools import partial
+from itertools import takewhile
 from typing import Annotated, Any
 
 import typer
@@ -73,6 +74,15 @@ def _flag_about_hosts(context: typer.Context) -> str:
         if option.name in ABOUT_HOSTS.split() and _is_on_command_line(context, str(option.name)):
             return option.opts[0]
     return ""
+
+
+def _again_with_more_manifests(context: typer.Context, rest: list[str]) -> None:
+    """A shell's `*.yaml` gives several files behind one flag, which read like a command."""
+    paths = list(takewhile(lambda word: word == "-" or not word.startswith("-"), rest))
+    flags = [f"--manifest={path}" for path in paths]
+    arguments = [*sys.argv[2 : -len(rest)], *flags, *rest[len(paths) :]]
+    sys.argv[2:] = arguments
+    context.command.main(arguments, prog_name=context.command_path)
 
 
 def _as_flags(context: typer.Context, overrides: dict[str, Any]) -> list[str]:
@@ -252,11 +262,8 @@ def preflight(
     Example: netdiag preflight -- torchrun --nnodes=4 --rdzv-endpoint=n1:29400 train.py
     """
     job = command or []
-    if manifests and "--" not in sys.argv:
-        # A shell's `*.yaml`, like a pre-commit hook, gives several files behind one flag.
-        if any(word.startswith("-") and word != "-" for word in job):
-            raise BadInput("Put the flags before the list of manifests.")
-        manifests, job = [*manifests, *job], []
+    if manifests and job and sys.argv[-len(job) - 1] != "--":
+        _again_with_more_manifests(context, job)
     flag_about_hosts = _flag_about_hosts(context)
     only_one_of({"--manifest": manifests, flag_about_hosts: flag_about_hosts})
     may_submit = bool(job) and os.path.basename(job[0]) in KUBERNETES_CLIENTS

@@ -12,6 +12,7 @@ from tests.lab.network import LOCALHOST, NETDIAG, ROOT, until
 from tests.lab.routed import SERVER, firewall, listen, routed
 from tests.lab.services import start_slurm
 from tests.lab.worlds import build, world
+from tests.manifests.cases import CASES
 from tests.nccl.cluster import add_dead_end, gpu_nodes, plain_nccl
 
 GLOO_ON_LOOPBACK = """\
@@ -67,6 +68,12 @@ def published_pod(lab):
     pods, publish = volcano_pods(lab)
     publish(0, 1)
     return pods[0]
+
+
+def manifest_with_a_wrong_name(lab):
+    (host,) = lab.nodes(1)
+    (host.folder / "job.yaml").write_text(CASES["endpoint-misspelt"].text)
+    return host
 
 
 def stage(lab, name):

@@ -2,6 +2,8 @@
 
 import json
 import pickle
+import tempfile
+from pathlib import Path
 
 from netdiag.checks.hangs.judge import judge
 from netdiag.checks.hangs.records import compare_records
@@ -24,6 +26,8 @@ from netdiag.report.fleet import fleet_json, fleet_text
 from netdiag.report.why import why_json, why_text
 from tests.commands.logs.test_dumps import DONE, PAIRS, dump, waits
 from tests.lab.network import ROOT
+from tests.manifests.cases import CASES
+from tests.manifests.checking import check
 
 LABELS = {"job-name": "bert"}
 POD = {
@@ -100,10 +104,19 @@ def of_dumps(dumps):
         compare_records([read(f"t{rank}", pickle.dumps(dump)) for rank, dump in enumerate(dumps)])
 
 
+def of_a_manifest(manifest):
+    text = manifest if isinstance(manifest, str) else "\n".join(map(json.dumps, manifest))
+    with tempfile.TemporaryDirectory() as folder:
+        check(Path(folder), text)
+
+
+MANIFESTS = [json.loads(json.dumps(case.documents)) for case in CASES.values()]
 DUMPS = [pickle.loads(dump(entries, PAIRS)) for entries in ([*DONE, waits(3)], DONE)]
 TARGETS = [
     (of_ras, [json.loads(path.read_text()) for path in (ROOT / "fixtures/ras").glob("2.3*.json")]),
     (of_dumps, [json.loads(json.dumps(DUMPS))]),
+    (of_a_manifest, MANIFESTS),
+    (of_a_manifest, [case.text for case in CASES.values()]),
     (of_kubectl, [OBJECTS]),
     (of_views, [json.loads((ROOT / "fixtures/views/version-1.json").read_text())]),
     (of_a_fleet, [json.loads((ROOT / "fixtures/fleets/version-1/fleet.json").read_text())]),

@@ -285,6 +285,9 @@ def test_terminate_ends_a_pod_in_which_netdiag_is_process_one(ns):
 
     assert (exit_code("reaps"), exit_code("stuck")) == ("7", "143")
     assert "--terminate ends it now" in ns.kubectl("logs", "stuck")
+    assert re.search(
+        r"Message: +netdiag watch: .*none\.invalid", ns.kubectl("describe", "pod/stuck")
+    )
 
 
 MANIFESTS = [

@@ -9,7 +9,7 @@ from tests.manifests.cases import as_yaml
 
 def check(folder, manifest, cluster=None):
     path = folder / "job.yaml"
-    path.write_text(manifest if isinstance(manifest, str) else as_yaml(manifest))
+    path.write_text(manifest if isinstance(manifest, str) else as_yaml(manifest), errors="replace")
     documents = read_documents([str(path)])
     verdict = check_manifest(documents, cluster or ClusterObjects(), JobFlags(), Deadline(60))
     return verdict._replace(results=verdict.results.ranked())

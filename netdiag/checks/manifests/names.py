@@ -81,7 +81,10 @@ def check_name(name: NeededName) -> Iterator[Result]:
 
 
 def _unchecked(name: NeededName, reason: str) -> NotRun:
-    return NotRun(f"the check of the endpoint {name.text}", reason, needed=True)
+    # A server such as etcd is no part of the job, and usually has a manifest of its own.
+    is_standing = name.users[0].job.server.kind is ServerKind.STANDING
+    is_needed = not (is_standing and name.users[0].system.record_for(name.text))
+    return NotRun(f"the check of the endpoint {name.text}", reason, is_needed)
 
 
 def _without_cluster_dns(name: NeededName, launches: Sequence[Launch]) -> Iterator[Result]:

@@ -13,6 +13,7 @@ from netdiag.core.evidence import Assumption
 from netdiag.core.findings import Finding, NotRun
 from netdiag.engine.host.addresses import with_port
 from netdiag.engine.manifests.edits import Edit
+from netdiag.engine.manifests.fields import SUBSTITUTE_IT
 from netdiag.engine.manifests.gaps import Gap
 from netdiag.engine.manifests.traced_text import Excerpt
 from netdiag.engine.resolution.endpoints import meant_endpoint
@@ -61,8 +62,12 @@ def _unset_variable(launch: Launch, value: str, gap: Gap) -> Fault:
         if gap.expanded_by == "shell" and not is_a_schedulers_variable(name):
             claim = f"neither the image nor a webhook sets {name}"
             assumptions.append(Assumption(claim, "setting it in the manifest states that"))
-    if not is_set and gap.expanded_by == "nobody":
-        edits = []
+    advice = ""
+    if gap.expanded_by == "nobody":
+        advice = "Run the command through `sh -c`."
+        if not is_set:
+            edits = []
+            advice = f"Set {name}, and write $({name}). Or is this a template? {SUBSTITUTE_IT}"
     finding = kinds.UNSET_VARIABLE.found(
         "error",
         f"the job's {value} comes from {gap.reference.text}, which gets no value: {reason}",
@@ -70,7 +75,6 @@ def _unset_variable(launch: Launch, value: str, gap: Gap) -> Fault:
         "",
     )
     field = reference.field or launch.command_field
-    advice = "Run the command through `sh -c`." if is_set and gap.expanded_by == "nobody" else ""
     return Fault(finding, field, list(filter(None, edits)), assumptions, advice)
 
 

@@ -10,6 +10,7 @@ from netdiag.core.text import shortened
 Key = str | int
 PLACEHOLDER = re.compile(r"\{\{|\{%|\$\{?[A-Za-z_(]")
 RENDER_IT = "Render it first, as in `helm template . | netdiag preflight --manifest -`."
+SUBSTITUTE_IT = "Render it first, as in `envsubst <FILE | netdiag preflight --manifest -`."
 
 
 class Lines(NamedTuple):
@@ -136,9 +137,10 @@ class Field:
     def refuse(self, problem: str) -> NoReturn:
         subject = f"{self.name} of {self.owner}" if self.owner else self.name
         if isinstance(self.value, str) and PLACEHOLDER.search(self.value):
+            advice = SUBSTITUTE_IT if "$" in self.value and "{{" not in self.value else RENDER_IT
             raise BadInput(
                 f"{self.place} is an unrendered template: {subject} is "
-                f"'{shortened(self.value, 60)}'. {RENDER_IT}"
+                f"'{shortened(self.value, 60)}'. {advice}"
             )
         raise BadInput(f"Cannot read {self.place}: {subject} {problem}.")
 

@@ -65,6 +65,12 @@ def _either(first: Truth, second: Truth) -> Truth:
     return _opposite(_both(_opposite(first), _opposite(second)))
 
 
+def _is_plain_assignment(word: Traced) -> bool:
+    """Such a word cannot fail, as one with a command's output can."""
+    is_assignment = word.text == "export" or bool(ASSIGNMENT.match(word.text))
+    return is_assignment and not re.search(r"\$\(|`", word.text)
+
+
 class Shell:
     def __init__(
         self, started_by: Command, arguments: list[Traced], container: Container, gaps: Gaps
@@ -146,6 +152,8 @@ class Shell:
         status = self._test(words) if is_test else None
         if not is_test:
             yield from self._run(words, is_certain=runs is True)
+            if all(map(_is_plain_assignment, words)):
+                status = True
         status = _opposite(status) if is_negated else status
         if operator == "&&":
             status = _both(earlier_status, status)
