@@ -103,8 +103,10 @@ def _check_meeting(meeting: Meeting, *, is_misnamed: bool) -> Iterator[Result]:
     if meeting.is_split:
         yield from _check_split(meeting)
         return
-    faults = list(sizes.check_size(meeting))
-    yield from faults
+    results = list(sizes.check_size(meeting))
+    faults = [result for result in results if isinstance(result, Fault)]
+    # A wrong name splits the job, and so explains why some of its nodes seem to be missing.
+    yield from faults if is_misnamed else results
     if _is_one_node(meeting):
         return
     if not (faults or is_misnamed):

@@ -4,17 +4,17 @@ from collections.abc import Iterator, Sequence
 
 from netdiag.checks.job.allocation import check_scheduled, too_large
 from netdiag.checks.manifests import remedies
-from netdiag.checks.manifests.faults import Fault
+from netdiag.checks.manifests.faults import Fault, Result
 from netdiag.checks.manifests.servers import USUAL_PORT, node_of
 from netdiag.checks.nodes.roster import MISSING, RANKS, check_roster
 from netdiag.core import values
 from netdiag.core.evidence import Assumption
-from netdiag.core.findings import Finding
+from netdiag.core.findings import Finding, NotRun
 from netdiag.core.text import counted, listed
 from netdiag.engine.manifests.edits import Edit, ReplaceText, SetField
 from netdiag.facts.node_facts import MeetingRecord
 from netdiag.facts.planned_jobs import Launch, Meeting
-from netdiag.facts.spec import Scheduled
+from netdiag.facts.spec import Scheduled, ServerKind
 
 HAS_ALL_PODS = Assumption(
     "no other manifest adds pods to this job", "give netdiag all of the job's files at once"
@@ -24,9 +24,12 @@ ONE_PROCESS_A_POD = Assumption(
 )
 
 
-def check_size(meeting: Meeting) -> Iterator[Fault]:
+def check_size(meeting: Meeting) -> Iterator[Result]:
     sized = [launch for launch in meeting.launches if launch.job.max_nodes]
     if not sized:
+        first = meeting.first
+        if not (first.job.command.launcher or first.unknown):
+            yield _unchecked(meeting, "no variable gives it", needed=False)
         return
     most = max(launch.job.max_nodes for launch in sized)
     record = MeetingRecord(tuple(map(node_of, sized)), max_nodes=most)
@@ -42,14 +45,20 @@ def check_size(meeting: Meeting) -> Iterator[Fault]:
             yield _at_the_size(finding, meeting, sized[-1])
         else:
             yield _at_the_rank(finding, meeting)
-    if conflicts or not meeting.counts:
+    if conflicts:
         return
-    if has_spare_pods:
+    if not meeting.counts:
+        yield _unchecked(meeting, "its pods go to different endpoints", needed=True)
+    elif has_spare_pods:
         yield from check_spare_pods(meeting)
     elif meeting.pod_count < meeting.size:
         yield from _too_few_pods(meeting)
     else:
         yield from _check_parallelism(meeting)
+
+
+def _unchecked(meeting: Meeting, reason: str, *, needed: bool) -> NotRun:
+    return NotRun(f"the check of the size of {_titles(meeting)}", reason, needed)
 
 
 def _has_distinct_ranks(meeting: Meeting) -> bool:
@@ -179,9 +188,13 @@ def _edits_for_one_job(meeting: Meeting) -> list[Edit]:
     return [*flags, *edits, *better.edits] if flags else []
 
 
-def _too_few_pods(meeting: Meeting) -> Iterator[Fault]:
+def _too_few_pods(meeting: Meeting) -> Iterator[Result]:
     launch = meeting.first
-    if meeting.may_have_more or launch.leader is None:
+    record = launch.system.record_for(launch.job.host or "")
+    is_standing = launch.job.server.kind is ServerKind.STANDING
+    if meeting.may_have_more or not (launch.leader or is_standing or (record and record.pods)):
+        reason = f"netdiag has found only {meeting.pod_count:,} of its {meeting.size:,} nodes"
+        yield _unchecked(meeting, reason, needed=True)
         return
     assumptions = []
     if not launch.job.command.launcher:

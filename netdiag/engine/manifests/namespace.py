@@ -153,8 +153,9 @@ class PlannedNamespace:
 def _service(document: Document) -> PlannedService:
     for port in document.spec["ports"].items():
         port["port"].number(0)
+    name = document.name
     service = _parsed(document, kubernetes.parse_service)
-    service = service._replace(name=document.name, selector=document.spec["selector"].strings())
+    service = service._replace(name=name, selector=document.spec["selector"].strings())
     edit = SetField(document.spec["publishNotReadyAddresses"], True)
     return PlannedService(service, document.root, edit)
 
