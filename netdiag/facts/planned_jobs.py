@@ -55,6 +55,10 @@ class Launch(NamedTuple):
     unknown: Mapping[str, Gap] = NOTHING
     # This clause says why netdiag cannot be sure of what the pod starts.
     doubt: str = ""
+    # The launcher would read this file, which only the image can have.
+    unseen_file: str = ""
+    # The container starts this many jobs, one after the other.
+    turns: int = 1
 
     @property
     def pod(self) -> PlannedPod:

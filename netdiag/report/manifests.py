@@ -9,7 +9,7 @@ from netdiag.core.findings import CheckResults
 from netdiag.core.text import counted, listed
 from netdiag.report.output import Row, print_json, print_rows
 from netdiag.report.preflight_outputs import Outputs, write_for_ci
-from netdiag.report.results import envelope, gravest_trouble, headline, results_rows
+from netdiag.report.results import envelope, headline, results_rows
 
 
 def manifest_answer(verdict: ManifestVerdict, decision: Decision) -> str:
@@ -17,22 +17,19 @@ def manifest_answer(verdict: ManifestVerdict, decision: Decision) -> str:
     scope = "preflight checked only the manifest"
     if verdict.has_read_the_cluster:
         scope += " and its namespace"
-    severities = [finding.severity for finding in results.findings]
     start_note = " The command runs anyway." if decision.starts_job else ""
-    if "error" in severities:
-        errors = (
-            "an error" if severities.count("error") == 1 else f"{severities.count('error')} errors"
-        )
-        first_only = CheckResults(results.findings[:1])
-        return f"{scope}, and found {errors}: {gravest_trouble(first_only)}.{start_note}"
     gap = next((gap for gap in results.not_run if gap.needed), None)
-    if "warning" in severities:
-        warnings = counted(severities.count("warning"), "warning")
-        if decision.status == "failed":
-            warnings += ", which --strict makes a failure"
-        first_only = CheckResults(results.findings[:1])
-        more = " Not all of its checks could run." if gap else ""
-        return f"{scope}, and gives {warnings}: {gravest_trouble(first_only)}.{more}{start_note}"
+    if results.findings and results.findings[0].severity != "info":
+        first = results.findings[0]
+        count = sum(finding.severity == first.severity for finding in results.findings)
+        found = counted(count, first.severity)
+        note = ""
+        if first.severity == "warning" and decision.status == "failed":
+            note = " Under --strict, that is a failure."
+        elif first.severity == "warning" and gap:
+            note = " Not all of its checks could run."
+        found += ". The first is that" if count > 1 else ":"
+        return f"{scope}, and found {found} {first.summary}.{note}{start_note}"
     if gap:
         return f"{scope}, and not all of it: {gap.reason}.{start_note}"
     return f"{scope}, and found no fault in {listed(verdict.checked or verdict.workloads)}."
@@ -41,7 +38,7 @@ def manifest_answer(verdict: ManifestVerdict, decision: Decision) -> str:
 def _rows(answer: str, results: CheckResults, verbose: bool) -> Iterator[Row]:
     yield headline(answer)
     shown = tuple(finding for finding in results.findings if verbose or finding.severity != "info")
-    yield from results_rows(results._replace(findings=shown))
+    yield from results_rows(results._replace(findings=shown), said=answer)
 
 
 def publish_manifest(

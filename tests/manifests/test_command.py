@@ -29,7 +29,7 @@ def test_the_first_line_is_the_answer(netdiag, tmp_path):
     bad = netdiag("preflight", "--manifest", "-", input=BAD.text)
 
     assert good.stdout == "preflight checked only the manifest, and found no fault in Job/bert.\n"
-    assert bad.stdout.startswith("preflight checked only the manifest, and found an error: the job")
+    assert bad.stdout.startswith("preflight checked only the manifest, and found 1 error: the job")
     assert (good.returncode, bad.returncode) == (0, 1)
 
 

@@ -8,6 +8,7 @@ from tests.manifests.cases import (
     C10D,
     CASES,
     FIRST_HOST,
+    INDEX,
     LWS,
     OF_THE_SET,
     PORTS,
@@ -74,6 +75,13 @@ def ray_cluster(name="ray", **parameters):
     workers = {"groupName": "w", "replicas": 2, "rayStartParams": parameters, "template": template}
     spec = {"headGroupSpec": {"template": template}, "workerGroupSpecs": [workers]}
     return [kubernetes_object("ray.io/v1", "RayCluster", name, spec)]
+
+
+def elastic_pytorch_job(**policy):
+    made = pytorch_job(torchrun())
+    del made["spec"]["pytorchReplicaSpecs"]["Master"]
+    made["spec"]["elasticPolicy"] = policy
+    return made
 
 
 def two_pods(first, second):
@@ -179,7 +187,55 @@ FAULTS = {
         "warning pod-name-unknown",
     ),
 }
+FAULTS |= {
+    "second-launch": (
+        one(sh(f"{' '.join(elastic())}\n{' '.join(elastic(nodes=4))}")),
+        "error nodes-missing",
+    ),
+    "default-for-a-typo": (
+        [volcano(sh(elastic("$${VC_X_HOSTS:=localhost}:1")), SVC)],
+        "error two-leaders",
+    ),
+    "waits-for-all-peers": (
+        [
+            OF_THE_SET,
+            stateful_set(
+                elastic(),
+                initContainers=[
+                    {
+                        "command": sh(
+                            "for i in $(seq 0 1); do "
+                            "until nslookup bert-$i.bert; do sleep 1; done; done"
+                        )
+                    }
+                ],
+            ),
+        ],
+        "error pods-wait-for-each-other",
+    ),
+    "equal-ranks-in-a-group": (
+        [leader_worker_set(static("$LWS_LEADER_ADDRESS", 1, 3), size=3)],
+        "error rank-conflict",
+    ),
+    "elastic-policy": ([elastic_pytorch_job(minReplicas=2, maxReplicas=4)], "error nodes-missing"),
+}
 HEALTHY = {
+    "probe-of-the-gpus": [
+        OF_THE_SET,
+        stateful_set(
+            elastic(), container={"readinessProbe": {"exec": {"command": ["nvidia-smi"]}}}
+        ),
+    ],
+    "jax": one(
+        PYTHON,
+        container={
+            "env": env(
+                JAX_COORDINATOR_ADDRESS="bert-0.bert:1",
+                JAX_NUM_PROCESSES="2",
+                JAX_PROCESS_ID=[INDEX],
+            )
+        },
+    ),
     "policy-for-own-pods": policy(ingress=[{"from": [OWN_PODS]}]),
     "policy-for-a-namespace": policy(
         ingress=[
@@ -214,6 +270,12 @@ HEALTHY = {
     "ray": ray_cluster(),
 }
 UNSEEN = {
+    "host-file": (one(["deepspeed", "--hostfile=/etc/nodes", "--no_ssh", "t.py"]), "/etc/nodes"),
+    "no-rank": (
+        one(PYTHON, container={"env": env(MASTER_ADDR="bert-0.bert", WORLD_SIZE="2")}),
+        "no variable gives the job's rank",
+    ),
+    "function": (one(sh(f"run() {{ {line(rank='$1')}; }}; run 1")), "arguments of a function"),
     "entry-point": (one(container={"command": None}), "the image's entry point"),
     "script": (one(["bash", "/app/run.sh"]), "`bash /app/run.sh`"),
     "command-output": (one(sh(elastic("$(cat /etc/master):1"))), "does not run $(cat /etc/master)"),
@@ -253,6 +315,16 @@ def test_what_the_manifest_does_not_show_is_not_run(tmp_path, name):
 
     assert (results.findings, results.status()) == ((), "inconclusive")
     assert any(reason in gap.reason for gap in results.not_run), results.not_run
+
+
+def test_only_a_pod_that_waits_for_its_own_port_is_stuck(tmp_path):
+    wait = "until nc -z bert-0.bert 29400; do sleep 1; done"
+    stuck, healthy = (
+        check(tmp_path, one(initContainers=[{"command": command}]))
+        for command in (sh(wait), by_index("true", wait))
+    )
+
+    assert (troubles(stuck), troubles(healthy)) == (["error pods-wait-for-each-other"], [])
 
 
 def test_a_race_that_the_job_usually_wins_is_info(tmp_path):

@@ -34,6 +34,7 @@ def last_words(script):
         '[ -z "$EMPTY" ] && A=1 || A=2; show $A',
         "cat >/dev/null <<END\nshow no\nEND\nexport A=$N; show $A 2>&1",
         "A=1; A=2 true; show $A",
+        ": ${A:=1} ${N:=1}; show $A $N $(seq 1 3)",
     ],
 )
 def test_the_words_are_those_of_bash(script):

@@ -1,17 +1,22 @@
 """A finding at a line of a manifest, with its fix written as changes to that manifest."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from netdiag.core import fixes
 from netdiag.core.evidence import Assumption, weighed
 from netdiag.core.findings import KINDS, Finding, NotRun, Place
+from netdiag.engine.manifests.documents import GENERATED
 from netdiag.engine.manifests.edits import AddObject, Edit, InsertItem, Rename, ReplaceText
 from netdiag.engine.manifests.fields import Field
 from netdiag.engine.manifests.pods import MADE_UP_ADDRESS
 
 MAX_EDITS_SHOWN = 16
+RANDOM_PART = rf"{GENERATED}(?:\[[0-9,-]+\]|[0-9]*\b)"
+# This matches a list of names that differ only in what Kubernetes will make up.
+GENERATED_NAMES = re.compile(rf"\b([\w-]{{1,63}}?-){RANDOM_PART}(?:(?:,| and) \1{RANDOM_PART})*")
 
 
 class Fault(NamedTuple):
@@ -52,16 +57,16 @@ def _finding_of(fault: Fault) -> Finding:
         steps[MAX_EDITS_SHOWN:] = [fixes.step(f"Make {more:,} more changes of the same kind.")]
     advice = fault.advice or KINDS[finding.id].remedy.replace("`", "")
     finding = finding._replace(
-        summary=_without_made_up_addresses(finding.summary),
-        evidence=(where, *map(_without_made_up_addresses, finding.evidence)),
+        summary=_without_stand_ins(finding.summary),
+        evidence=(where, *map(_without_stand_ins, finding.evidence)),
         fix=fixes.fix(*steps) or fixes.step(advice),
     )
     assumptions = [assumption._replace(about=()) for assumption in fault.assumptions]
     return weighed(finding, assumptions)
 
 
-def _without_made_up_addresses(text: str) -> str:
-    return MADE_UP_ADDRESS.sub("POD_IP", text)
+def _without_stand_ins(text: str) -> str:
+    return GENERATED_NAMES.sub(r"\1*", MADE_UP_ADDRESS.sub("POD_IP", text))
 
 
 def _step_for(edit: Edit) -> str:

@@ -14,7 +14,7 @@ UNSET_VARIABLE = FindingKind(
 )
 WAIT_FOR_EACH_OTHER = FindingKind(
     "pods-wait-for-each-other",
-    "the pods would wait for each other for ever",
+    "the pods may wait for each other for ever",
     "A pod, or its name in DNS, appears only once some pod is ready or complete. But that pod "
     "gets so far only after the job has met, or after its init container has found the name.",
     "Start all the pods at once, and let their Service publish pods that are not ready.",

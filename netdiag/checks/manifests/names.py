@@ -69,7 +69,7 @@ def check_name(name: NeededName) -> Iterator[Result]:
     record = name.users[0].system.record_for(name.text)
     if is_address(name.text):
         if not name.users[0].leader:
-            yield _unchecked(name, "only the cluster knows who has that address")
+            yield _unchecked(name, f"only the cluster knows who has {name.text}")
     elif without_dns := [launch for launch in failing if not launch.system.uses_cluster_dns]:
         yield from _without_cluster_dns(name, without_dns)
     elif record and not record.pods:
@@ -123,7 +123,7 @@ def _without_record(name: NeededName) -> Iterator[Result]:
     namespace = name.namespace
     parts = split_name(name.text.lower(), namespace.name or _namespace_in(name))
     if parts is None:
-        yield _unchecked(name, "it is no name of this namespace")
+        yield _unchecked(name, f"{name.text} is no name of this namespace")
         return
     host, _, service = parts.head.partition(".")
     pods = namespace.by_hostname.get(host, [])
@@ -262,12 +262,12 @@ def _unknown(name: NeededName, host: str, service: str, namespace_of_name: str) 
     )
     if not (name.is_of_a_member and is_own_namespace) or has_other_names:
         if not meant:
-            return _unchecked(name, "no pod or Service of the manifest has that name")
+            return _unchecked(name, f"no pod or Service of the manifest is called {name.text}")
         assumptions = [IS_NOT_ELSEWHERE]
     elif is_a_pods_name or not service:
         assumptions = [] if service else remedies.unless_in_the_cluster(namespace, host)
     else:
-        return _unchecked(name, "no pod or Service of the manifest has that name")
+        return _unchecked(name, f"no pod or Service of the manifest is called {name.text}")
     edits: list[Edit] = []
     if not meant and (
         better := remedies.name_for(namespace, name.meeting.first.pod, name.meeting.roles)

@@ -1,7 +1,7 @@
 """Find pods that would wait for each other: for a name, or for their turn to start."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -22,14 +22,16 @@ from netdiag.engine.manifests.unfolding import commands_of
 from netdiag.facts.planned_jobs import Launch, Meeting
 
 LOOPS = re.compile(r"\b(until|while)\b|--wait")
-MAY_GO_ON = re.compile(r"\b(if|case|break|exit|timeout|for)\b|\|\||\[ ")
-# Such a probe asks only whether the container runs.
-ALWAYS_PASSES = re.compile(r"((\S*/)?(ba)?sh -c )?(\S*/)?(true|echo|exit 0|:|pgrep|pidof)\b.*|")
+MAY_GO_ON = re.compile(r"\b(if|case|break|exit|timeout)\b|\|\||\[ ")
+CONNECTS = re.compile(r"(\S*/)?(nc|netdiag probe) ")
+# Such a probe may ask for something that the job makes. `true` and `nvidia-smi` do not.
+ASKS_THE_JOB = re.compile(r"\b(test|cat|ls|stat|grep|curl|wget|nc|ray|python3?|false)\b|\[ |\.sh\b")
+SSH_PORT = 22
 WAITS_FOR_GOOD = Assumption(
     "the init container of this pod waits until it has the name", "netdiag does not run its script"
 )
 PROBE_NEEDS_THE_JOB = Assumption(
-    "the probe passes only once the job's nodes have met", "netdiag cannot see what it asks"
+    "the probe passes only once the job's nodes have met", "only the running pod shows that"
 )
 
 
@@ -42,6 +44,8 @@ class Wait(NamedTuple):
     assumptions: list[Assumption]
     # An init container waits for this record. A probe has none.
     record: Record | None = None
+    # It waits until that pod listens, which the pod does only after its own init containers.
+    needs_port: bool = False
 
 
 def init_waits(namespace: PlannedNamespace, pod: PlannedPod) -> Iterator[Wait]:
@@ -53,14 +57,28 @@ def init_waits(namespace: PlannedNamespace, pod: PlannedPod) -> Iterator[Wait]:
             continue
         assumptions = [WAITS_FOR_GOOD] if MAY_GO_ON.search(text) else []
         system = PodSystem(container, {})
-        with suppress(BadInput):
-            lines = (" ".join(w.text for w in one.words) for one in commands_of(container))
-            script = "\n".join(lines)
-            for name in awaited_names(script, "", namespace.objects([pod])):
+        for line in _lines_of(container):
+            for name in awaited_names(line, "", namespace.objects([pod])):
                 record = system.record_for(name)
+                needs_port = bool(CONNECTS.match(line)) and not _has_sidecar(record)
                 if record and record.pods and not record.is_cluster_ip:
-                    words = f"waits in an init container for {name}"
-                    yield Wait(words, spec, assumptions, record)
+                    what = f"a port of {name}" if needs_port else name
+                    words = f"waits in an init container for {what}"
+                    yield Wait(words, spec, assumptions, record, needs_port)
+
+
+def _lines_of(container: PlannedContainer) -> list[str]:
+    """A loop over all peers waits for the first and for the last."""
+    with suppress(BadInput):
+        commands = [*commands_of(container), *commands_of(container, takes_last_item=True)]
+        return list(dict.fromkeys(" ".join(w.text for w in one.words) for one in commands))
+    return []
+
+
+def _has_sidecar(record: Record | None) -> bool:
+    roles = [pod.role for pod in record.pods[:1]] if record else []
+    specs = (spec for role in roles for spec in role.spec["initContainers"].items())
+    return any(spec["restartPolicy"].is_set for spec in specs)
 
 
 def _probe_wait(launch: Launch, *, has_store: bool) -> Wait | None:
@@ -73,7 +91,9 @@ def _probe_wait(launch: Launch, *, has_store: bool) -> Wait | None:
                 return Wait(words, probe, [])
             continue
         line = " ".join(word.text() for word in probe.at("exec.command").items())
-        if probe["exec"].is_set and ALWAYS_PASSES.fullmatch(line):
+        if probe["exec"].is_set and not ASKS_THE_JOB.search(line):
+            continue
+        if _port_of(launch, probe) == SSH_PORT:
             continue
         is_after = _is_made_after_the_job(launch, line)
         if is_after is not False:
@@ -135,12 +155,31 @@ def check_init_waits(namespace: PlannedNamespace, pod: PlannedPod) -> Iterator[F
         (other,) = record.pods
         if order := _order_between(pod, other):
             yield _out_of_order(pod, other, order, wait)
-        elif record.service.service.publishes_unready:
             continue
-        elif other == pod or any(
-            back.record and pod in back.record.pods for back in init_waits(namespace, other)
-        ):
+        backs = [wait] if other == pod else list(init_waits(namespace, other))
+        if not any(_needs_a_start(back) and pod in _pods_of(back) for back in backs):
+            continue
+        if wait.needs_port:
+            yield _waits_for_a_port(pod, other, wait)
+        elif _needs_a_start(wait):
             yield _unpublished(pod, wait, record)
+
+
+def _pods_of(wait: Wait) -> Sequence[PlannedPod]:
+    return wait.record.pods if wait.record else ()
+
+
+def _needs_a_start(wait: Wait) -> bool:
+    """Whether the awaited pod must get past its own init containers."""
+    is_late = wait.record is not None and not wait.record.service.service.publishes_unready
+    return wait.needs_port or is_late
+
+
+def _waits_for_a_port(pod: PlannedPod, other: PlannedPod, wait: Wait) -> Fault:
+    summary = f"{pod.name} {wait.words}, which {other.name} opens only after that container"
+    finding = kinds.WAIT_FOR_EACH_OTHER.found("error", summary, [], "")
+    advice = f"Remove that init container, or let it end at once in {other.name}."
+    return Fault(finding, wait.field, (), wait.assumptions, advice)
 
 
 def _order_between(earlier: PlannedPod, later: PlannedPod) -> StartOrder | None:

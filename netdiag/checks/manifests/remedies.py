@@ -17,8 +17,7 @@ from netdiag.engine.manifests.traced_text import Excerpt
 from netdiag.facts.planned_jobs import Launch
 from netdiag.integrations.launchers.catalog import all_launchers
 
-INDEX_VARIABLE = "POD_INDEX"
-IN_FRONT_OF_KUBECTL = "netdiag reads the cluster if you put it in front of `kubectl apply`"
+IN_FRONT_OF_KUBECTL = "netdiag sees that in front of `kubectl apply`, if you may list Services"
 
 
 def unless_in_the_cluster(namespace: PlannedNamespace, service: str) -> list[Assumption]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from netdiag.checks.job.allocation import check_scheduled, too_large
 from netdiag.checks.manifests import remedies
 from netdiag.checks.manifests.faults import Fault, Result
+from netdiag.checks.manifests.ranks import index_of, rank_edits
 from netdiag.checks.manifests.servers import USUAL_PORT, node_of
 from netdiag.checks.nodes.roster import MISSING, RANKS, check_roster
 from netdiag.core import values
@@ -27,9 +28,6 @@ ONE_PROCESS_A_POD = Assumption(
 def check_size(meeting: Meeting) -> Iterator[Result]:
     sized = [launch for launch in meeting.launches if launch.job.max_nodes]
     if not sized:
-        first = meeting.first
-        if not (first.job.command.launcher or first.unknown):
-            yield _unchecked(meeting, "no variable gives it", needed=False)
         return
     most = max(launch.job.max_nodes for launch in sized)
     record = MeetingRecord(tuple(map(node_of, sized)), max_nodes=most)
@@ -93,6 +91,9 @@ def _combined(first: Sequence[Edit], second: Sequence[Edit]) -> list[Edit]:
 
 
 def _at_the_size(finding: Finding, meeting: Meeting, launch: Launch) -> Fault:
+    if finding.id == RANKS.id and "max_nodes" in launch.job.guesses:
+        summary = f"the launcher is given no number of nodes, so {finding.summary}"
+        finding = finding._replace(summary=summary)
     return Fault(finding, launch.field_of(launch.locate(values.SIZE)), _size_edits(meeting))
 
 
@@ -102,45 +103,10 @@ def _at_the_rank(finding: Finding, meeting: Meeting) -> Fault:
     if not launch.job.command.launcher and meeting.size > meeting.pod_count:
         # A program that starts its own processes gives each its rank.
         assumptions = [ONE_PROCESS_A_POD]
-    edits = _rank_edits(meeting)
+    edits = rank_edits(meeting)
     if edits and meeting.pod_count > max(one.job.max_nodes for one in meeting.launches):
         edits = _combined(_size_edits(meeting), edits)
     return Fault(finding, launch.field_of(launch.locate(values.RANK)), edits, assumptions)
-
-
-def _rank_edits(meeting: Meeting) -> list[Edit]:
-    roles = meeting.one_of_each_role
-    if all(count == 1 for count in meeting.counts.values()) and meeting.counts:
-        in_order = sorted(roles, key=lambda launch: launch.leader != launch.pod)
-        wrong = [(rank, one) for rank, one in enumerate(in_order) if one.job.rank != rank]
-        return [e for rank, one in wrong for e in remedies.edits_of_value([one], values.RANK, rank)]
-    launch = roles[0]
-    reference, edits = _index_reference(meeting)
-    if reference is None:
-        return []
-    if written := launch.locate(values.RANK):
-        changes = list(filter(None, [written.excerpt.edit_to(reference, where_used=True)]))
-    else:
-        changes = list(remedies.added_flags(launch, {values.RANK: reference}))
-    return [*changes, *edits] if changes else []
-
-
-def _index_reference(meeting: Meeting) -> tuple[str | None, list[Edit]]:
-    """The text that gives each pod its index, and the edit that sets the variable for that."""
-    launch = meeting.launches[0]
-    role = launch.role.role
-    has_one_range = role.group_size in (0, 1, meeting.pod_count)
-    if len(meeting.roles) > 1 or not role.index_path or not has_one_range:
-        return None, []
-    edit = remedies.new_variable(launch, remedies.INDEX_VARIABLE, path=role.index_path)
-    is_in_a_file = any(
-        span.field.owner != launch.container.spec.owner and span.field.path[:1] == ("data",)
-        for trail in launch.command.words[0].trails[:1]
-        for span in trail
-    )
-    # The kubelet expands nothing in a ConfigMap's script, and there a shell does.
-    name = remedies.INDEX_VARIABLE
-    return (f"${name}" if is_in_a_file else f"$({name})"), [edit]
 
 
 def _titles(meeting: Meeting) -> str:
@@ -168,24 +134,24 @@ def check_spare_pods(meeting: Meeting) -> Iterator[Fault]:
         if meeting.is_split:
             fault = fault._replace(edits=_edits_for_one_job(meeting))
         elif job.rank is not None:
-            rank_edits = _rank_edits(meeting)
-            fault = fault._replace(edits=_combined(fault.edits, rank_edits) if rank_edits else [])
+            edits = rank_edits(meeting)
+            fault = fault._replace(edits=_combined(fault.edits, edits) if edits else [])
         yield fault
 
 
 def _edits_for_one_job(meeting: Meeting) -> list[Edit]:
     launch = meeting.launches[0]
-    reference, edits = _index_reference(meeting)
+    index = index_of(meeting)
     better = remedies.name_for(launch.container.namespace, launch.pod, meeting.roles)
-    if not (reference and better) or launch.locate(values.ENDPOINT):
+    if not (index and better) or launch.locate(values.ENDPOINT):
         return []
     settings: dict[str, object] = {
         values.SIZE: meeting.pod_count,
-        values.RANK: reference,
+        values.RANK: index.reference_in(launch),
         values.ENDPOINT: f"{better.name}:{USUAL_PORT}",
     }
     flags = list(remedies.added_flags(launch, settings))
-    return [*flags, *edits, *better.edits] if flags else []
+    return [*flags, *index.edits, *better.edits] if flags else []
 
 
 def _too_few_pods(meeting: Meeting) -> Iterator[Result]:
@@ -215,6 +181,12 @@ def _too_few_pods(meeting: Meeting) -> Iterator[Result]:
         start = len(whole.text[: start - 1].rstrip("0123456789"))
         edit = written.excerpt._replace(start=start).edit_to(f"{meeting.pod_count}:{written.text}")
         fault = fault._replace(edits=[edit] if edit else [])
+    last = meeting.roles[-1]
+    if not fault.edits and last.plan.is_whole_job and last.role.parallelism is None:
+        # The operator gives the launcher its size, so only the number of pods can change.
+        field = last.role.count_field
+        more = SetField(field, field.number(1) + meeting.size - meeting.pod_count)
+        fault = fault._replace(field=field, edits=[more])
     advice = "Give the launcher the number of pods, or start as many pods as it waits for."
     yield fault._replace(assumptions=assumptions, advice=advice)
 

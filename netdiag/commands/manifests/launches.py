@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from netdiag.commands.one_host.hidden_settings import with_hidden_settings
@@ -30,7 +31,7 @@ from netdiag.integrations.frameworks.catalog import (
     with_backends,
 )
 from netdiag.integrations.launchers.catalog import read_command
-from netdiag.integrations.schedulers.catalog import read_master, read_stated_job
+from netdiag.integrations.schedulers.catalog import read_master, read_scheduler, read_stated_job
 
 # These start no job, even where a launcher's name is among their words.
 STARTS_NO_JOB = re.compile(
@@ -49,9 +50,10 @@ class Unrendered(BadInput):
     """A launch line still has a placeholder of a template."""
 
 
-def read_launch(namespace: PlannedNamespace, pod: PlannedPod, flags: JobFlags) -> Launch:
+def read_launch(namespace: PlannedNamespace, pod: PlannedPod, flags: JobFlags, turn: int) -> Launch:
+    """Of the jobs that the pod starts one after the other, `turn` chooses one."""
     specs = pod.role.spec["containers"].items()
-    launches = [_launch_in(PlannedContainer(namespace, pod, spec), flags) for spec in specs]
+    launches = [_launch_in(PlannedContainer(namespace, pod, spec), flags, turn) for spec in specs]
 
     def likelihood(launch: Launch) -> tuple[bool, ...]:
         name = launch.container.name
@@ -80,13 +82,13 @@ def _system_of(container: PlannedContainer, command: Command) -> PodSystem:
     return PodSystem(container, {name: value.text for name, value in command.variables.items()})
 
 
-def _launch_in(container: PlannedContainer, flags: JobFlags) -> Launch:
+def _launch_in(container: PlannedContainer, flags: JobFlags, turn: int) -> Launch:
     # A field of the wrong type is the user's to mend, so that error is not caught below.
     written = container.command
     unread = Launch(container, written, _system_of(container, written), JobSpec(), _read_nothing)
     try:
         commands = commands_of(container)
-        launch = _chosen(container, commands, flags)
+        launch = _chosen(container, commands, flags, turn)
     except Unrendered:
         raise
     except (BadInput, Undecided) as problem:
@@ -103,7 +105,9 @@ def _read_nothing(command: Command) -> JobSpec:
     return JobSpec()
 
 
-def _chosen(container: PlannedContainer, commands: Sequence[Command], flags: JobFlags) -> Launch:
+def _chosen(
+    container: PlannedContainer, commands: Sequence[Command], flags: JobFlags, turn: int
+) -> Launch:
     candidates = [one for one in commands if not STARTS_NO_JOB.match(_line_of(one))]
     launches = []
     for command in candidates:
@@ -114,15 +118,16 @@ def _chosen(container: PlannedContainer, commands: Sequence[Command], flags: Job
         return _without_launcher(container, candidates or commands, flags)
     # A script may try a launcher on one node before it starts the job.
     launches = [launch for launch in launches if launch.job.max_nodes != 1] or launches
-    first = launches[0]
-    if first.command.sourced_file:
-        return _doubted(first, f"{first.command.sourced_file} may change its variables")
-    if first.command.is_certain:
-        return first
-    if len({(one.job.host, one.job.rank, one.job.max_nodes) for one in launches}) > 1:
-        reason = "its script chooses among several launch lines"
-        return first._replace(job=JobSpec(), doubt=reason)
-    return _doubted(first, "its script starts the launcher in a loop, a function or a condition")
+    launch = launches[min(turn, len(launches) - 1)]._replace(turns=len(launches))
+    if not launch.command.is_certain:
+        if len({(one.job.host, one.job.rank, one.job.max_nodes) for one in launches}) > 1:
+            reason = "its script chooses among several launch lines"
+            return launch._replace(job=JobSpec(), doubt=reason)
+        reason = "its script starts the launcher in a loop, a function or a condition"
+        return _doubted(launch, reason)
+    if launch.command.sourced_file:
+        return _doubted(launch, f"{launch.command.sourced_file} may change its variables")
+    return launch
 
 
 def _doubted(launch: Launch, reason: str) -> Launch:
@@ -163,6 +168,7 @@ def _launch_of(
     except BadInput as problem:
         _refuse_a_template(command, str(problem))
         raise
+    unseen_file = "".join(system.unseen_files[-1:])
     system = system.with_variables(job.command.variables)
     frameworks = (*job.frameworks, *flags.frameworks)
     job = job._replace(frameworks=with_backends(system, frameworks))
@@ -171,7 +177,8 @@ def _launch_of(
         refusals = (one.refusal(system, job) for one in elastic_rendezvous_of(job.frameworks))
         texts = (" ".join(refusal.evidence) for refusal in refusals if refusal)
         _refuse_a_template(command, " ".join([job.host or "", *texts]))
-    return Launch(container, command, system, job, partial(_read_again, container, reader))
+    read = partial(_read_again, container, reader)
+    return Launch(container, command, system, job, read, unseen_file=unseen_file)
 
 
 def _refuse_a_template(command: Command, problem: str) -> None:
@@ -210,11 +217,15 @@ def _job_of_python_program(system: PodSystem, words: Sequence[str], job: JobSpec
     job = job._replace(frameworks=detected(system))
     if master := read_master(system):
         job = job.given(master.variable, host=master.host, port=master.port)
-    if stated := read_stated_job(system):
-        size = stated.nodes
-        job = job.given(stated.source, min_nodes=size, max_nodes=size, rank=stated.rank)
     for rendezvous in rendezvous_of(job.frameworks):
         job = rendezvous.complete(system, job)
+    stated = read_stated_job(system)
+    if job.host and not master:
+        with suppress(BadInput):
+            stated = read_scheduler(system)
+    if stated and stated.is_size_stated:
+        size = stated.nodes
+        job = job.given(stated.source, min_nodes=size, max_nodes=size, rank=stated.rank)
     return job
 
 
@@ -231,6 +242,10 @@ def _without_unknown_values(launch: Launch) -> Launch:
             unknown[value] = found[0]
         elif hidden_source and field in job.origins and not launch.locate(value):
             unknown[value] = Gap(f"the job's {value} may come from {hidden_source}")
+    if job.host and not job.command.launcher:
+        for value, is_given in ((values.SIZE, job.max_nodes), (values.RANK, job.rank is not None)):
+            if not is_given:
+                unknown[value] = Gap(f"no variable gives the job's {value}, so its program must")
     for rendezvous in elastic_rendezvous_of(job.frameworks):
         refusal = rendezvous.refusal(launch.system, job)
         if refusal and (found := gaps.all_in(refusal.evidence)):
@@ -261,6 +276,4 @@ def _hidden_source_of_flags(launch: Launch) -> str:
         if gaps.is_mark(word) and not is_value_of_a_flag:
             return f"a word of its command, since {gaps.all_in(word)[0].reason}"
         previous = word
-    if launch.container.unseen_settings:
-        return launch.container.unseen_settings[0]
-    return launch.command.more_variables_from
+    return launch.unseen_file or launch.command.more_variables_from

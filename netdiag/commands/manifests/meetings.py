@@ -21,21 +21,34 @@ class PlannedJobs(NamedTuple):
     left_out: Sequence[PlannedRole]
 
 
-def read_jobs(namespace: PlannedNamespace, flags: JobFlags, deadline: Deadline) -> PlannedJobs:
+def read_jobs(
+    namespace: PlannedNamespace, flags: JobFlags, deadline: Deadline
+) -> Iterator[PlannedJobs]:
+    """A script may start several jobs in turn, such as a short test and then the real one."""
+    first = _read_turn(namespace, flags, deadline, 0)
+    yield first
+    turns = max((one.turns for of_role in first.launches.values() for one in of_role), default=1)
+    for turn in range(1, turns):
+        yield _read_turn(namespace, flags, deadline, turn)
+
+
+def _read_turn(
+    namespace: PlannedNamespace, flags: JobFlags, deadline: Deadline, turn: int
+) -> PlannedJobs:
     launches: dict[PlannedRole, list[Launch]] = {}
     left_out = []
     for role in namespace.roles:
         if deadline.passed():
             left_out.append(role)
         elif not role.role.is_helper:
-            launches[role] = [read_launch(namespace, pod, flags) for pod in _sample_of(role)]
+            launches[role] = [read_launch(namespace, pod, flags, turn) for pod in _sample_of(role)]
     if left_out:
         return PlannedJobs(launches, (), left_out)
     for launch in [launch for of_role in launches.values() for launch in of_role]:
         leader = launch.leader
         of_role = launches.get(leader.role) if leader else None
         if leader and of_role and all(one.pod != leader for one in of_role):
-            of_role.append(read_launch(namespace, leader, flags))
+            of_role.append(read_launch(namespace, leader, flags, turn))
     return PlannedJobs(launches, list(_meetings(launches)), ())
 
 

@@ -46,16 +46,16 @@ def check_manifest(
     checked: list[str] = []
     for namespace in planned_namespaces(documents, cluster.documents, cluster.complete):
         workloads += (document.title for document, _ in namespace.plans)
-        jobs = read_jobs(namespace, flags, deadline)
-        checked += (one.role.document.title for m in jobs.meetings for one in m.launches)
-        for role in jobs.left_out:
-            check = f"the checks of {role.document.title}"
-            not_run.append(NotRun(check, "the time ran out; see --timeout", needed=True))
-        for result in check_namespace(namespace, jobs.launches, jobs.meetings):
-            if isinstance(result, Fault):
-                faults.append(result)
-            else:
-                not_run.append(result)
+        for jobs in read_jobs(namespace, flags, deadline):
+            checked += (one.role.document.title for m in jobs.meetings for one in m.launches)
+            for role in jobs.left_out:
+                check = f"the checks of {role.document.title}"
+                not_run.append(NotRun(check, "the time ran out; see --timeout", needed=True))
+            for result in check_namespace(namespace, jobs.launches, jobs.meetings):
+                if isinstance(result, Fault):
+                    faults.append(result)
+                else:
+                    not_run.append(result)
     if not workloads:
         not_run.append(NO_WORKLOAD)
     elif not checked and not any(gap.needed for gap in not_run):

@@ -26,8 +26,6 @@ class PlannedContainer:
         self.spec = spec
         self.name = spec["name"].text()
         self.gaps = Gaps(namespace.numbers_in_use)
-        # A launcher has asked for these files, which only the image can have.
-        self.unseen_settings: list[str] = []
         self._role = pod.role.role
         self._overrides = self._role.overrides if self.name == self._role.container else {}
         # This names what may give the container variables that the manifest does not show.

@@ -32,7 +32,7 @@ GPU_FOLDER = "/proc/driver/nvidia/gpus"
 USUAL_SHARED_MEMORY = 64 << 20
 # Multus and the clouds' own plugins add interfaces to a pod that has such an annotation.
 MORE_NETWORKS = re.compile(r"cni|network|interface|multus", re.I)
-SETTINGS_FILES = (".yaml", ".yml", ".json")
+PROGRAM = re.compile(r"(^|/)s?bin/|\.(py|sh)$")
 UNITS = {"": 0, "k": 1, "K": 1, "M": 2, "G": 3, "T": 4}
 
 
@@ -45,6 +45,8 @@ class PodSystem(System):
         self._variables = variables
         self._pod = container.pod.pod
         self._spec = container.pod.role.spec
+        # These files were asked for, and only the image can have them. No program is among them.
+        self.unseen_files: list[str] = []
 
     def afresh(
         self,
@@ -55,7 +57,9 @@ class PodSystem(System):
         return self.with_variables(variables or {})
 
     def with_variables(self, variables: Mapping[str, str | None]) -> "PodSystem":
-        return PodSystem(self._container, {**self._variables, **variables})
+        changed = PodSystem(self._container, {**self._variables, **variables})
+        changed.unseen_files = self.unseen_files
+        return changed
 
     def record_for(self, name: str) -> Record | None:
         """The record that the resolver's search would come to."""
@@ -77,7 +81,7 @@ class PodSystem(System):
         subject = arguments[0] if arguments else ""
         match kind:
             case "variable":
-                return self._variables.get(subject)
+                return self._variables.get(subject, "~" if subject == "HOME" else None)
             case "variable_names":
                 names = (name for name, value in self._variables.items() if value is not None)
                 return tuple(name for name in names if re.fullmatch(subject, name))
@@ -118,8 +122,8 @@ class PodSystem(System):
         full_path = posixpath.join(self._container.spec["workingDir"].text(), path)
         if text := self._container.files.get(posixpath.normpath(full_path)):
             return FileText(text.text)
-        if path.endswith(SETTINGS_FILES):
-            self._container.unseen_settings.append(path)
+        if not PROGRAM.search(path):
+            self.unseen_files.append(path)
         return FileText(missing=True)
 
     def _hosts_file(self) -> str:

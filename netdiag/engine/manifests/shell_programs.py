@@ -24,6 +24,8 @@ class Container(NamedTuple):
     names: Mapping[str, str]
     # The manifest gives these files.
     files: Mapping[str, Traced]
+    # A loop's body is followed for its last item, and not for its first.
+    takes_last_item: bool = False
 
 
 def printed_by(words: Sequence[str], given: str | None, container: Container) -> str | None:
@@ -34,6 +36,8 @@ def printed_by(words: Sequence[str], given: str | None, container: Container) ->
         return container.names.get(line)
     if program == "echo" and not line.startswith("-"):
         return f"{line}\n"
+    if program == "seq" and (bounds := re.fullmatch("([0-9]{1,4}) ([0-9]{1,4})", line)):
+        return "\n".join(map(str, range(int(bounds[1]), int(bounds[2]) + 1)))
     if arguments and arguments[-1] in container.files:
         given = container.files[arguments.pop()].text
         line = " ".join(arguments)

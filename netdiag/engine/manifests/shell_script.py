@@ -16,8 +16,7 @@ from netdiag.engine.manifests.shell_words import expand_text, expand_words
 from netdiag.engine.manifests.traced_text import Traced, joined
 
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=")
-# `${NAME:=VALUE}` and `NAME[0]=VALUE` set a variable too.
-SET_OTHERWISE = re.compile(r"\$\{(\w+):?=|\b(\w+)\[")
+ARRAY = re.compile(r"\b(\w+)\[")
 DECLARATIONS = ("export", "readonly", "local", "declare", "typeset")
 # These change the variables that they name, in ways that are not followed.
 SETTERS = ("read", "let", "mapfile", "readarray", "getopts", "printf")
@@ -81,7 +80,7 @@ class Shell:
         self._parent = started_by
         self._variables = dict(started_by.variables)
         self._exported = set(started_by.variables)
-        self._set_otherwise: set[str] = set()
+        self._arrays: set[str] = set()
         self._exports_all = False
         self._blocks: list[_Block] = []
         self._status: Truth = True
@@ -92,16 +91,21 @@ class Shell:
     def value_of(self, name: str) -> Traced | None:
         if name in self._variables:
             return self._variables[name]
+        is_argument = name in ("@", "*") or name.isdecimal()
+        if is_argument and any(block.closer == "function" for block in self._blocks):
+            return self.gaps.unknown("netdiag does not follow the arguments of a function")
         if name in ("@", "*"):
             return joined(self.arguments[1:], " ")
         if name.isdecimal() and len(name) < 4:
             return self.arguments[int(name)] if int(name) < len(self.arguments) else Traced()
         if source := self._parent.more_variables_from:
             return self.gaps.unknown(f"{name} may come from {source}")
-        is_set_otherwise = name in self._set_otherwise
-        if USUAL_VARIABLES.fullmatch(name) or not name.isidentifier() or is_set_otherwise:
+        if USUAL_VARIABLES.fullmatch(name) or not name.isidentifier() or name in self._arrays:
             return self.gaps.unknown(f"only the running pod knows ${name}")
         return None
+
+    def set_default(self, name: str, value: Traced) -> None:
+        self._assign(name, value, is_certain=all(block.runs for block in self._blocks))
 
     def unset(self, name: str, reference: Traced) -> Traced:
         return self.gaps.add(Gap(f"the manifest does not set {name}", name, reference))
@@ -119,8 +123,7 @@ class Shell:
         return None if output is None else Traced(output.rstrip("\n"))
 
     def commands_of(self, script: Traced) -> Iterator[Command]:
-        for match in SET_OTHERWISE.finditer(script.text):
-            self._set_otherwise.add(match[1] or match[2])
+        self._arrays.update(ARRAY.findall(script.text))
         operator = ""
         for words, next_operator in simple_commands(script):
             if self._has_ended:
@@ -194,9 +197,10 @@ class Shell:
         return True
 
     def _begin_loop(self, name: str, items: list[Traced]) -> None:
-        """The body is followed once, for the first item."""
-        first_items = self._expanded(items)[:1]
-        self._assign(name, joined(first_items), is_certain=bool(first_items))
+        """The body is followed once, for one item."""
+        expanded = self._expanded(items)
+        chosen = expanded[-1:] if self._container.takes_last_item else expanded[:1]
+        self._assign(name, joined(chosen), is_certain=bool(chosen))
 
     def _test(self, words: list[Traced]) -> Truth:
         operands = words[1:] if words[0].text == "test" else words[1:-1]

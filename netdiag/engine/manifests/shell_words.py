@@ -31,6 +31,9 @@ class Scope(Protocol):
     def value_of(self, name: str) -> Traced | None:
         """The value, which may be a gap, or None if the variable is not set."""
 
+    def set_default(self, name: str, value: Traced) -> None:
+        """Set the variable, as `${NAME:=VALUE}` does."""
+
     def unset(self, name: str, reference: Traced) -> Traced:
         """The gap that stands for a variable that is not set."""
 
@@ -44,7 +47,7 @@ def expand_text(word: Traced, scope: Scope) -> Traced:
 
 
 def expand_words(word: Traced, scope: Scope) -> list[Traced]:
-    if word.text in ('"$@"', '"${@}"'):
+    if word.text in ('"$@"', '"${@}"') and not scope.gaps.all_in(_needed("@", word, scope).text):
         return scope.arguments[1:]
     words: list[list[Traced]] = [[]]
     for text, is_split in _parts(word, scope, is_quoted=False):
@@ -115,7 +118,10 @@ def _with_operator(part: Traced, match: re.Match[str], scope: Scope) -> Traced |
         is_set = value is not None and not (action[0] == ":" and not value.text)
         if is_set != (action[-1] == "+"):
             return value or Traced()
-        return expand_text(part[match.start(3) : -1], scope)
+        value = expand_text(part[match.start(3) : -1], scope)
+        if action[-1] == "=":
+            scope.set_default(name, value)
+        return value
     value = _needed(name, part, scope)
     if mark := scope.gaps.first_mark_in(value.text):
         return mark

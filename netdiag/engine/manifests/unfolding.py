@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from netdiag.core.errors import BadInput
 from netdiag.engine.manifests.containers import PlannedContainer
 from netdiag.engine.manifests.gaps import Gap
+from netdiag.engine.manifests.shell_programs import Container
 from netdiag.engine.manifests.shell_script import Command, Shell
 from netdiag.engine.manifests.traced_text import Traced, joined
 
@@ -20,15 +21,18 @@ SHELLS_REFERENCE = re.compile(r"\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)[^}]{0,100}\}
 MAX_SCRIPT_DEPTH = 8
 
 
-def commands_of(container: PlannedContainer) -> list[Command]:
+def commands_of(container: PlannedContainer, *, takes_last_item: bool = False) -> list[Command]:
     command = container.command
     if _script_in(container, command) is None:
         words = [_without_a_shell(container, word) for word in command.words]
         return [command._replace(words=words)]
-    return list(_unfolded(container, command, 0))
+    surroundings = container.surroundings._replace(takes_last_item=takes_last_item)
+    return list(_unfolded(container, surroundings, command, 0))
 
 
-def _unfolded(container: PlannedContainer, command: Command, depth: int) -> Iterator[Command]:
+def _unfolded(
+    container: PlannedContainer, surroundings: Container, command: Command, depth: int
+) -> Iterator[Command]:
     found = _script_in(container, command)
     if found is None:
         yield command
@@ -36,9 +40,9 @@ def _unfolded(container: PlannedContainer, command: Command, depth: int) -> Iter
     if depth >= MAX_SCRIPT_DEPTH:
         raise BadInput("its scripts call each other too deeply")
     script, arguments = found
-    shell = Shell(command, arguments, container.surroundings, container.gaps)
+    shell = Shell(command, arguments, surroundings, container.gaps)
     for inner in shell.commands_of(container.gaps.spend(script)):
-        yield from _unfolded(container, inner, depth + 1)
+        yield from _unfolded(container, surroundings, inner, depth + 1)
 
 
 def _script_in(container: PlannedContainer, command: Command) -> tuple[Traced, list[Traced]] | None:

@@ -86,7 +86,7 @@ class Kubeflow(Scheduler):
             for role in roles
             for pod in role.replicas
         ]
-        limit = NameLimit("the Service of its last pod", longest_name(roles), "that is not created")
+        limit = NameLimit("the name of a Service", longest_name(roles), "a pod gets no name in DNS")
         return Plan(roles, services, name_limits=[limit])
 
 
