@@ -4,6 +4,7 @@ Each seeded manifest is checked and applied. If netdiag prints a fix, that is ap
 """
 
 import itertools
+import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from benchmarks.measure import Ratio, medians, seconds_of
 from tests.lab import kubernetes
-from tests.lab.network import NETDIAG
+from tests.lab.network import NETDIAG, until
 from tests.manifests.cases import (
     CASES,
     FIRST_HOST,
@@ -32,12 +33,20 @@ from tests.manifests.fixing import fixed
 from tests.manifests.judge import runs
 
 # A healthy job may first have to outwait DNS, which remembers a missing name for 30 s.
-SECONDS = 100
-AT_ONCE = 3
+SECONDS = 80
+AT_ONCE = 4
 NUMBERS = itertools.count()
 
 
+def is_nodes_port_free():
+    listeners = subprocess.check_output([kubernetes.HOME / "node", "ss", "-ltn"], text=True)
+    return ":29500 " not in listeners
+
+
 def does_run(text, pods):
+    if "hostNetwork" in text:
+        # A deleted pod of the last trial may still hold the port on the one node.
+        until(is_nodes_port_free, 200)
     with tempfile.TemporaryDirectory() as folder:
         ns = kubernetes.Namespace(f"ml{next(NUMBERS)}", Path(folder))
         try:
