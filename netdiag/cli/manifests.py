@@ -1,7 +1,6 @@
 """`preflight --manifest`, and preflight in front of `kubectl apply`."""
 
 import os
-import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -23,15 +22,21 @@ from netdiag.core.deadline import DEFAULT_TIMEOUT, Deadline
 from netdiag.core.errors import BadInput
 from netdiag.engine.manifests.documents import read_documents
 from netdiag.report.manifests import publish_manifest
+from netdiag.report.output import print_note, write_all
 from netdiag.report.preflight_outputs import Outputs
 
 
 @contextmanager
 def _standard_input_kept() -> Iterator[None]:
     """Put standard input into a file, so that the command can read it after netdiag has."""
-    with tempfile.TemporaryFile() as copy, open(0, "rb", closefd=False) as original:
-        shutil.copyfileobj(original, copy)
-        copy.flush()
+    with tempfile.TemporaryFile(buffering=0) as copy, open(0, "rb", closefd=False) as original:
+        try:
+            while piece := original.read(1 << 16):
+                write_all(copy.fileno(), piece)
+        except OSError as error:
+            # The command must not run now, as it would get only the rest of its input.
+            print_note(f"Cannot keep standard input for the command: {error.strerror}.")
+            raise typer.Exit(2) from None
         os.dup2(copy.fileno(), 0)
     os.lseek(0, 0, os.SEEK_SET)
     try:

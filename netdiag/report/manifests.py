@@ -32,7 +32,9 @@ def manifest_answer(verdict: ManifestVerdict, decision: Decision) -> str:
         return f"{scope}, and found {found} {first.summary}.{note}{start_note}"
     if gap:
         return f"{scope}, and not all of it: {gap.reason}.{start_note}"
-    return f"{scope}, and found no fault in {listed(verdict.checked or verdict.workloads)}."
+    ignored = sum(finding.severity != "info" for finding in verdict.results.findings)
+    note = f" --ignore left out {counted(ignored, 'finding')}." if ignored else ""
+    return f"{scope}, and found no fault in {listed(verdict.checked or verdict.workloads)}.{note}"
 
 
 def _rows(answer: str, results: CheckResults, verbose: bool) -> Iterator[Row]:

@@ -1,6 +1,8 @@
 """`preflight --manifest` as its users call it."""
 
 import json
+import resource
+from functools import partial
 from xml.etree import ElementTree
 
 import pytest
@@ -66,6 +68,30 @@ def test_several_files_are_one_manifest(netdiag, tmp_path):
     assert netdiag("preflight", "--strict", "--manifest", "a", "b").returncode == 0
     assert netdiag("preflight", "--manifest", "a", "b", "--strict").returncode == 0
     assert netdiag("preflight", "--manifest", "b", "--strict").returncode == 1
+
+
+def test_an_ignored_finding_is_counted(netdiag):
+    done = netdiag("preflight", "--manifest=-", "--ignore=pod-name-unknown", input=BAD.text)
+
+    assert (done.returncode, "--ignore left out 1 finding." in done.stdout) == (0, True)
+
+
+def test_kubectl_never_gets_half_of_its_input(netdiag, tmp_path):
+    (tmp_path / "kubectl").write_text(KUBECTL)
+    (tmp_path / "kubectl").chmod(0o755)
+    full_disk = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (100, 100))
+    command = ["./kubectl", "apply", "-f", "-"]
+    done = netdiag(
+        "preflight",
+        "--",
+        *command,
+        input=GOOD.text,
+        preexec_fn=full_disk,
+        env={"PYTHONDONTWRITEBYTECODE": "1"},
+    )
+
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "Cannot keep standard input" in done.stderr
 
 
 def test_a_flag_about_hosts_is_refused(netdiag):

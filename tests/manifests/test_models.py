@@ -186,8 +186,10 @@ FAULTS = {
         one(["./run.sh"], container=from_variables(MASTER_ADDR="bret-0.bert")),
         "warning pod-name-unknown",
     ),
-}
-FAULTS |= {
+    "no-pytorch-plugin": (
+        [volcano(static("$(MASTER_ADDR)", "$(RANK)"), SVC, (("master", 1), ("worker", 1)))],
+        "error variable-not-set",
+    ),
     "second-launch": (
         one(sh(f"{' '.join(elastic())}\n{' '.join(elastic(nodes=4))}")),
         "error nodes-missing",
@@ -270,6 +272,11 @@ HEALTHY = {
     "ray": ray_cluster(),
 }
 UNSEEN = {
+    "no-pods": (one(pods=0), "has no pods"),
+    "through-ray": (
+        one(["vllm", "serve", "m", "--distributed-executor-backend=ray"]),
+        "through Ray",
+    ),
     "host-file": (one(["deepspeed", "--hostfile=/etc/nodes", "--no_ssh", "t.py"]), "/etc/nodes"),
     "no-rank": (
         one(PYTHON, container={"env": env(MASTER_ADDR="bert-0.bert", WORLD_SIZE="2")}),
@@ -325,6 +332,13 @@ def test_only_a_pod_that_waits_for_its_own_port_is_stuck(tmp_path):
     )
 
     assert (troubles(stuck), troubles(healthy)) == (["error pods-wait-for-each-other"], [])
+
+
+def test_one_cause_in_two_roles_is_one_finding(tmp_path):
+    tasks = (("w", 1), ("x", 1))
+    verdict = check(tmp_path, [volcano(sh(elastic(FIRST_HOST)), {}, tasks)])
+
+    assert troubles(verdict) == ["error variable-not-set"]
 
 
 def test_a_race_that_the_job_usually_wins_is_info(tmp_path):

@@ -33,10 +33,17 @@ Result = Fault | NotRun
 
 def findings_of(faults: Iterable[Fault]) -> dict[Finding, Place]:
     """One finding for each cause, however many pods and roles share it."""
-    distinct: dict[object, Fault] = {}
+    by_field: dict[object, Fault] = {}
     for fault in faults:
-        distinct.setdefault((fault.finding.id, fault.field.place, fault.field.path[-1:]), fault)
-    return {_finding_of(fault): _place_of(fault) for fault in distinct.values()}
+        # With an alias, several roles have the same field under paths that begin differently.
+        field = fault.field
+        by_field.setdefault((fault.finding.id, field.place, field.owner, field.path[-1:]), fault)
+    by_fix: dict[object, tuple[Finding, Place]] = {}
+    for fault in by_field.values():
+        finding = _finding_of(fault)
+        cause = (finding.id, finding.fix) if fault.edits else finding
+        by_fix.setdefault(cause, (finding, _place_of(fault)))
+    return dict(by_fix.values())
 
 
 def _place_of(fault: Fault) -> Place:

@@ -21,8 +21,10 @@ def check_namespace(
     meetings: Sequence[Meeting],
 ) -> Iterator[Result]:
     yield from check_lengths(namespace)
-    for _, plan in namespace.plans:
+    for document, plan in namespace.plans:
         yield from plan.not_run
+        if not (plan.not_run or any(role.replicas for role in plan.roles)):
+            yield NotRun(f"the checks of {document.title}", f"{document.title} has no pods")
     malformed: set[PlannedRole] = set()
     for role, of_role in launches.items():
         results = list(_check_role(role, of_role))
@@ -81,6 +83,8 @@ def _why_unchecked(launch: Launch) -> str:
         return launch.doubt
     if job.command.starts_others:
         return "its launcher starts the other nodes itself, from hosts that only the pod knows"
+    if job.no_meeting and not (job.host or job.server.starts_here or launch.unknown):
+        return job.no_meeting
     if job.command.launcher or job.host or launch.unknown:
         return ""
     return "no launcher or variable says where its nodes meet"

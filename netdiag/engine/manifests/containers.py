@@ -57,7 +57,7 @@ class PlannedContainer:
     @cached_property
     def files(self) -> Mapping[str, Traced]:
         """The files that come from the operator, and from ConfigMaps in the manifest."""
-        files = {path: Traced(text) for path, text in self._role.files.items()}
+        files = dict(self.namespace.traced(self._role.files))
         for mount, volume in self.mounts():
             data = self._config_map(volume["configMap"]["name"].text()) or {}
             if items := volume["configMap"]["items"].items():
@@ -101,8 +101,8 @@ class PlannedContainer:
         return Command(words, {"HOSTNAME": hostname, **variables}, more_variables_from)
 
     def _variables(self) -> dict[str, Traced]:
-        given = {**self._role.variables, **self.pod.replica.variables}
-        operators = {k: v if isinstance(v, Traced) else Traced(v) for k, v in given.items()}
+        traced = self.namespace.traced
+        operators = {**traced(self._role.variables), **traced(self.pod.replica.variables)}
         variables: dict[str, Traced] = {}
         for source in self.spec["envFrom"].items():
             name = source["configMapRef"]["name"].text()

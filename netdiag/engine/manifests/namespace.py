@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,6 +15,7 @@ from netdiag.engine.manifests.fields import without_nulls
 from netdiag.engine.manifests.gaps import MARK
 from netdiag.engine.manifests.plans import Plan, PlannedService, check_pod_count
 from netdiag.engine.manifests.pods import PlannedPod, PlannedRole, made_up_address
+from netdiag.engine.manifests.traced_text import Traced
 
 Parsed = TypeVar("Parsed")
 CLUSTER_DOMAIN = "cluster.local"
@@ -72,6 +73,16 @@ class PlannedNamespace:
         for service in (*written, *(one for _, plan in plans for one in plan.services)):
             self.services.setdefault(service.service.name, service)
         self._records: dict[tuple[str, str], Record | None] = {}
+        self._traced: dict[int, Mapping[str, Traced]] = {}
+
+    def traced(self, texts: Mapping[str, str | Traced]) -> Mapping[str, Traced]:
+        """An operator may give a thousand roles the same thousand variables, so they are kept."""
+        if id(texts) not in self._traced:
+            items = texts.items()
+            self._traced[id(texts)] = {
+                k: v if isinstance(v, Traced) else Traced(v) for k, v in items
+            }
+        return self._traced[id(texts)]
 
     def document(self, kind: str, name: str, group: str = "") -> Document | None:
         return self._by_name.get((kind, group, name))

@@ -99,6 +99,8 @@ class Volcano(Scheduler):
         plugins = _plugins_in(document.spec["plugins"])
         tasks = document.spec["tasks"].items()
         roles = [_role(document, plugins, task, number) for number, task in enumerate(tasks)]
+        if "pytorch" not in plugins and any(role.name == "master" for role in roles):
+            roles = _with_torch_switch(roles, document)
         limit = NameLimit("the name of its last pod", longest_name(roles), "the job is refused")
         if "svc" not in plugins:
             return Plan(roles, name_limits=[limit])
@@ -179,9 +181,13 @@ def _switches(document: Document, plugins: Plugins, task: str) -> Iterator[Switc
         yield switch._replace(hostnames=hostnames, gives_subdomain=document.name)
     if "env" not in plugins:
         yield plugin("env", "V[CK]_TASK_INDEX")
-    has_master = any(one["name"].text() == "master" for one in document.spec["tasks"].items())
-    if "pytorch" not in plugins and has_master:
-        yield plugin("pytorch", "MASTER_ADDR|MASTER_PORT|WORLD_SIZE|RANK")
+
+
+def _with_torch_switch(roles: list[Role], document: Document) -> list[Role]:
+    edit = SetField(document.spec.at("plugins.pytorch"), [])
+    variables = "MASTER_ADDR|MASTER_PORT|WORLD_SIZE|RANK"
+    switch = Switch("the job lacks Volcano's plugin `pytorch`", edit, variables)
+    return [role._replace(switches=[*role.switches, switch]) for role in roles]
 
 
 def _with_names(role: Role, job: str) -> Role:
