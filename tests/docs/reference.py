@@ -56,7 +56,8 @@ def support_page():
         )
         does += " `explain` knows its errors." * bool(one.signatures)
         for workload in getattr(one, "workloads", ()):
-            does += f" `--job` finds a `{workload.names[0]}`."
+            if workload.is_a_job:
+                does += f" `--job` finds a `{workload.names[0]}`."
         does += " `--job` finds its jobs." * bool(getattr(one, "client", ""))
         tested = one.tested_with or "No, it is modelled from its source or documentation."
         return f"| `{one.name}` | {kind} | {does} | {tested} |"

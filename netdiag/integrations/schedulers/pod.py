@@ -11,7 +11,7 @@ from netdiag.integrations.scheduler import Scheduler
 class BarePod(Scheduler):
     """Gives no hosts. In a manifest, the Pods that meet at one endpoint are one job."""
 
-    name = "pod"
+    name = "bare-pod"
     order = 74
     tested_with = "Kubernetes 1.34"
     workloads = (Workload("Pod", "pods", ("pod",), is_a_job=False),)
