@@ -272,6 +272,7 @@ HEALTHY = {
     "ray": ray_cluster(),
 }
 UNSEEN = {
+    "script-after-python": ([pytorch_job(sh("python fetch.py && ./run.sh"))], "`./run.sh`"),
     "no-pods": (one(pods=0), "has no pods"),
     "through-ray": (
         one(["vllm", "serve", "m", "--distributed-executor-backend=ray"]),

@@ -41,6 +41,7 @@ STARTS_NO_JOB = re.compile(
     r"|nslookup|getent|ping|nc|dig|break|continue|netdiag (check-endpoint|probe|whoami))( |$)"
 )
 RUNS_PYTHON = re.compile(r"(^| )(\S*/)?python[\d.]* |\.py( |$)")
+RUNS_A_SCRIPT = re.compile(r"(exec )?((\S*/)?(ba)?sh|\S+\.sh)( |$)")
 IN_THE_POD = "put `netdiag preflight --` in front of the job, to check it in its pod"
 
 Reader = Callable[[PodSystem, Sequence[str], JobSpec], JobSpec]
@@ -139,9 +140,11 @@ def _without_launcher(
     container: PlannedContainer, commands: Sequence[Command], flags: JobFlags
 ) -> Launch:
     programs = [one for one in commands if RUNS_PYTHON.search(_line_of(one))]
-    command = (programs or commands or [container.command])[-1]
+    scripts = [one for one in commands if RUNS_A_SCRIPT.match(_line_of(one))]
+    # A script in the image may start the job, and a Python program beside it only prepare that.
+    command = (scripts or programs or commands or [container.command])[-1]
     has_command = bool(container.field("command").items())
-    if programs and has_command and not command.sourced_file:
+    if programs and has_command and not (scripts or command.sourced_file):
         return _launch_of(container, command, flags, _job_of_python_program)
     launch = _launch_of(container, command, flags, _job_of_unseen_program)
     line = _line_of(command)
