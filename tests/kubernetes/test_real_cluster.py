@@ -2,11 +2,12 @@
 
 import json
 import re
+import subprocess
 
 import pytest
 
 from tests.lab import kubernetes
-from tests.lab.network import ROOT, Report, until
+from tests.lab.network import NETDIAG, ROOT, Report, until
 
 pytestmark = [pytest.mark.full, pytest.mark.xdist_group("kubernetes")]
 NEVER_READY = {"readinessProbe": {"exec": {"command": ["false"]}}}
@@ -293,6 +294,8 @@ def test_terminate_ends_a_pod_in_which_netdiag_is_process_one(ns):
 MANIFESTS = [
     text
     for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
+    # That page has no job, and test_rollout.py applies its objects.
+    if page.name != "rollout.md"
     for text in re.findall(r"```yaml\n(apiVersion.*?)```", page.read_text(), re.S)
 ]
 
@@ -300,6 +303,9 @@ MANIFESTS = [
 @pytest.mark.parametrize("manifest", MANIFESTS, ids=range(len(MANIFESTS)))
 def test_the_manifests_of_the_docs(ns, manifest):
     text = manifest.replace("train.py", "torch_worker.py")
+    check = ns.start(*NETDIAG, "preflight", "--strict", "--manifest=-", stdin=subprocess.PIPE)
+    check.communicate(text.encode())
+    assert "found no fault" in check.succeeded().out
     printed = ns.kubectl("apply", "--dry-run=client", "-o", "json", "-f", "-", text=text)
     for item in json.loads(printed)["items"]:
         if item["kind"] == "Job":
