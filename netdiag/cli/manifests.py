@@ -17,7 +17,7 @@ from netdiag.commands.manifests.kubectl_apply import (
 )
 from netdiag.commands.manifests.run import ClusterObjects, ManifestVerdict, check_manifest
 from netdiag.commands.preflight.request import Request, Tolerance
-from netdiag.commands.preflight.run import Decision
+from netdiag.commands.preflight.run import decide
 from netdiag.core.deadline import DEFAULT_TIMEOUT, Deadline
 from netdiag.core.errors import BadInput
 from netdiag.engine.manifests.documents import read_documents
@@ -83,11 +83,8 @@ def preflight_of_manifest(
         if not command:
             raise
         start_unchecked(command, str(problem))
-    results = verdict.results.ranked(tolerance.ignored)
-    status = results.status(tolerance.strict)
-    starts_job = bool(command) and (tolerance.warn_only or status != "failed")
-    decision = Decision(results, status, {}, starts_job, tolerance.strict)
+    decision = decide(verdict.results, request, tolerance)
     publish_manifest(verdict, decision, outputs, has_command=bool(command))
-    if starts_job:
+    if decision.starts_job:
         exec_job(command)
-    raise typer.Exit(0 if tolerance.warn_only else EXIT_CODES[status])
+    raise typer.Exit(0 if tolerance.warn_only else EXIT_CODES[decision.status])

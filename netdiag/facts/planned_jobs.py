@@ -11,6 +11,7 @@ from netdiag.engine.host.answers import Lookup
 from netdiag.engine.manifests.containers import PlannedContainer
 from netdiag.engine.manifests.fields import Field
 from netdiag.engine.manifests.gaps import Gap
+from netdiag.engine.manifests.namespace import Record
 from netdiag.engine.manifests.pod_system import PodSystem
 from netdiag.engine.manifests.pods import PlannedPod, PlannedRole
 from netdiag.engine.manifests.shell_script import Command
@@ -69,6 +70,11 @@ class Launch(NamedTuple):
         return self.container.pod.role
 
     @property
+    def record(self) -> Record | None:
+        """What the cluster's DNS would have for the endpoint."""
+        return self.system.record_for(self.job.host or "")
+
+    @property
     def leader(self) -> PlannedPod | None:
         """The one pod to which the endpoint leads from here, if there is such a pod."""
         if not self.job.host:
@@ -78,7 +84,7 @@ class Launch(NamedTuple):
             (address,) = lookup.addresses
             if address == self.pod.pod.address or is_loopback(address) or is_unspecified(address):
                 return self.pod
-        record = self.system.record_for(self.job.host)
+        record = self.record
         return record.pods[0] if record and len(record.pods) == 1 else None
 
     @property

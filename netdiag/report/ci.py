@@ -1,7 +1,6 @@
 """The results of the checks for CI systems: JUnit XML, and GitHub's annotations."""
 
 from collections.abc import Iterator, Mapping
-from types import MappingProxyType
 from xml.etree import ElementTree
 
 from netdiag.core.findings import CheckResults, Finding, Place, failing_severities
@@ -41,9 +40,7 @@ def junit_xml(
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 
 
-def annotations(
-    results: CheckResults, places: Mapping[Finding, Place] = MappingProxyType({})
-) -> Iterator[str]:
+def annotations(results: CheckResults, places: Mapping[Finding, Place]) -> Iterator[str]:
     for finding in results.findings:
         _severity, _, text = finding_text(finding).partition(": ")
         # GitHub reads an annotation from one line, and decodes these two escapes.

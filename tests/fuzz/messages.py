@@ -54,7 +54,7 @@ def show(verdict):
     results = verdict.results.ranked()
     answer = preflight_answer(verdict, results, results.status())
     list(preflight_text(answer, verdict, results, {}, True))
-    preflight_json(verdict, None, {}), list(annotations(results))
+    preflight_json(verdict, None, {}), list(annotations(results, {}))
     junit_xml(results, False, "").encode()
 
 

@@ -136,7 +136,7 @@ def _check_names(
         # Kubeflow gives each pod a Service of its own name, so those pods need neither field.
         for one in pods:
             if one.name in observed.wanted_labels and one.name in services:
-                yield from check_readiness([one], services[one.name], observed)
+                yield from _check_readiness([one], services[one.name], observed)
     else:
         yield from _check_missing_field(pods, services)
 
@@ -145,7 +145,7 @@ def _has_crashed(pod: Pod) -> bool:
     return any(container.ending or container.earlier_ending for container in pod.details.containers)
 
 
-def check_readiness(pods: list[Pod], service: Service, observed: Observed) -> Iterator[Blame]:
+def _check_readiness(pods: list[Pod], service: Service, observed: Observed) -> Iterator[Blame]:
     # A pod that waits in an init container for a name cannot become ready until that is published.
     begun = [p for p in pods if p.phase == "Running" or p.name in observed.waiting_pods]
     unready = [pod for pod in begun if not pod.is_ready]
@@ -183,26 +183,18 @@ def _check_missing_field(pods: list[Pod], services: dict[str, Service]) -> Itera
         field, value = "subdomain", selecting[0].name
     else:
         return
-    evidence = []
+    evidence = [f"pod/{pod.name}: spec.{field} is empty"]
     if mention:
         evidence.append(f"its command or a variable names {mention.group()}...")
     if selecting:
         evidence.append(f"service/{selecting[0].name} is headless and selects it")
-    yield without_field(pods, field, value, "error" if mention else "warning", evidence)
-
-
-def without_field(
-    pods: Sequence[Pod], field: str, value: str, severity: Severity, evidence: Sequence[str]
-) -> Blame:
-    """Blame pods that lack their `hostname` or their `subdomain`."""
-    pod = pods[0]
     finding = kinds.NO_SUBDOMAIN.found(
-        severity,
+        "error" if mention else "warning",
         f"DNS has no name for {_names(pods)}, because {pod.owner} sets no {field}",
-        [f"pod/{pod.name}: spec.{field} is empty", *evidence],
+        evidence,
         kinds.in_the_template(f"{field}: {value}", pod.owner),
     )
-    return _blame(finding, pods, Change("pod", field, value))
+    yield _blame(finding, pods)
 
 
 def _find_pod_name_in_words(pods: list[Pod]) -> re.Match[str] | None:
@@ -263,7 +255,7 @@ def check_service(
         )
         return
 
-    if not_ready := list(check_readiness(pods, service, observed)):
+    if not_ready := list(_check_readiness(pods, service, observed)):
         yield from not_ready
         return
 

@@ -16,7 +16,6 @@ from netdiag.checks.kubernetes.objects import (
     Observed,
     check_service,
     without_cluster_dns,
-    without_field,
 )
 from netdiag.checks.manifests import remedies
 from netdiag.checks.manifests.faults import Fault, Result
@@ -170,17 +169,16 @@ def _pod_is_not_published(
         return
     role = pod.role
     roles = list(dict.fromkeys([role, *name.meeting.roles]))
-    field, value = ("hostname", pod.own_hostname) if own_service else ("subdomain", service)
-    evidence = [f"the job needs the name {name.text}"]
-    finding = without_field([one.pod for one in role.pods], field, value, "error", []).finding
-    reason = finding.summary.partition(", because ")[2]
+    reason = f"{pod.pod.owner} sets no {'hostname' if own_service else 'subdomain'}"
     if pod.pod.dns_name:
         reason = f"the subdomain of {pod.pod.owner} is {own_service}"
     switches = (switch for switch in role.role.switches if switch.gives_subdomain)
     reason = next((switch.lack for switch in switches), reason)
     summary = f"DNS would not have the name {name.text}, because {reason}"
     edits = remedies.edits_for_names(namespace, roles, service)
-    finding = finding._replace(summary=summary, evidence=tuple(evidence))
+    finding = kinds.NO_SUBDOMAIN.found(
+        "error", summary, [f"the job needs the name {name.text}"], ""
+    )
     yield Fault(finding, edits[0].field if edits else name.field, edits)
 
 

@@ -14,11 +14,10 @@ from netdiag.engine.manifests.edits import Edit, SetField
 from netdiag.engine.manifests.namespace import Record
 from netdiag.facts.node_facts import MASTER, NodeFacts
 from netdiag.facts.planned_jobs import Launch, Meeting
+from netdiag.facts.settings import USUAL_MASTER_PORT
 from netdiag.facts.spec import ServerKind
 from netdiag.integrations.frameworks.catalog import elastic_rendezvous_of, framework
 from netdiag.integrations.rendezvous import RepairRequest
-
-USUAL_PORT = 29500
 
 
 def node_of(launch: Launch) -> NodeFacts:
@@ -52,7 +51,7 @@ def to_the_first_pod(meeting: Meeting) -> list[Edit]:
         if launch.locate(values.ENDPOINT):
             edits += remedies.edits_of_value([launch], values.ENDPOINT, better.name)
         else:
-            endpoint = f"{better.name}:{launch.job.port or USUAL_PORT}"
+            endpoint = f"{better.name}:{launch.job.port or USUAL_MASTER_PORT}"
             edits += remedies.added_flags(launch, {values.ENDPOINT: endpoint})
     return [*edits, *better.edits] if edits else []
 
@@ -75,7 +74,7 @@ def split_job(meeting: Meeting) -> Fault:
 def check_server(meeting: Meeting) -> Iterator[Fault]:
     clients = [launch for launch in meeting.launches if launch.leader != launch.pod]
     for launch in {launch.job.host: launch for launch in clients}.values():
-        record = launch.system.record_for(launch.job.host or "")
+        record = launch.record
         if record and record.pods and record.is_of_service:
             yield from _check_service_as_endpoint(meeting, launch, record)
     yield from _check_rank_of_leader(meeting)
@@ -116,7 +115,7 @@ def _check_service_as_endpoint(meeting: Meeting, client: Launch, record: Record)
 
 def _has_own_address(launch: Launch) -> bool:
     """Whether the endpoint resolves to this very pod, and not to a cluster IP in front of it."""
-    record = launch.system.record_for(launch.job.host or "")
+    record = launch.record
     lookup = launch.system.lookup(launch.job.host or "")
     addresses = getattr(lookup, "addresses", ())
     if record and addresses == record.addresses:
@@ -151,7 +150,7 @@ def _check_ports(meeting: Meeting) -> Iterator[Fault]:
     if not (port and meeting.pod_count == meeting.size and first.leader == first.pod):
         return
     for launch in meeting.launches:
-        record = launch.system.record_for(launch.job.host or "")
+        record = launch.record
         # A cluster IP may lead from one port to another.
         if launch.job.port in (None, port) or (record and record.is_cluster_ip):
             continue

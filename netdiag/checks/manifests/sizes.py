@@ -6,7 +6,7 @@ from netdiag.checks.job.allocation import check_scheduled, too_large
 from netdiag.checks.manifests import remedies
 from netdiag.checks.manifests.faults import Fault, Result
 from netdiag.checks.manifests.ranks import index_of, rank_edits
-from netdiag.checks.manifests.servers import USUAL_PORT, node_of
+from netdiag.checks.manifests.servers import node_of
 from netdiag.checks.nodes.roster import MISSING, RANKS, check_roster
 from netdiag.core import values
 from netdiag.core.evidence import Assumption
@@ -15,6 +15,7 @@ from netdiag.core.text import counted, listed
 from netdiag.engine.manifests.edits import Edit, ReplaceText, SetField
 from netdiag.facts.node_facts import MeetingRecord
 from netdiag.facts.planned_jobs import Launch, Meeting
+from netdiag.facts.settings import USUAL_MASTER_PORT
 from netdiag.facts.spec import Scheduled, ServerKind
 
 HAS_ALL_PODS = Assumption(
@@ -46,7 +47,7 @@ def check_size(meeting: Meeting) -> Iterator[Result]:
     if conflicts:
         return
     if not meeting.counts:
-        yield _unchecked(meeting, "its pods go to different endpoints", needed=True)
+        yield _unchecked(meeting, "its pods go to different endpoints")
     elif has_spare_pods:
         yield from check_spare_pods(meeting)
     elif meeting.pod_count < meeting.size:
@@ -55,8 +56,8 @@ def check_size(meeting: Meeting) -> Iterator[Result]:
         yield from _check_parallelism(meeting)
 
 
-def _unchecked(meeting: Meeting, reason: str, *, needed: bool) -> NotRun:
-    return NotRun(f"the check of the size of {_titles(meeting)}", reason, needed)
+def _unchecked(meeting: Meeting, reason: str) -> NotRun:
+    return NotRun(f"the check of the size of {_titles(meeting)}", reason, needed=True)
 
 
 def _has_distinct_ranks(meeting: Meeting) -> bool:
@@ -148,7 +149,7 @@ def _edits_for_one_job(meeting: Meeting) -> list[Edit]:
     settings: dict[str, object] = {
         values.SIZE: meeting.pod_count,
         values.RANK: index.reference_in(launch),
-        values.ENDPOINT: f"{better.name}:{USUAL_PORT}",
+        values.ENDPOINT: f"{better.name}:{USUAL_MASTER_PORT}",
     }
     flags = list(remedies.added_flags(launch, settings))
     return [*flags, *index.edits, *better.edits] if flags else []
@@ -156,11 +157,11 @@ def _edits_for_one_job(meeting: Meeting) -> list[Edit]:
 
 def _too_few_pods(meeting: Meeting) -> Iterator[Result]:
     launch = meeting.first
-    record = launch.system.record_for(launch.job.host or "")
+    record = launch.record
     is_standing = launch.job.server.kind is ServerKind.STANDING
     if meeting.may_have_more or not (launch.leader or is_standing or (record and record.pods)):
         reason = f"netdiag has found only {meeting.pod_count:,} of its {meeting.size:,} nodes"
-        yield _unchecked(meeting, reason, needed=True)
+        yield _unchecked(meeting, reason)
         return
     assumptions = []
     if not launch.job.command.launcher:

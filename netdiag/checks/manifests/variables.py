@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from netdiag.checks.job.settings import MASTER_MALFORMED, check_master_variables
 from netdiag.checks.manifests import kinds, remedies
 from netdiag.checks.manifests.faults import Fault, Result
-from netdiag.checks.manifests.servers import USUAL_PORT
 from netdiag.core import values
 from netdiag.core.evidence import Assumption
 from netdiag.core.findings import Finding, NotRun
@@ -18,7 +17,7 @@ from netdiag.engine.manifests.gaps import Gap
 from netdiag.engine.manifests.traced_text import Excerpt
 from netdiag.engine.resolution.endpoints import meant_endpoint
 from netdiag.facts.planned_jobs import Launch
-from netdiag.facts.settings import read_settings
+from netdiag.facts.settings import USUAL_MASTER_PORT, read_settings
 from netdiag.integrations.frameworks.catalog import elastic_rendezvous_of
 from netdiag.integrations.schedulers.catalog import is_a_schedulers_variable
 
@@ -102,7 +101,7 @@ def _definition(launch: Launch, value: str, name: str) -> list[Edit | None]:
     if value == values.ENDPOINT:
         better = remedies.name_for(launch.container.namespace, planned.pods[0], [planned])
         return [remedies.new_variable(launch, name, better.name), *better.edits] if better else []
-    numbers = {values.SIZE: len(planned.pods), values.PORT: USUAL_PORT}
+    numbers = {values.SIZE: len(planned.pods), values.PORT: USUAL_MASTER_PORT}
     return [remedies.new_variable(launch, name, str(numbers[value]))] if value in numbers else []
 
 
@@ -135,7 +134,7 @@ def _refused(launch: Launch, refusal: Finding) -> Fault:
     if not (written and meant):
         return Fault(refusal, launch.field_of(written))
     port = re.search(r":([0-9]{1,5})$", written.text)
-    new = with_port(meant.host, meant.port or int(port[1] if port else USUAL_PORT))
+    new = with_port(meant.host, meant.port or int(port[1] if port else USUAL_MASTER_PORT))
     if launch.with_text(written, new).host is None:
         # The text is that of a flag for the host alone.
         new = meant.host

@@ -49,6 +49,13 @@ class Checked(NamedTuple):
     is_printed_elsewhere: bool = False
 
 
+def decide(results: CheckResults, request: Request, tolerance: Tolerance) -> Decision:
+    results = results.ranked(tolerance.ignored)
+    status = results.status(tolerance.strict)
+    starts_job = bool(request.command) and (tolerance.warn_only or status != "failed")
+    return Decision(results, status, {}, starts_job, tolerance.strict)
+
+
 class Preflight(NamedTuple):
     request: Request
     verdict: PreflightVerdict
@@ -67,12 +74,10 @@ class Preflight(NamedTuple):
         return Preflight(request, without_idle_warnings(verdict), record.endpoint or None)
 
     def decided(self, tolerance: Tolerance) -> Decision:
-        results = self.verdict.results.ranked(tolerance.ignored)
-        status = results.status(tolerance.strict)
-        has_failed = status == "failed"
-        starts_job = bool(self.request.command) and (tolerance.warn_only or not has_failed)
-        settings = {} if has_failed else self.repairs.variables
-        return Decision(results, status, settings, starts_job, tolerance.strict)
+        decision = decide(self.verdict.results, self.request, tolerance)
+        if decision.status == "failed":
+            return decision
+        return decision._replace(settings=self.repairs.variables)
 
     def command_with(self, settings: dict[str, str]) -> tuple[list[str], dict[str, str]]:
         """The job's command and its further variables, with these settings and the hook."""

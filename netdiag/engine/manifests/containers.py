@@ -71,6 +71,10 @@ class PlannedContainer:
                     files[folder if sub_path else f"{folder}/{path}"] = text
         return files
 
+    def file(self, path: str) -> Traced | None:
+        full_path = posixpath.join(self.spec["workingDir"].text(), path)
+        return self.files.get(posixpath.normpath(full_path))
+
     def mounts(self) -> Iterator[tuple[Field, Field]]:
         volumes = {
             volume["name"].text(): volume for volume in self.pod.role.spec["volumes"].items()

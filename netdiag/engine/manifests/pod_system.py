@@ -119,8 +119,7 @@ class PodSystem(System):
             return FileText(self._resolv_conf())
         if path == nsswitch.PATH:
             return FileText("hosts: files dns\n")
-        full_path = posixpath.join(self._container.spec["workingDir"].text(), path)
-        if text := self._container.files.get(posixpath.normpath(full_path)):
+        if text := self._container.file(path):
             return FileText(text.text)
         if not PROGRAM.search(path):
             self.unseen_files.append(path)

@@ -1,6 +1,5 @@
 """List the commands that a container would run, through `sh -c` and the manifest's own scripts."""
 
-import posixpath
 import re
 from collections.abc import Iterator
 
@@ -53,7 +52,7 @@ def _script_in(container: PlannedContainer, command: Command) -> tuple[Traced, l
         return None
     rest = words[start:]
     if not SHELL.fullmatch(rest[0].text):
-        script = _file(container, rest[0].text)
+        script = container.file(rest[0].text)
         is_for_a_shell = script and not re.match(r"#!(?!.*sh\b)", script.text)
         return (script, rest) if script and is_for_a_shell and "/" in rest[0].text else None
     rest = rest[1:]
@@ -67,13 +66,8 @@ def _script_in(container: PlannedContainer, command: Command) -> tuple[Traced, l
         return None
     if has_text:
         return rest[0], rest[1:]
-    script = _file(container, rest[0].text)
+    script = container.file(rest[0].text)
     return (script, rest) if script else None
-
-
-def _file(container: PlannedContainer, path: str) -> Traced | None:
-    full_path = posixpath.join(container.spec["workingDir"].text(), path)
-    return container.files.get(posixpath.normpath(full_path))
 
 
 def _without_a_shell(container: PlannedContainer, word: Traced) -> Traced:
