@@ -28,6 +28,11 @@ def alternative(advice: str, *commands: str) -> str:
     return step(advice, *(f"#   {printable(command)}" for command in commands))
 
 
+def see_explanation(condition: str, finding_id: str) -> str:
+    """A step that leaves the less likely fixes to `netdiag explain`, to keep the report short."""
+    return step(f"{condition}, run `netdiag explain {finding_id}`.")
+
+
 def fix(*steps: str | None) -> str:
     return "\n".join(filter(None, steps))
 

@@ -101,14 +101,12 @@ def test_the_service_does_not_publish_the_pods(ns, spec, container, field):
     pods = start_pods(ns, container)
 
     for report in preflight(ns, pods):
-        advice = " ".join(report["findings"][0]["fix"].replace("#", "").split())
-        assert re.search("Service is missing.*selector does not match.*pod is not ready", advice)
-        assert "publishNotReadyAddresses" in advice
-    slices = (
-        ns.start("sh", "-c", re.search(r"kubectl \S+ \S+ get \S+ -l \S+", advice)[0])
-        .succeeded()
-        .out
-    )
+        explain = re.search("`netdiag (explain .*)`", report["findings"][0]["fix"])[1].split()
+        advice = ns.start(*NETDIAG, *explain).succeeded().out
+        assert re.search("create the Service.*`selector`.*publishNotReadyAddresses", advice)
+    command = re.search("`(kubectl -n .*?)`", advice)[1]
+    command = command.replace("NAMESPACE", ns.name).replace("SERVICE", "bert")
+    slices = ns.start("sh", "-c", command).succeeded().out
     assert ("bert-" in slices, "10.244." in slices) == (spec is not None, spec == {})
     report = ns.report("fleet")
     assert [node["verdict"] for node in report["nodes"]] == ["bad", "bad"]

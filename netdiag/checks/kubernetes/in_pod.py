@@ -71,7 +71,7 @@ def check_pod_names(facts: NameFacts, unexplained: Unexplained) -> Iterator[Find
         summary += f"the Service {peer.service} does not publish that pod"
         repair = fixes.fix(
             wait_step("If that pod is still starting, wait for it:", group),
-            kinds.why_unpublished(peer.service, peer.namespace),
+            fixes.see_explanation("If it never appears", kinds.UNPUBLISHED.id),
         )
         yield UNRESOLVED.found("error", summary, evidence, repair)
 

@@ -14,7 +14,7 @@ NO_SUBDOMAIN = FindingKind(
     "Kubernetes publishes POD.SERVICE.NAMESPACE.svc only for a pod whose `subdomain` is the name "
     "of a headless Service, and whose `hostname` is set. Without that, the pod knows its own name "
     "from its hosts file, and no other pod can resolve it.",
-    "Set `subdomain` in the pod template to the Service's name, and create the pods again.",
+    "Set `subdomain` in the pod template to the Service's name, and create the job again.",
     cause=causes.UNRESOLVED,
 )
 NO_CLUSTER_DNS = FindingKind(
@@ -22,15 +22,23 @@ NO_CLUSTER_DNS = FindingKind(
     "the pod does not use the cluster's DNS",
     "A pod with `hostNetwork` gets its node's resolv.conf, unless its `dnsPolicy` is "
     "ClusterFirstWithHostNet. The node's name servers know no Service and no pod.",
-    "Set `dnsPolicy: ClusterFirstWithHostNet` in the pod template, and create the pods again.",
+    "Set `dnsPolicy: ClusterFirstWithHostNet` in the pod template, and create the job again.",
     cause=causes.UNRESOLVED,
+)
+WHY_UNPUBLISHED = (
+    "From outside the pod, `kubectl netdiag fleet JOB -n NAMESPACE` names the wrong field and "
+    "prints the change. To find it by hand, run `kubectl -n NAMESPACE get endpointslices -l "
+    "kubernetes.io/service-name=SERVICE`. If there is none, create the Service. If the pod is not "
+    "in one, correct the Service's `selector`. Otherwise the pod is not ready, so set "
+    "`publishNotReadyAddresses: true` in the Service. Under Volcano, give the svc plugin "
+    "`--publish-not-ready-addresses`. JobSet, LeaderWorkerSet and KubeRay already publish early."
 )
 UNPUBLISHED = FindingKind(
     "service-does-not-publish-pod",
     "no Service publishes the pod's name",
     "DNS has a pod's name only if the Service named by its `subdomain` exists, selects the pod, "
     "and either the pod is ready or the Service sets `publishNotReadyAddresses`. From inside a pod "
-    "the three faults look alike. `netdiag fleet --via kubectl` tells them apart.",
+    f"the three faults look alike. {WHY_UNPUBLISHED}",
     "Create the Service, correct its `selector`, or set `publishNotReadyAddresses: true`.",
     cause=causes.UNRESOLVED,
 )
@@ -39,7 +47,7 @@ UNKNOWN_NAME = FindingKind(
     "the job's endpoint is the name of no pod or Service",
     "The name has the form of a pod's or a Service's, but none in the namespace has it. It is "
     "usually misspelt, or left over from a job with another name. Waiting does not help.",
-    "Put the name that was meant into the manifest, and create the pods again.",
+    "Put the name that was meant into the manifest, and create the job again.",
     cause=causes.UNRESOLVED,
 )
 CLUSTER_IP = FindingKind(
@@ -122,20 +130,3 @@ def in_the_template(field: str, owner: str = "") -> str:
             "template, under `template.spec`:"
         )
     return fixes.alternative(advice, field)
-
-
-def why_unpublished(service: str, namespace: str) -> str:
-    """The steps that find out why a Service does not publish a pod's name."""
-    return fixes.fix(
-        fixes.alternative(
-            f"If the record never appears, list the endpoint slices of the Service {service}:",
-            kubectl(
-                namespace, "get", "endpointslices", "-l", f"kubernetes.io/service-name={service}"
-            ),
-        ),
-        fixes.alternative(
-            "If there is none, the Service is missing. If the pod is not in one, the selector "
-            "does not match it. Otherwise the pod is not ready, so publish it early:",
-            publish_early(namespace, service),
-        ),
-    )

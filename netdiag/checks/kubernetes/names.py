@@ -158,9 +158,10 @@ def no_such_name(unknown: UnknownName, objects: Objects, evidence: Sequence[str]
     if unknown.meant:
         summary += f". It most likely means {unknown.meant}"
     if existing := existing_names(objects):
-        evidence = [*evidence, f"these names exist: {named(existing, 6)}"]
-    advice = f"In the manifest, replace {unknown.name}, and create the pods again."
-    repair = fixes.step(advice)
+        evidence = [*evidence, f"the Services and pods have these names: {named(existing, 6)}"]
+    advice = "Delete the job, and apply its manifest again with"
     if unknown.meant:
-        repair = fixes.alternative(f"{advice} Use:", unknown.meant)
+        repair = fixes.alternative(f"{advice} this in place of {unknown.name}:", unknown.meant)
+    else:
+        repair = fixes.step(f"{advice} the right name in place of {unknown.name}.")
     return kinds.UNKNOWN_NAME.found("error", summary, evidence, repair)

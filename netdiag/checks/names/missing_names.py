@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from netdiag.checks.evidence import lookup_line, near_miss, own_name_lines, walk_lines
-from netdiag.checks.kubernetes.kinds import why_unpublished
+from netdiag.checks.kubernetes.kinds import WHY_UNPUBLISHED
 from netdiag.checks.names.facts import (
     NameFacts,
     Unexplained,
@@ -34,8 +34,9 @@ OWN_NAME_MISSING = FindingKind(
     "then starts the store, and all nodes wait until they time out. Kubernetes "
     "publishes a pod's record only once the pod is ready, which can be seconds "
     "after its command starts.",
-    "Wait for the record before the job starts, or publish it earlier. Using the "
-    "long name from the hosts file helps only on this host.",
+    "Wait for the record before the job starts, with `netdiag check-endpoint --wait 120 NAME`. "
+    "Using the long name from the hosts file helps only on this host. If a pod's record never "
+    f"appears, its Service is at fault. {WHY_UNPUBLISHED}",
     cause=causes.UNRESOLVED,
     why_the_job_runs="The job can begin once the record is published.",
 )
@@ -48,6 +49,7 @@ UNRESOLVED = FindingKind(
     "Check the spelling against the queries in the evidence, or wait for the record.",
     cause=causes.UNRESOLVED,
 )
+IF_IT_NEVER_APPEARS = fixes.see_explanation("If it never appears", OWN_NAME_MISSING.id)
 
 
 def check_missing_names(facts: NameFacts, unexplained: Unexplained) -> Iterator[Finding]:
@@ -94,26 +96,13 @@ def wait_for_dns_step(advice: str, name: str) -> str:
     return fixes.step(f"{advice} ({why}):", wait_command(f"{name}."))
 
 
-def _publish_step(name: str) -> str | None:
-    """The fix that has Kubernetes publish a pod's name, or None if the name is no pod's."""
-    service_and_namespace = kubernetes_service(name)
-    if service_and_namespace is None:
-        return None
-    service, namespace = service_and_namespace
-    return fixes.fix(
-        why_unpublished(service, namespace),
-        fixes.step(
-            "For later Volcano jobs, give the svc plugin --publish-not-ready-addresses. JobSet, "
-            "LeaderWorkerSet and KubeRay already publish early."
-        ),
-    )
-
-
 def _own_name_missing(facts: NameFacts, group: list[ExplainedName]) -> Finding:
     first = group[0]
     own_name = first.name_verdict.own.name if first.name_verdict.own else first.name
     steps = [wait_step("Before the launch line, wait until the record is published:", group)]
-    if missed := near_miss(facts.config, first.name):
+    if kubernetes_service(own_name):
+        steps.append(IF_IT_NEVER_APPEARS)
+    elif missed := near_miss(facts.config, first.name):
         advice = "The hosts file's name resolves here at once, but peers still need the record:"
         steps.append(fixes.alternative(advice, missed.spelling))
     elif facts.announcement:
@@ -126,7 +115,7 @@ def _own_name_missing(facts: NameFacts, group: list[ExplainedName]) -> Finding:
         f"DNS has no record of {names_of(group)}, so a job here will not see that it means this "
         "host, and will wait for a master that never starts",
         failure_evidence(facts, group),
-        fixes.fix(*steps, _publish_step(own_name)),
+        fixes.fix(*steps),
     )
 
 
@@ -157,7 +146,7 @@ def _own_name_unpublished(facts: NameFacts, group: list[ExplainedName]) -> Findi
         [*(entry.line.cited() for entry in entries), *walk_lines(facts.config, first)],
         fixes.fix(
             wait_for_dns_step(advice, first.name),
-            _publish_step(first.name),
+            IF_IT_NEVER_APPEARS if kubernetes_service(first.name) else None,
         ),
     )
 
