@@ -40,3 +40,5 @@ def rdma_use_in(readings: Iterable[Reading]) -> RdmaUse | None:
 class Predictions(NamedTuple):
     predictions: list[Prediction]
     readings: Mapping[str, Reading] = NOTHING  # The key is the framework's name.
+    # The job uses these frameworks, as `--for` says. If there are none, it may use any.
+    chosen: tuple[str, ...] = ()

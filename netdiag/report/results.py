@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import TextIO
 
 from netdiag.core.findings import CheckResults, Finding, FindingKind, Status
-from netdiag.core.text import shown
+from netdiag.core.text import counted, shown
 from netdiag.report.output import Row, print_rows
 
 SCHEMA = 1
@@ -83,7 +83,7 @@ def gravest_trouble(results: CheckResults) -> str | None:
     kind = kind_of(troubles[0])
     title = kind.title if kind else troubles[0].id
     if len(troubles) > 1:
-        return f"{title} (and {len(troubles) - 1} more)"
+        return f"{title} (and {counted(len(troubles) - 1, 'more problem')})"
     return title
 
 

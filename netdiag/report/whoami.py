@@ -1,5 +1,6 @@
 """The report of `whoami`."""
 
+import re
 from collections.abc import Iterator
 
 from netdiag.checks.evidence import route_words
@@ -64,7 +65,7 @@ def host_text(diagnosis: HostDiagnosis, results: CheckResults, verbose: bool) ->
     yield Row()
     yield from table(_host_pairs(diagnosis, verbose))
     yield Row()
-    yield from frameworks_rows(diagnosis.frameworks, verbose)
+    yield from _frameworks_rows(diagnosis, verbose)
     if verbose:
         # If the hostname is also the FQDN, its trace is shown once.
         by_name = {explained.name: explained for explained in (identity.hostname, identity.fqdn)}
@@ -72,6 +73,21 @@ def host_text(diagnosis: HostDiagnosis, results: CheckResults, verbose: bool) ->
             yield Row()
             yield Row(f"{name}:")
             yield from trace_rows(diagnosis.config, explained)
+
+
+def _frameworks_rows(diagnosis: HostDiagnosis, verbose: bool) -> Iterator[Row]:
+    predicted = diagnosis.frameworks
+    if verbose:
+        return frameworks_rows(predicted, verbose)
+    if predicted.chosen:
+        # A framework has a reading if it was chosen, or if its variables show that it is in use.
+        in_use = [one for one in predicted.predictions if one.name in predicted.readings]
+        return frameworks_rows(predicted._replace(predictions=in_use), verbose)
+    identity = diagnosis.identity
+    if identity.announcement is None and not isinstance(identity.interfaces, Unknown):
+        note = "No framework has an address here that peers could use (-v lists them)."
+        return iter([Row(note, "  ")])
+    return frameworks_rows(predicted, verbose)
 
 
 def _host_pairs(diagnosis: HostDiagnosis, verbose: bool) -> Iterator[tuple[str, str]]:
@@ -93,7 +109,7 @@ def _answer(diagnosis: HostDiagnosis, results: CheckResults) -> str:
     if identity.announcement:
         answer += f" at {identity.announcement.address}"
     if trouble := gravest_trouble(results):
-        return f"{answer}, but {trouble}."
+        return f"{answer}, but {re.sub('^this host ', 'it ', trouble)}."
     name_verdict = identity.hostname.name_verdict
     if name_verdict.verdict == "unknown":
         if name_verdict.addresses:

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import signal
 import sys
 
@@ -113,6 +114,21 @@ def test_whoami_shows_the_host_on_one_screen_and_all_of_it_with_v(lab):
     assert "net11 (down, MTU 9000) 10.3.11.1/24" in full
     assert report["search_expansions"] == ["cn042.hpc.example.org", "cn042"]
     assert {interface["name"] for interface in report["interfaces"]} == {"lo", *links}
+
+
+def test_whoami_lists_only_the_frameworks_that_say_something(lab):
+    (host,) = lab.nodes(1)
+
+    def rows(*flags):
+        text = host.netdiag("whoami", *flags).out
+        return " ".join(re.findall(r"(?m)^  ([a-z, ]+?) +(?:ok|FAILS|NOT USABLE):", text))
+
+    assert (rows("--for=gloo"), "nccl" in rows("--for=gloo", "-v")) == ("gloo", True)
+    host.ip("link delete eth0")
+    host.write("hosts", [*LOCALHOST, "127.0.1.1 n1"])
+    assert (rows(), "nccl" in rows("-v")) == ("", True)
+    first_line = host.netdiag("whoami").out.splitlines()[0]
+    assert first_line == "This host is n1, but it has no address that others could reach."
 
 
 def test_the_trace_names_the_servers_behind_systemd_resolved(lab):

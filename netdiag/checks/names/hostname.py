@@ -46,6 +46,7 @@ LOOPBACK = FindingKind(
     "host's real address for another machine's.",
     "Name the interface for the framework, or map the hostname to the host's real address.",
     cause=causes.LOOPBACK,
+    caused_by=("no-usable-address",),
     why_the_job_runs=IF_IT_IS_USED,
 )
 NOT_LOCAL = FindingKind(

@@ -67,7 +67,8 @@ def for_this_host(
     for reading in readings.values():
         not_run += reading.results.not_run
     not_run += _not_run(system, predictions, chosen, job)
-    return Predictions(predictions, readings), CheckResults(tuple(findings), tuple(not_run))
+    results = CheckResults(tuple(findings), tuple(not_run))
+    return Predictions(predictions, readings, chosen), results
 
 
 def for_frameworks(
