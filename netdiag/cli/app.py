@@ -33,8 +33,9 @@ class GroupBySituation(TyperGroup):
                     help_text = self.commands[name].help or ""
                     first_paragraph = help_text.partition("\n\n")[0]
                     rows.append((name.ljust(width), first_paragraph))
-            with formatter.section(situation):
-                formatter.write_dl(rows)
+            if rows:
+                with formatter.section(situation):
+                    formatter.write_dl(rows)
 
 
 class CommandWithPlainHelp(TyperCommand):
@@ -52,16 +53,18 @@ class CommandWithPlainHelp(TyperCommand):
                 error.message = masked(message)  # type: ignore[attr-defined]
             raise
 
-    def _arguments(self) -> list[Any]:
-        return [param for param in self.params if param.param_type_name == "argument"]
+    def argument_rows(self) -> list[tuple[str, str]]:
+        """Each argument's metavar and help."""
+        params: list[Any] = self.params
+        return [(p.metavar, p.help or "") for p in params if p.param_type_name == "argument"]
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        return ["[OPTIONS]", *(argument.metavar for argument in self._arguments())]
+        return ["[OPTIONS]", *(metavar for metavar, _ in self.argument_rows())]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        if arguments := self._arguments():
+        if arguments := self.argument_rows():
             with formatter.section("Arguments"):
-                formatter.write_dl([(arg.metavar, arg.help or "") for arg in arguments])
+                formatter.write_dl(arguments)
         options = [param for param in self.get_params(ctx) if param.param_type_name == "option"]
         rows = [option.get_help_record(ctx) for option in options]
         with formatter.section("Options"):
@@ -91,23 +94,44 @@ def _netdiag(
     """
 
 
-def build_app(commands: tuple[str, ...] = COMMANDS) -> typer.Typer:
+def empty_app(help_text: str | None = None, *, has_completion: bool = True) -> typer.Typer:
     app = typer.Typer(
         name="netdiag",
         cls=GroupBySituation,
         no_args_is_help=True,
+        add_completion=has_completion,
         # Rich would take help such as [V6]:PORT for markup.
         rich_markup_mode=None,
         # Pretty exceptions print local variables, which may hold credentials.
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    app.callback()(_netdiag)
-    for name in commands:
-        # A command's module and its function have the same name.
-        python_name = name.replace("-", "_")
-        function = getattr(import_module(f"netdiag.cli.{python_name}"), python_name)
-        # What follows the first word of a job's command is the job's own, even without `--`.
-        settings = {"allow_interspersed_args": name not in COMMANDS_THAT_RUN_A_JOB}
-        app.command(name, cls=CommandWithPlainHelp, context_settings=settings)(function)
+    app.callback(help=help_text)(_netdiag)
     return app
+
+
+def add_command(
+    app: typer.Typer,
+    name: str,
+    command_class: type[TyperCommand] = CommandWithPlainHelp,
+    help_text: str | None = None,
+) -> None:
+    # A command's module and its function have the same name.
+    python_name = name.replace("-", "_")
+    function = getattr(import_module(f"netdiag.cli.{python_name}"), python_name)
+    # What follows the first word of a job's command is the job's own, even without `--`.
+    settings = {"allow_interspersed_args": name not in COMMANDS_THAT_RUN_A_JOB}
+    app.command(name, cls=command_class, help=help_text, context_settings=settings)(function)
+
+
+def build_app(commands: tuple[str, ...] = COMMANDS) -> typer.Typer:
+    app = empty_app()
+    for name in commands:
+        add_command(app, name)
+    return app
+
+
+def run_netdiag(arguments: list[str]) -> None:
+    # Building a command costs milliseconds, so only the one in use is built.
+    chosen = tuple(name for name in COMMANDS if arguments[:1] == [name])
+    build_app(chosen or COMMANDS)(arguments, prog_name="netdiag")

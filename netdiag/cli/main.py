@@ -40,13 +40,16 @@ def _start_if_warn_only() -> None:
             start_unchecked(job, "its settings are wrong")
 
 
-def _run_command() -> None:
-    from netdiag.cli.app import COMMANDS, build_app
-
-    # Building a command costs milliseconds, so only the one in use is built.
-    chosen = tuple(name for name in COMMANDS if sys.argv[1:2] == [name])
+def _run_command(is_plugin: bool) -> None:
     try:
-        build_app(chosen or COMMANDS)(prog_name="netdiag")
+        if is_plugin:
+            from netdiag.cli.plugin import run_plugin
+
+            run_plugin(sys.argv[1:])
+        else:
+            from netdiag.cli.app import run_netdiag
+
+            run_netdiag(sys.argv[1:])
     except BadInput as problem:
         print_note(str(problem))
         _start_if_warn_only()
@@ -57,7 +60,7 @@ def _run_command() -> None:
         raise
 
 
-def main() -> None:
+def main(*, is_plugin: bool = False) -> None:
     # A diagnosis holds nothing that needs tidying, and must end at once even inside getaddrinfo.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -71,7 +74,7 @@ def main() -> None:
     hide_service_port()
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     try:
-        _run_command()
+        _run_command(is_plugin)
     except Exception as error:
         # A bug in netdiag, or a broken install, must not stop the job.
         if job:
@@ -89,7 +92,4 @@ def main() -> None:
 
 def kubectl_plugin() -> None:
     """Run as `kubectl netdiag`, which goes through kubectl and takes a job's name without --job."""
-    from netdiag.cli.plugin import as_netdiag_arguments
-
-    sys.argv[1:] = as_netdiag_arguments(sys.argv[1:])
-    main()
+    main(is_plugin=True)

@@ -1,4 +1,4 @@
-"""Turn the arguments of `kubectl netdiag` into those of `netdiag`."""
+"""`kubectl netdiag`, which has its own help, and takes a job's name without --job."""
 
 import os
 import re
@@ -7,11 +7,66 @@ from typing import Any
 import typer.main
 
 from netdiag.checks.catalog import all_kinds
-from netdiag.cli.app import build_app
+from netdiag.cli.app import (
+    COMMANDS,
+    CommandWithPlainHelp,
+    add_command,
+    build_app,
+    empty_app,
+)
+
+HELP = """Find out why the pods of a distributed job cannot find each other.
+
+It goes through kubectl with your rights, and changes nothing in the cluster. To check a manifest
+before you submit it, run `kubectl netdiag preflight --manifest FILE`.
+
+Example: kubectl netdiag why bert -n ml
+
+The exit code is 0 if no error was found, 1 if one was, 2 for wrong usage, and 3 if a needed check
+could not run.
+"""
+HELP_BY_COMMAND = {
+    "why": """Say why a job is hung, has not started or has failed.
+
+It reads the job's objects and logs, and looks at the processes in its pods. It never pauses or
+signals a job.
+
+Example: kubectl netdiag why bert -n ml
+""",
+    "fleet": """Check a job's pods and their objects, and name the wrong field.
+
+The pods need Python 3.10, but not netdiag.
+
+Example: kubectl netdiag fleet bert -n ml
+""",
+    "explain": """Find why a job failed in its pods' logs, or say what a finding means.
+
+In place of a job's name, it also takes log files or a finding's id.
+
+Example: kubectl netdiag explain bert -n ml
+""",
+}
+
+
+class CommandAboutAJob(CommandWithPlainHelp):
+    def argument_rows(self) -> list[tuple[str, str]]:
+        return [("[NAME]", "The job's name, such as bert or jobset/bert.")]
+
+
+def run_plugin(arguments: list[str]) -> None:
+    # The shell completes kubectl, and not its plugins.
+    app = empty_app(HELP, has_completion=False)
+    for name, help_text in HELP_BY_COMMAND.items():
+        add_command(app, name, CommandAboutAJob, help_text)
+    # netdiag's other commands work too, although the help does not list them.
+    for name in COMMANDS:
+        if arguments[:1] == [name] and name not in HELP_BY_COMMAND:
+            add_command(app, name)
+    app(as_netdiag_arguments(arguments), prog_name="kubectl netdiag")
 
 
 def as_netdiag_arguments(arguments: list[str]) -> list[str]:
-    if arguments[:1] not in (["fleet"], ["why"], ["explain"]):
+    if not arguments or arguments[0] not in HELP_BY_COMMAND:
         return arguments
     command, *words = arguments
     if any(word.startswith("--from") for word in words):
