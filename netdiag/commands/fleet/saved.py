@@ -4,18 +4,20 @@ import os
 import re
 
 from netdiag.commands.fleet.run import Survey
+from netdiag.commands.snapshots.meetings import move_versions_to_predictions
 from netdiag.core.stored import Document, StoredFormat
 
 FILE = "fleet.json"
 
 
-def _add_headlines(document: Document) -> None:
-    """Migrate format 1, whose gaps have only the whole reason, with its quotation and advice."""
+def _from_format_1(document: Document) -> None:
+    move_versions_to_predictions(document["record"])
+    # Its gaps have only the whole reason, with its quotation and advice.
     for gap in document.get("gaps", ()):
         gap.setdefault("headline", re.split(r' \("|\. ', gap["not_run"]["reason"])[0])
 
 
-FORMAT = StoredFormat("netdiag_fleet", 2, "hosts or tests", _add_headlines)
+FORMAT = StoredFormat("netdiag_fleet", 2, "hosts or tests", _from_format_1)
 
 
 def files_to_save(survey: Survey) -> dict[str, str]:

@@ -18,7 +18,7 @@ FILE = "meeting.json"
 SECONDS_FOR_A_SNAPSHOT = 3.0
 
 
-def _move_versions_to_predictions(document: Document) -> None:
+def move_versions_to_predictions(document: Document) -> None:
     """Migrate a file of the first releases, which has torch's version on each node instead."""
     for node in document["nodes"]:
         for prediction in node.get("predictions", ()):
@@ -26,7 +26,7 @@ def _move_versions_to_predictions(document: Document) -> None:
                 prediction["version"] = node["torch"]
 
 
-FORMAT = StoredFormat("netdiag_meeting", 1, "nodes or dials", _move_versions_to_predictions)
+FORMAT = StoredFormat("netdiag_meeting", 1, "nodes or dials", move_versions_to_predictions)
 
 
 def files_to_save(

@@ -151,6 +151,16 @@ def test_a_gap_of_format_1_gets_its_headline():
     assert (gap.headline, gap.not_run.reason) == ("the connection was refused", reason)
 
 
+def test_a_fleet_of_format_1_keeps_its_version_of_torch():
+    stored = json.loads((ROOT / "fixtures/fleets/version-1/fleet.json").read_text())
+    stored["record"]["nodes"][0] |= {
+        "torch": {"major": 2, "minor": 13, "is_assumed": False},
+        "predictions": [{"name": "torchrun", "address": "n1", "rule": "the FQDN"}],
+    }
+    node = FORMAT.parse(json.dumps(stored), "fleet.json", Survey).record.nodes[0]
+    assert node.predictions[0].version[:2] == (2, 13)
+
+
 @pytest.mark.parametrize("version", [1, 2])
 def test_the_stored_fleet_opens(netdiag, version):
     report = json.loads(
