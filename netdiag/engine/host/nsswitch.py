@@ -33,20 +33,20 @@ class LookupOrder(NamedTuple):
         return " ".join(f"{s.name} [{s.criteria}]" if s.criteria else s.name for s in self.sources)
 
 
-def _is_before(glibc_version: str, minor: int) -> bool:
+def is_before_glibc(glibc_version: str, minor: int) -> bool:
     """An unknown version counts as the newest."""
     return (2,) < tuple(map(int, re.findall("[0-9]{1,4}", glibc_version)[:2])) < (2, minor)
 
 
 def default_order(glibc_version: str) -> str:
     # glibc 2.35 put the hosts file first (its bug 28700).
-    return "dns [!UNAVAIL=return] files" if _is_before(glibc_version, 35) else "files dns"
+    return "dns [!UNAVAIL=return] files" if is_before_glibc(glibc_version, 35) else "files dns"
 
 
 def parse_nsswitch(text: str, glibc_version: str = "") -> LookupOrder:
     # The parser before 2.33 knew comments, read an unfinished line, and kept what stood before a
     # bad action.
-    default, is_old = default_order(glibc_version), _is_before(glibc_version, 33)
+    default, is_old = default_order(glibc_version), is_before_glibc(glibc_version, 33)
     sources, chosen = _parse_sources(default)[0], None
     misread: list[Misread] = []
     for line in numbered(PATH, text):

@@ -13,6 +13,7 @@ from netdiag.engine.host.lines import (
     numbered,
     tidied,
 )
+from netdiag.engine.host.nsswitch import is_before_glibc
 
 PATH = "/etc/resolv.conf"
 MAX_SERVERS = 3
@@ -47,12 +48,13 @@ def parse_resolv_conf(
     text: str,
     *,
     musl: bool = False,
+    glibc_version: str = "",
     hostname: str = "",
     localdomain: str | None = None,
     res_options: str | None = None,
     path: str = PATH,
 ) -> ResolvConf:
-    reader = _Reader(musl)
+    reader = _Reader(musl, can_clear_flags=not is_before_glibc(glibc_version, 41))
     for line in numbered(path, text):
         reader.read(line)
     if whole_file := foreign_format(path, text):
@@ -71,8 +73,9 @@ def parse_resolv_conf(
 
 
 class _Reader:
-    def __init__(self, musl: bool) -> None:
+    def __init__(self, musl: bool, *, can_clear_flags: bool) -> None:
         self.musl = musl
+        self.can_clear_flags = can_clear_flags
         self.servers: list[NameServer] = []
         self.search_list: list[str] = []
         self.search_line: FileLine | None = None
@@ -160,11 +163,21 @@ class _Reader:
                 number = re.match(r"\d{1,9}", value, re.ASCII)  # atoi: anything else is 0
                 self.numbers[name] = min(int(number[0]) if number else 0, GLIBC_CAPS[name])
             elif flag := option.strip().replace("no_tld_query", "no-tld-query"):
-                # glibc compares only as many characters as its own word has.
-                self.flags.append(next(filter(flag.startswith, TRACED_FLAGS), flag))
+                self.read_flag(flag)
         if slip := re.search(r"\b(ndots|timeout|attempts)(=| +)(\d+)", line.text):
             repaired = tidied(line.text.replace(slip[0], f"{slip[1]}:{slip[3]}"))
             self.misread.append(Misread(line, f"needs a colon after {slip[1]}", False, repaired))
+
+    def read_flag(self, word: str) -> None:
+        clears = self.can_clear_flags and word.startswith("-")
+        if clears:
+            word = word[1:]
+        # glibc compares only as many characters as its own word has.
+        flag = next(filter(word.startswith, TRACED_FLAGS), word)
+        if clears:
+            self.flags = [other for other in self.flags if other != flag]
+        else:
+            self.flags.append(flag)
 
     def apply_environment(self, localdomain: str | None, res_options: str | None) -> None:
         search = None if localdomain is None else FileLine("LOCALDOMAIN", 0, localdomain)

@@ -62,6 +62,7 @@ def read_config(system: System) -> ResolverConfig:
         return parse_resolv_conf(
             text,
             musl=musl,
+            glibc_version=libc.version,
             hostname=hostname,
             localdomain=system.variable_if_known("LOCALDOMAIN"),
             res_options=system.variable_if_known("RES_OPTIONS"),

@@ -69,3 +69,10 @@ def test_musl_drops_a_long_search_line():
 def test_where_the_search_list_comes_from(text, options, search_list, ndots):
     settings = parse_resolv_conf(text, **options)
     assert (settings.search_list, settings.ndots) == (search_list, ndots)
+
+
+@pytest.mark.parametrize(("version", "is_set"), [("2.40", True), ("2.41", False)])
+def test_a_minus_clears_an_option_from_glibc_2_41_on(version, is_set):
+    text = "options no-aaaa use-vc\n"
+    flags = parse_resolv_conf(text, glibc_version=version, res_options="-no-aaaa").flags
+    assert ("no-aaaa" in flags, "use-vc" in flags) == (is_set, True)
