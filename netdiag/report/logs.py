@@ -74,7 +74,8 @@ def cause_text(cause: Cause, log_count: int = 1, unread: Sequence[Unread] = ()) 
     if cause.earlier_logs:
         names = listed(cause.earlier_logs, MAX_FILES_NAMED)
         yield Row()
-        yield Row(f"{names}: the errors there are over a day older than the others", "left out: ")
+        reason = "an earlier job's, by the id in the name or by errors that are over a day older"
+        yield Row(f"{names}: {reason}", "left out: ")
 
 
 def _warning_in_headline(cause: Cause) -> str:

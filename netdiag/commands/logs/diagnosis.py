@@ -39,8 +39,8 @@ class Writers:
         return writer._replace(host=next(iter(hosts)))
 
 
-def find_cause(logs: Sequence[Log]) -> Cause:
-    earlier = of_earlier_jobs(logs)
+def find_cause(logs: Sequence[Log], *, is_one_job: bool = False) -> Cause:
+    earlier = set() if is_one_job else of_earlier_jobs(logs)
     current = sorted((log for log in logs if log.path not in earlier), key=lambda log: log.path)
     return _cause_in(of_last_attempt(current))._replace(earlier_logs=tuple(sorted(earlier)))
 

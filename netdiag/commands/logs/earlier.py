@@ -1,5 +1,7 @@
 """Set aside what an earlier job, or an earlier attempt of this one, has left among the logs."""
 
+import os
+import re
 from collections.abc import Sequence
 
 from netdiag.commands.logs.attempts import seconds_of
@@ -7,6 +9,7 @@ from netdiag.commands.logs.cause import process_of
 from netdiag.commands.logs.sightings import Log, Sighting
 from netdiag.core import causes
 from netdiag.integrations.clues import Note
+from netdiag.integrations.schedulers.catalog import all_schedulers
 
 # Logs of one job may differ by a time zone, and its ranks may wait for hours.
 DAY = 24 * 3600
@@ -15,11 +18,29 @@ YEAR = seconds_of((12, 0, 0, 0, 0))
 
 
 def of_earlier_jobs(logs: Sequence[Log]) -> set[str]:
-    """The logs whose errors are all more than a day older than another log's."""
-    times = {
-        log.path: [seconds_of(error.time) for error in log.sightings if error.time]
+    """The logs of failed jobs before the last one that failed, by their names or their times."""
+    failed = [
+        log
         for log in logs
         if any(error.is_fatal and error.signature.cause != causes.NONE for error in log.sightings)
+    ]
+    ids = {log.path: job_id for log in logs if (job_id := _job_id_in(log.path))}
+    last_id = max((ids.get(log.path, 0) for log in failed), default=0)
+    with_lower_ids = {path for path, job_id in ids.items() if job_id < last_id}
+    return with_lower_ids | _over_a_day_older([x for x in failed if x.path not in with_lower_ids])
+
+
+def _job_id_in(path: str) -> int | None:
+    for scheduler in all_schedulers().values():
+        pattern = scheduler.default_log_name
+        if pattern and (match := re.fullmatch(pattern, os.path.basename(path))):
+            return int(match[1])
+    return None
+
+
+def _over_a_day_older(logs: Sequence[Log]) -> set[str]:
+    times = {
+        log.path: [seconds_of(error.time) for error in log.sightings if error.time] for log in logs
     }
     latest = {path: max(seconds) for path, seconds in times.items() if seconds}
     newest = max(latest.values(), default=0)

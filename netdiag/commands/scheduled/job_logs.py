@@ -19,4 +19,4 @@ class JobLogs(NamedTuple):
         return [log.path for log in self.logs]
 
     def cause(self) -> Cause:
-        return find_cause(self.logs)._replace(is_from_all_logs=not self.not_run)
+        return find_cause(self.logs, is_one_job=True)._replace(is_from_all_logs=not self.not_run)
