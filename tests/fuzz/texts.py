@@ -20,12 +20,15 @@ from netdiag.commands.one_host.frameworks import for_frameworks
 from netdiag.commands.one_host.route import diagnose_route
 from netdiag.commands.one_host.whoami import diagnose_host
 from netdiag.commands.peer_tests.requests import DialResult
+from netdiag.commands.scheduled.job_logs import JobLogs
+from netdiag.commands.scheduled.verdicts import of_ended, of_waiting
 from netdiag.commands.snapshots.origin import open_origin
 from netdiag.core.codec import as_line, from_line
 from netdiag.core.rates import parse_rate
 from netdiag.engine.cluster.announcements import AnnouncementParser
 from netdiag.engine.cluster.host_files import parse_host_file
 from netdiag.engine.cluster.hosts import parse_host_list
+from netdiag.engine.cluster.programs import Output
 from netdiag.engine.host import links
 from netdiag.engine.host.hosts_file import parse_hosts
 from netdiag.engine.host.nsswitch import parse_nsswitch
@@ -46,10 +49,12 @@ from netdiag.integrations.frameworks.catalog import all_frameworks, predict
 from netdiag.integrations.frameworks.nccl.integration import Nccl
 from netdiag.integrations.launchers.catalog import read_command
 from netdiag.integrations.schedulers.catalog import read_scheduler
+from netdiag.integrations.schedulers.slurm.queue import find_job
 from netdiag.report.endpoints import endpoints_json, endpoints_text
 from netdiag.report.logs import cause_json, cause_text
 from netdiag.report.whoami import host_json, host_text
 from tests.commands.logs.test_forms import PACKINGS, WRAPPINGS
+from tests.commands.scheduled.test_slurm_records import record
 from tests.lab.network import ROOT
 from tests.lab.pretend import PretendSystem
 from tests.rdma.test_transport import Host
@@ -161,6 +166,29 @@ def of_an_archive(text):
         explained(find_cause(read_logs([file.name], lambda _: None).logs))
 
 
+def of_slurm(text):
+    """The text holds the answers of squeue, scontrol and sacct, with a form feed between them."""
+    answers = dict(zip(("squeue", "scontrol", "sacct"), text.split("\f"), strict=False))
+
+    def run(words):
+        return Output(next((answers[word] for word in words if word in answers), ""))
+
+    job = find_job("train", run)
+    of_waiting(job), of_ended(job, JobLogs())
+
+
+def slurms_answers():
+    fields = {"WorkDir": "/w", "StdOut": "/w/%x-%4j_%a.out", "SubmitTime": 100, "EndTime": 200}
+    records = [
+        record(**fields),
+        record(JobState="PENDING", Reason="ReqNodeNotAvail,_UnavailableNodes:n[1-2]", Restarts=1),
+        record("JobId=101 ArrayJobId=100 ArrayTaskId=1 JobName=train", JobState="RUNNING"),
+        "\n\n".join(record(f"JobId=10{n} HetJobId=100 HetJobOffset={n}", **fields) for n in (0, 1)),
+    ]
+    accounted = "101|100_1|CANCELLED by 5|0:15|n[1-2]|100|200|alice|/w|train\n"
+    return [*(f"100 FAILED 0\n\f{one}" for one in records), f"100 FAILED 0\n\f\f{accounted}"]
+
+
 def archives():
     return [pack(logs()[0].encode()).decode("latin-1") for pack in PACKINGS.values()]
 
@@ -206,6 +234,7 @@ TARGETS = [
     (lambda text: explained(find_cause([stream(LogReader(), text)])), logs()),
     (lambda text: explained(find_cause([stream(LogReader(), text)])), wrapped_logs()),
     (of_an_archive, archives()),
+    (of_slurm, slurms_answers()),
     (of_a_process, ["7 (a b) S 1 7 7 0 -1 4 0 0 0 0 3 4 5 6 20 0 1 0 999 1 1"]),
     (
         lambda text: parse_connection(text.encode(errors="surrogateescape").ljust(72)),

@@ -159,3 +159,15 @@ def test_a_file_that_a_later_job_has_written_is_not_read(tmp_path, seconds_since
 )
 def test_only_the_last_attempt_counts(tmp_path, text, state, cause):
     assert verdict_on(tmp_path, {"job.out": text}, JobState=state, Restarts=2).cause.id == cause
+
+
+def test_a_name_that_holds_a_field_of_arrays_makes_no_array():
+    assert job(record("JobId=100 JobName=a\nArrayTaskId=1")).title == "Slurm job 100"
+
+
+def test_the_components_of_one_job_are_not_taken_for_earlier_jobs(tmp_path):
+    (tmp_path / "slurm-100.out").write_text(UNRESOLVED)
+    (tmp_path / "slurm-101.out").write_text(PEER_DIED)
+    parts = (record(f"JobId={n} HetJobId=100", WorkDir=tmp_path) for n in (100, 101))
+    logs = read_output(job(*parts).output, Deadline(10))
+    assert (len(logs.logs), logs.cause().kind.id) == (2, "name-unresolved")

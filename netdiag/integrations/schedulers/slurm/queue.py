@@ -49,7 +49,7 @@ def _id_by_name(name: str, run: RunProgram) -> str:
     listing = run(["squeue", "--noheader", "--states=all", f"--name={name}", "--format=%F %T %U"])
     if listing.error:
         raise BadInput(f"Cannot ask Slurm for its jobs: {listing.error}.")
-    rows = re.findall(r"^([0-9]+) (\w+) ([0-9]+)$", listing.text, re.M)
+    rows = re.findall(r"^([0-9]+) (\w+) ([0-9]{1,10})$", listing.text, re.M)
     # Many users call a job "train", and they mean their own.
     rows = [row for row in rows if int(row[2]) == os.getuid()] or rows
     unfinished = [job_id for job_id, state, _ in rows if state not in (*ENDINGS, "COMPLETED")]
@@ -89,7 +89,7 @@ def _array_words(job_id: str, tasks: Sequence[Record]) -> str:
     for task in tasks:
         ids_by_state.setdefault(task.get("JobState", "").lower(), []).append(id_of(task))
     states = "; ".join(f"{state}: {named(ids)}" for state, ids in sorted(ids_by_state.items()))
-    begun = [task for task in tasks if task["ArrayTaskId"].isdigit()]
+    begun = [task for task in tasks if task.get("ArrayTaskId", "").isdigit()]
     failed = [task for task in begun if task.get("JobState") in ENDINGS]
     example = id_of((failed or begun)[0]) if begun else f"{job_id}_TASK"
     return (

@@ -58,7 +58,7 @@ def parse_accounting_records(text: str) -> Iterator[Record]:
 
 def id_of(record: Record) -> str:
     """The id by which users know the job."""
-    if "ArrayTaskId" not in record:
+    if "ArrayJobId" not in record or "ArrayTaskId" not in record:
         return record.get("HetJobId", record["JobId"])
     task = record["ArrayTaskId"]
     return f"{record['ArrayJobId']}_{task if task.isdigit() else f'[{task}]'}"
