@@ -22,15 +22,17 @@ from netdiag.commands.logs.diagnosis import find_cause
 from netdiag.commands.logs.reader import LogReader
 from netdiag.commands.snapshots.views import read_views
 from netdiag.engine.resolution.ranges import expand
-from tests.jobs import kinds
 from tests.jobs.kinds import output_of, start
 from tests.lab.network import NETDIAG, Lab, until
 from tests.nccl import cluster
 
-WORLDS, AT_ONCE = 200, 6
+# netdiag was tuned on the seeds below 200. After a fix that these prompt, move on to new ones.
+SEEDS = range(200, 400)
+AT_ONCE = 6
+BACKENDS = ("NCCL", "Gloo", "JAX", "XGBoost")
 SECONDS_AFTER_A_MISHAP = 12
-# These jobs end sooner than torch's, so `why` must come sooner to see them.
-SHARE_OF_THE_WAIT = {kinds.xgboost: 0.4, cluster.plain_nccl: 0.15}
+# This job ends by itself, and sooner than torch's, so `why` must come sooner to see it.
+SHARE_OF_THE_WAIT = {cluster.plain_nccl: 0.15}
 # These are true of any such failure, and so name no cause.
 NO_CAUSE = ("none", "peer-missing", "peer-died", "collective-timeout")
 ANSWER = re.compile(r"^preflight (passed|failed|has not checked)", re.M)
@@ -144,6 +146,7 @@ def run_alone(world, processes):
     # At a moment drawn by the seed, so that over all worlds every phase of a job is seen.
     time.sleep(world.draw.uniform(1, 25) * SHARE_OF_THE_WAIT.get(world.kind, 1))
     early = why(world) if any(process.poll() is None for process in processes) else None
+    world.let_it_end()
     alone = world.outcome_of(processes)
     result = {"alone": alone, "has_hung": alone == "hung", "why": early if alone == "ran" else None}
     if alone == "hung":
@@ -205,21 +208,30 @@ def tally(results):
     return rows
 
 
+def backend_of(result):
+    if "nccl" in result["job"]:
+        return "NCCL"
+    return {"jax": "JAX", "xgboost": "XGBoost"}.get(result["job"], "Gloo")
+
+
 def main(folder, *seeds):
     (folder := Path(folder)).mkdir(exist_ok=True)
     with ThreadPoolExecutor(AT_ONCE) as pool:
-        results = list(pool.map(partial(run_world, folder), list(map(int, seeds)) or range(WORLDS)))
-    nccl = tally([result for result in results if "nccl" in result["job"]])
-    others = tally([result for result in results if "nccl" not in result["job"]])
-    print("| outcome | NCCL | others |\n|---|---|---|")
-    for name in nccl | others:
-        print(f"| {name} | {nccl[name]} | {others[name]} |")
+        results = list(pool.map(partial(run_world, folder), list(map(int, seeds)) or SEEDS))
+    by_backend = {
+        backend: tally([result for result in results if backend_of(result) == backend])
+        for backend in BACKENDS
+    }
+    names = dict.fromkeys(name for rows in by_backend.values() for name in rows)
+    print(f"| outcome | {' | '.join(BACKENDS)} |\n|---|{'---|' * len(BACKENDS)}")
+    for name in names:
+        print(f"| {name} | {' | '.join(str(rows[name]) for rows in by_backend.values())} |")
     for result in results:
         if category(result).isupper():
             print(
                 result["seed"], category(result), result["job"], *result["changes"], file=sys.stderr
             )
-    return any(re.search("[A-Z]{4}", name) for name in nccl | others)
+    return any(re.search("[A-Z]{4}", name) for name in names)
 
 
 if __name__ == "__main__":

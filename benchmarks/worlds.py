@@ -66,7 +66,12 @@ class World:
         return self.draw.sample(CHANGES, self.draw.choice([1, 2]))
 
     def start_alone(self):
-        return kinds.start(self.job, self.nodes)
+        """The job runs until `let_it_end`, so that a healthy one is still there for `why`."""
+        variables = [{**own, "GATE": str(self.lab.folder / "gate")} for own in self.job.variables]
+        return kinds.start(self.job._replace(variables=variables), self.nodes)
+
+    def let_it_end(self):
+        (self.lab.folder / "gate").touch()
 
     def outcome_of(self, processes):
         return kinds.outcome_of(processes)

@@ -1,6 +1,7 @@
 """A real XGBoost worker: `xgboost_worker.py TRACKER PORT TASK_ID [GATE]`.
 
-It prints its rank and the model's digest. With GATE, it trains until that file exists.
+It prints its rank and the model's digest. With GATE, as an argument or a variable, it trains
+until that file exists.
 """
 
 import hashlib
@@ -12,7 +13,8 @@ import numpy
 import xgboost
 from xgboost import collective
 
-uri, port, task_id, *gate = sys.argv[1:]
+uri, port, task_id, *more = sys.argv[1:]
+gate = more[0] if more else os.environ.get("GATE")
 random = numpy.random.default_rng(list(task_id.encode()))
 features = random.normal(size=(300, 6))
 labels = features[:, 0] * features[:, 1] + random.normal(size=300) / 10
@@ -21,7 +23,7 @@ with collective.CommunicatorContext(
     dmlc_tracker_uri=uri, dmlc_tracker_port=int(port), dmlc_task_id=task_id, dmlc_timeout=60
 ):
     print("running", flush=True)
-    while gate and not collective.broadcast(os.path.exists(gate[0]), 0):
+    while gate and not collective.broadcast(os.path.exists(gate), 0):
         collective.allreduce(numpy.ones(1), collective.Op.SUM)
         time.sleep(0.05)
     data = xgboost.DMatrix(features, labels, nthread=1)
