@@ -15,7 +15,6 @@ from netdiag.cli.common import (
     Hosts,
     Ignore,
     Json,
-    Strict,
     Verbose,
     ignored_ids,
     only_one_of,
@@ -99,7 +98,14 @@ def fleet(
             help="Stop after this long. The default is 60, and more for over 128 hosts.",
         ),
     ] = None,
-    strict: Strict = False,
+    strict: Annotated[
+        bool,
+        typer.Option(
+            "--strict",
+            help="Count a host with a warning as bad, and exit 1. With --bad or --good, a list "
+            "still gives exit 0.",
+        ),
+    ] = False,
     ignore: Ignore = None,
     verbose: Verbose = False,
 ) -> None:

@@ -50,7 +50,9 @@ def why(
     ras: Annotated[
         bool,
         typer.Option(
-            "--ras", help="Ask NCCL's RAS in any version, although that can crash some of them."
+            "--ras",
+            help="Ask NCCL's status service (RAS) even where that could crash the job. Without "
+            "this flag, it is asked only where that is safe.",
         ),
     ] = False,
     hosts: Hosts = None,

@@ -40,6 +40,8 @@ class Scheduler(Integration):
     client = ""
     # This matches the line that the scheduler writes into a job's log before it runs the job again.
     end_of_attempt = ""
+    # This matches the default name of a job's log. Its one group is the job's id, a number.
+    default_log_name = ""
     # `plan` needs objects of these resources, which the cluster may have in place of the manifest.
     related_resources: tuple[str, ...] = ()
     # Only this scheduler sets the variables that match this pattern, so no image has them.
@@ -75,6 +77,10 @@ class Scheduler(Integration):
     def join_prefix(self, system: System, job: ScheduledJob, host: str) -> list[str]:
         """The words to put before a command so that it runs inside that job, on that host."""
         raise NotImplementedError
+
+    def user_prefix(self, job_id: str, host: str) -> list[str]:
+        """The same in the short form that a fix shows, or nothing if users log in as usual."""
+        return []
 
     def job_of_process(self, system: System, pid: int) -> str:
         """The id of the job to which the process belongs, or "" if it shows none."""

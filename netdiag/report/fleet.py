@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from netdiag.checks.nodes.unreached import UNREACHED
 from netdiag.commands.fleet.sessions import OnProgress
+from netdiag.commands.fleet.since import FIRST_RUN
 from netdiag.commands.fleet.verdicts import FleetVerdict
 from netdiag.commands.preflight.verdict import PreflightVerdict
 from netdiag.core.deadline import Deadline
@@ -64,13 +65,18 @@ def fleet_answer(verdict: FleetVerdict, pairs: PreflightVerdict) -> str:
     if trouble := gravest_trouble(verdict.results):
         gravest = verdict.results.findings[0]
         hosts = next((blame.nodes for blame in verdict.blames if blame.finding == gravest), ())
-        where = f"on {named(hosts, 6)}, " if hosts else ""
-        return f"No host of {total:,} is bad, but {where}{trouble}."
+        if hosts:
+            return f"On {named(hosts, 6)}, {trouble}. Only with --strict does that make a host bad."
+        return f"No host of {total:,} is bad, but {trouble}."
     for gap in verdict.results.not_run:
         if gap.needed:
             return (
                 f"No host of {total:,} was found bad, but {gap.check} did not run ({gap.reason})."
             )
+    if FIRST_RUN in verdict.results.not_run:
+        return (
+            f"No host of {total:,} is bad now, but it takes a second run to show a link that flaps."
+        )
     if total == 1:
         return f"{verdict.hosts[0].name} is good by its own checks."
     connected = f"{counted(pairs.pairs_tested, 'pair')} of them connected"
@@ -94,7 +100,7 @@ def fleet_text(verdict: FleetVerdict, pairs: PreflightVerdict, verbose: bool) ->
     groups = [(kind, verdict.named(kind)) for kind in ("bad", "unreached", "unchecked", "good")]
     if len(verdict.named("good")) < len(verdict.hosts):
         yield from table((kind, ", ".join(folded(names))) for kind, names in groups if names)
-    elif pairs.pairs_tested:
+    elif pairs.pairs_tested and not gravest_trouble(verdict.results):
         yield Row(
             "The tests used ephemeral ports. To test a job's own port, use `netdiag preflight` or "
             "`netdiag probe HOST:PORT`.",

@@ -96,10 +96,10 @@ def why_text(diagnosis: JobVerdict, results: CheckResults, verbose: bool) -> Ite
 
 
 def _job_rows(job: JobView, hostname: str) -> Iterator[Row]:
-    title = job.title or "A program"
+    title = job.title or "a program"
     if job.endpoint:
-        title += f" at {job.endpoint}"
-    yield Row(f"{title} on {hostname}, connected to {counted(job.peers, 'other node')}:", "  ")
+        title += f" with the endpoint {job.endpoint}"
+    yield Row(f"{hostname} runs {title}, connected to {counted(job.peers, 'other node')}:", "  ")
     pairs = [(process.label, _activity_words(process)) for process in job.members]
     pairs += [(link.name, _link_words(link)) for link in job.links]
     yield from table(pairs, indent=4)
@@ -115,7 +115,8 @@ def _link_words(link: JobLink) -> str:
 
 
 def _activity_words(process: JobProcess) -> str:
-    if process.waits_in:
+    # A busy process was only caught there for a moment, or has other threads that work.
+    if process.waits_in and process.activity != "busy":
         return f"{process.activity}, in {process.waits_in}"
     return process.activity
 

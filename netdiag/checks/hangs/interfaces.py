@@ -62,6 +62,9 @@ def check_redials(job: HungJob) -> Iterator[Explanation]:
             "only it can use. To see that, run on each node:",
             fixes.command("netdiag", "whoami", "--for", part.job.observed),
         )
+        if not redial.address and not job.is_seen_from_outside:
+            advice = "A peer that has failed turns connections away too. To see all nodes' sides:"
+            repair = fixes.fix(job.next_look(advice, ""), repair)
     finding = kinds.UNANSWERED.found(
         "error", f"{job.who(part, redial.member)} {summary}", evidence, repair
     )

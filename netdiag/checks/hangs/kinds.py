@@ -58,7 +58,8 @@ OUTSIDE = FindingKind(
     "All nodes are connected and no data is in flight. The other ranks wait in a collective "
     "operation, and one is doing something else. That is normal while it saves a checkpoint or "
     "loads data, so it becomes a warning only after five minutes.",
-    "Look at that rank's stack, for example with `py-spy dump`.",
+    "Look at that rank's stack, for example with `py-spy dump --pid PID` on its host. If the host "
+    "does not let you trace processes, read the end of that rank's log.",
     cause=causes.NOT_NETWORK,
 )
 ASTRAY = FindingKind(

@@ -13,6 +13,7 @@ from netdiag.engine.resolution.ranges import named
 from netdiag.facts.collectives import Rank, Standing
 from netdiag.facts.views import SHORTEST_SILENCE, JobProcess
 from netdiag.integrations.frameworks.catalog import framework
+from netdiag.integrations.schedulers.catalog import user_prefix
 
 # A rank queues a collective well before its GPU comes to it, so a shorter wait may be a long step.
 SECONDS_OF_A_LONG_STEP = 60.0
@@ -66,7 +67,12 @@ def _stack_fix(job: HungJob, rank: Rank) -> str:
             fixes.step(f"No host that answered runs {rank.label}, so read its log."),
         )
     where = rank.host or rank.address
-    return fixes.alternative(f"On {where}, see what it is doing:", f"py-spy dump --pid {rank.pid}")
+    dump = ("py-spy", "dump", "--pid", rank.pid)
+    if rank.host and (prefix := user_prefix(job.owner, rank.host)):
+        advice = f"See what it is doing on {where} (`pip install py-spy` if you lack it):"
+        return fixes.alternative(advice, fixes.command(*prefix, *dump))
+    advice = f"On {where}, see what it is doing (`pip install py-spy` if you lack it):"
+    return fixes.alternative(advice, fixes.command(*dump))
 
 
 def _severity(job: HungJob) -> Severity:
@@ -130,7 +136,17 @@ def check_late(job: HungJob) -> Iterator[Explanation]:
         has_one_link = not any(part.job.rdma or part.job.has_data_links for part in job.parts)
         are_outside = standing.have_finished or all(_is_seen_outside(job, rank) for rank in late)
         is_sure = has_one_link or are_outside
-        yield _late(job, late, standing.collective, standing.evidence, is_sure=is_sure)
+        evidence = [*standing.evidence, *_state_lines(job, late[0])]
+        yield _late(job, late, standing.collective, evidence, is_sure=is_sure)
+
+
+def _state_lines(job: HungJob, rank: Rank) -> list[str]:
+    found = _worker_of(job, rank)
+    if found is None or not (state := _state_of(found[1])):
+        return []
+    if state == found[1].waits_in:
+        return [f"{rank.label} waits in the kernel's {state}"]
+    return [f"{rank.label} is {state}"]
 
 
 def _is_seen_waiting(job: HungJob, rank: Rank) -> bool:

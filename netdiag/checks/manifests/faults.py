@@ -96,6 +96,9 @@ def _step_for(edit: Edit) -> str:
         return fixes.alternative(f"{at} insert this as {subject}:", *_as_yaml(edit.value))
     if edit.value is None:
         return fixes.step(f"{at} remove {subject}.")
+    if line and not field.is_set:
+        advice = f"In {file}, in the block at line {line}, add the field {subject} with this value:"
+        return fixes.alternative(advice, *_as_yaml(edit.value))
     return fixes.alternative(f"{at} set {subject} to:", *_as_yaml(edit.value))
 
 

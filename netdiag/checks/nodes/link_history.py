@@ -9,6 +9,7 @@ from netdiag.core import causes, fixes
 from netdiag.core.findings import Blame, Finding, FindingKind
 from netdiag.core.rates import rate_words
 from netdiag.engine.host.links import LOSS_COUNTERS
+from netdiag.engine.resolution.ranges import named
 from netdiag.facts.links import HostLinks, LinkReading
 
 COUNTERS = FindingKind(
@@ -50,13 +51,14 @@ def check_since(earlier: Sequence[HostLinks], now: Sequence[HostLinks]) -> Itera
     for kind, claim in CLAIMS.items():
         if found := [change for change in changes if change.kind is kind]:
             links = links_on_hosts((change.host, change.link) for change in found)
+            hosts = tuple(dict.fromkeys(change.host for change in found))
             finding = kind.found(
                 "warning",
                 f"{links} {claim} since the earlier run",
                 (f"{change.link} on {change.host} {change.words}" for change in found),
-                fixes.step(kind.remedy),
+                fixes.step(f"{kind.remedy} Until then, keep jobs off {named(hosts)}."),
             )
-            yield Blame(finding, tuple(dict.fromkeys(change.host for change in found)))
+            yield Blame(finding, hosts)
 
 
 def _changes(earlier: HostLinks, now: HostLinks) -> Iterator[_Change]:

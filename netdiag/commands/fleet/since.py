@@ -10,6 +10,7 @@ from netdiag.core.findings import NotRun
 from netdiag.engine.resolution.ranges import named
 
 COMPARISON = "the comparison with the earlier run"
+FIRST_RUN = NotRun(COMPARISON, "there is none yet, so run this command again in a minute or later")
 
 
 def read_earlier(folder: str, saved_to: str | None) -> Survey | None:
@@ -30,7 +31,7 @@ def compared_with(earlier: Survey | None, survey: Survey) -> Survey:
     blames = [blame for blame in survey.blames if blame.finding.id not in SINCE_IDS]
     not_run = [gap for gap in survey.not_run if not gap.check.startswith(COMPARISON)]
     if earlier is None:
-        not_run.append(NotRun(COMPARISON, "this is the first run"))
+        not_run.append(FIRST_RUN)
         return survey._replace(not_run=tuple(not_run))
     blames += check_since(earlier.links, survey.links)
     known_hosts = {host.host for host in earlier.links}

@@ -456,7 +456,7 @@ def _rejected_endpoint(
     written = with_port(meant.host, meant.port or C10D_PORT) if meant else "HOST:PORT"
     return REJECTS.found(
         "error",
-        f"torchrun refuses this endpoint: {reason}",
+        f"torchrun refuses the job's endpoint, because {reason}",
         [f"the endpoint is '{shortened(text)}'"],
         fixes.alternative("Give it:", fixes.command(version.flag("rdzv_endpoint"), written)),
     )

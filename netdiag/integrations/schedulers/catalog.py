@@ -67,6 +67,14 @@ def read_owner(system: System, pid: int) -> Owner | None:
     return None
 
 
+def user_prefix(owner: Owner, host: str) -> list[str]:
+    """What a user puts in front of a command to run it on a host of this job, if anything."""
+    for scheduler in all_schedulers().values():
+        if owner.id and scheduler.title == owner.scheduler:
+            return scheduler.user_prefix(owner.id, host)
+    return []
+
+
 def is_gathered(system: System, descriptor: int) -> bool:
     return any(scheduler.gathers(system, descriptor) for scheduler in all_schedulers().values())
 

@@ -80,7 +80,9 @@ def test_real_changes_between_two_runs(lab):
     n5.sh(f"mount --bind {counter} /sys/class/net/eth0/statistics/rx_crc_errors")
     rolling = ["--since", lab.folder / "kept", "--save", lab.folder / "kept"]
     first = run_fleet(nodes, *rolling)
-    assert (first.exit_code, first["not_run"][0]["reason"]) == (0, "this is the first run")
+    assert (first.exit_code, "run this command again" in first["not_run"][0]["reason"]) == (0, True)
+    saved_first = lab.hub.netdiag("fleet", "--from", lab.folder / "kept")
+    assert "it takes a second run to show a link that flaps" in saved_first.out.splitlines()[0]
 
     n1.ip("link delete veth12ab")
     flap(n2), flap(n2)
@@ -98,6 +100,7 @@ def test_real_changes_between_two_runs(lab):
     assert report.finding("link-flapping")["evidence"][0].startswith(
         "eth0 on n2 went down twice in"
     )
+    assert "keep jobs off n2." in " ".join(report.finding("link-flapping")["fix"].split("\n# "))
     assert report.finding("link-down")["summary"].startswith("data0 on n3 ")
     assert (report.exit_code, set(report.alarms.values())) == (0, {"warning"})
     again = lab.hub.netdiag("fleet", "--from", lab.folder / "kept", "--strict", "--bad")

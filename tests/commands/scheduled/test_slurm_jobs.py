@@ -79,6 +79,9 @@ def test_an_exclusive_job_is_joined_and_only_by_its_own_user(lab):
     first, *rest = cluster.run("netdiag", "why", "--job", job).out.splitlines()
     assert first.startswith("rank 2 on n3 is late")
     assert not re.search("rank 2 on n3 is late|netdiag why", "\n".join(rest))
+    prefix, pid = re.search("#   (srun .*) py-spy dump --pid ([0-9]+)", "\n".join(rest)).groups()
+    seen = cluster.run(*prefix.split(), "sh", "-c", f"hostname; cat /proc/{pid}/cmdline")
+    assert re.match("n3\n.*nccl_worker", seen.succeeded().out)
 
     report = cluster.why(job, user=BOB)
     assert report["answer"].startswith("netdiag could not look at n[1-3]: the scheduler lets only")

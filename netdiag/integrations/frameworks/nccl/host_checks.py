@@ -89,7 +89,8 @@ SMALL_SHM = FindingKind(
     "/dev/shm is too small for NCCL",
     "NCCL before 2.24, or with a driver before CUDA 12.6, keeps buffers for the GPUs of one host "
     "in /dev/shm. A container gets 64 MiB by default, and NCCL stops when that is full.",
-    "Give the container 1 GiB of /dev/shm or more.",
+    "Give the container 1 GiB of /dev/shm or more. In Kubernetes, mount an `emptyDir` with "
+    "`medium: Memory` there, which needs no size.",
     cause=causes.SHARED_MEMORY,
     why_the_job_runs=ONLY_MODELLED,
 )
@@ -332,7 +333,10 @@ def _check_shared_memory(system: System, setting: Setting, version: Release) -> 
 def check_planned_shared_memory(system: System, setting: Setting) -> Iterator[Finding]:
     """Check a host of which neither NCCL's version nor the driver's is known yet."""
     if len(known(system.directory("/proc/driver/nvidia/gpus"))) > 1:
-        evidence = "NCCL keeps its buffers there before 2.24, or with a driver before CUDA 12.6"
+        evidence = (
+            "NCCL keeps its buffers there if its version is below 2.24, or the driver's CUDA is "
+            "below 12.6, and a manifest shows neither"
+        )
         yield from _check_size_of_shared_memory(system, setting, evidence)
 
 
@@ -346,8 +350,8 @@ def _check_size_of_shared_memory(
     if isinstance(size, int) and 0 < size < ENOUGH_SHARED_MEMORY:
         yield SMALL_SHM.found(
             "warning",
-            f"/dev/shm has only {size >> 20} MiB, so NCCL may run out of it between this host's "
-            "GPUs",
+            f"/dev/shm has only {size >> 20} MiB, so NCCL may run out of it when it "
+            "connects the local GPUs",
             [evidence],
             fixes.alternative(
                 "In Kubernetes, mount an emptyDir with `medium: Memory` at /dev/shm. With Docker:",

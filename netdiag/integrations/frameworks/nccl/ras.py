@@ -170,7 +170,8 @@ def _standing(
     named = sorted((rank for rank in ranks if rank != OTHER_RANKS), key=_by_number)
     counts = sorted(set(uneven[series].values()))
     line = (
-        f"by {WITNESS}, the {_name_of(series)} count is {counts[0]:,} there, and "
+        f"NCCL's status service (RAS) gives the {_name_of(series)} count as {counts[0]:,} on "
+        f"{'that rank' if len(named) == 1 else 'those ranks'}, and "
         f"{listed(f'{count:,}' for count in counts[1:])} on the other ranks"
     )
     return Standing(

@@ -57,6 +57,7 @@ class Slurm(Scheduler):
     transport = "srun"
     client = "scontrol"
     end_of_attempt = END_OF_AN_ATTEMPT
+    default_log_name = r"slurm-([0-9]{1,10})(?:_[0-9]+)?\.(?:out|err)(?:\.\w+)?"
     variables = Variables(rank=("SLURM_PROCID",))
     tested_with = "Slurm 22.05"
 
@@ -82,6 +83,9 @@ class Slurm(Scheduler):
         if component:
             command.append(f"--het-group={component}")
         return command
+
+    def user_prefix(self, job_id: str, host: str) -> list[str]:
+        return ["srun", f"--jobid={job_id}", "--overlap", "-N1", "-n1", "-w", host]
 
     def job_of_process(self, system: System, pid: int) -> str:
         for entry in known(system.environment(pid)):
