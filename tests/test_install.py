@@ -6,12 +6,15 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 
 from tests.checks.scenarios import ENDPOINT
 from tests.lab.needs import OLD_PYTHONS, need_program, need_root, need_tool
 from tests.lab.network import ROOT, Report
+from tests.manifests.cases import CASES
 
 pytestmark = pytest.mark.full
 # The one capability lets `nobody` read an interpreter that lies in root's home.
@@ -46,7 +49,7 @@ def source(tmp_path):
     return folder
 
 
-@pytest.mark.parametrize(("way", "python"), [("wheel", "xgboost-newest"), ("git", "python-oldest")])
+@pytest.mark.parametrize(("way", "python"), [("wheel", "python-newest"), ("git", "python-oldest")])
 def test_installed(tmp_path, source, lab, visit, way, python):
     need_root()
     run(need_tool(f"{python}/bin/python"), "-m", "venv", tmp_path / "venv")
@@ -58,7 +61,8 @@ def test_installed(tmp_path, source, lab, visit, way, python):
     run(programs / "pip", "install", "-q", requirement)
 
     check_the_main_jobs(lab.nodes(2), visit("volcano-record-absent"), [programs / "netdiag"])
-    assert (programs / "kubectl-netdiag").exists()
+    plugin = lab.hub.run(programs / "kubectl-netdiag", "--help").succeeded()
+    assert plugin.out.startswith("Usage: kubectl netdiag")
 
 
 def check_the_main_jobs(nodes, pod, netdiag):
@@ -91,6 +95,15 @@ def check_the_main_jobs(nodes, pod, netdiag):
     assert pod.run(*bare, "why", "--from", ROOT / "fixtures/views/version-1.json").returncode == 1
     saved_fleet = ROOT / "fixtures/fleets/version-1"
     assert Report(pod.run(*bare, "fleet", "--json", "--from", saved_fleet))["nodes"]
+    (nodes[0].folder / "job.yaml").write_text(CASES["endpoint-misspelt"].text)
+    manifest = Report(nodes[0].run(*bare, "preflight", "--json", "--manifest", "job.yaml"))
+    assert manifest.alarms == {"pod-name-unknown": "error"}
+    assert "No distributed job" in pod.run(*bare, "why", "--ras").out
+    (kept := Path(tempfile.mkdtemp(dir=nodes[0].folder))).chmod(0o777)
+    rolling = ["--since", kept / "run", "--save", kept / "run", "--prometheus", kept / "metrics"]
+    for words in ("a second run", "is good"):
+        assert words in nodes[0].run(*bare, "fleet", "--hosts=n1", *rolling).succeeded().out
+    assert "netdiag_" in (kept / "metrics").read_text()
     meeting = [*bare, "preflight", "--hosts", "n1,n2", "--for", "gloo", "--", "echo", "started"]
     for process in [node.start(*meeting) for node in nodes]:
         assert process.succeeded().out == "started\n"
@@ -101,7 +114,7 @@ def test_the_zipapp_needs_only_a_python(tmp_path, lab, visit):
     need_root()
     run(ROOT / ".ci/build", tmp_path / "dist")
     nodes, pod = lab.nodes(2), visit("volcano-record-absent")
-    for tool in ("python-oldest", "xgboost-newest"):
+    for tool in ("python-oldest", "python-newest"):
         netdiag = [need_tool(f"{tool}/bin/python"), "-I", "-S", tmp_path / "dist/netdiag.pyz"]
         check_the_main_jobs(nodes, pod, netdiag)
         gaps = Report(pod.run(*netdiag, "probe", "192.168.15.1:9", "--syn", "--json"))["not_run"]

@@ -11,7 +11,7 @@ from tests.docs.stages import stage
 from tests.lab.network import ROOT
 
 UPDATE = os.environ.get("NETDIAG_UPDATE_DOCS")
-DOCUMENTS = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCUMENTS = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"<!-- on: ([\w-]+) -->\n```(console|pycon)\n(.*?)```\n", re.S)
 # Whether these notes appear on stderr depends on how busy the machine is.
 PROGRESS = re.compile(r"netdiag: ([a-z ]+: \d+ of \d+ hosts? done|(still )?waiting for .*)\n")
