@@ -1,3 +1,3 @@
 """The release, which preflight's nodes compare."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
