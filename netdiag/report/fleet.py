@@ -66,7 +66,10 @@ def fleet_answer(verdict: FleetVerdict, pairs: PreflightVerdict) -> str:
         gravest = verdict.results.findings[0]
         hosts = next((blame.nodes for blame in verdict.blames if blame.finding == gravest), ())
         if hosts:
-            return f"On {named(hosts, 6)}, {trouble}. Only with --strict does that make a host bad."
+            return (
+                f"On {named(hosts, 6)}, {trouble}. No host of {total:,} counts as bad, unless you "
+                "add --strict."
+            )
         return f"No host of {total:,} is bad, but {trouble}."
     for gap in verdict.results.not_run:
         if gap.needed:

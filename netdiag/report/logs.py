@@ -74,7 +74,7 @@ def cause_text(cause: Cause, log_count: int = 1, unread: Sequence[Unread] = ()) 
     if cause.earlier_logs:
         names = listed(cause.earlier_logs, MAX_FILES_NAMED)
         yield Row()
-        reason = "an earlier job's, by the id in the name or by errors that are over a day older"
+        reason = "another job's, by the id in the name or by errors that are over a day older"
         yield Row(f"{names}: {reason}", "left out: ")
 
 

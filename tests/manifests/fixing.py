@@ -24,9 +24,7 @@ def fixed(text, fix):
     steps = list(steps_in(fix))
     changes = 0
     for number, (sentence, given) in enumerate(steps):
-        if match := re.search(
-            rf"(?:set|add the field) {SUBJECT} (?:to|with this value):", sentence
-        ):
+        if match := re.search(rf"(?:set|lacks) {SUBJECT}(?: to:|\. Give it)", sentence):
             parent, key = place_of(documents, *match.groups())
             parent[key] = yaml.safe_load(given)
         elif match := re.search(rf"remove {SUBJECT}\.$", sentence):

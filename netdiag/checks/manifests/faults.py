@@ -97,7 +97,7 @@ def _step_for(edit: Edit) -> str:
     if edit.value is None:
         return fixes.step(f"{at} remove {subject}.")
     if line and not field.is_set:
-        advice = f"In {file}, in the block at line {line}, add the field {subject} with this value:"
+        advice = f"In {file}, the block at line {line} lacks {subject}. Give it this value:"
         return fixes.alternative(advice, *_as_yaml(edit.value))
     return fixes.alternative(f"{at} set {subject} to:", *_as_yaml(edit.value))
 

@@ -56,7 +56,7 @@ def check_since(earlier: Sequence[HostLinks], now: Sequence[HostLinks]) -> Itera
                 "warning",
                 f"{links} {claim} since the earlier run",
                 (f"{change.link} on {change.host} {change.words}" for change in found),
-                fixes.step(f"{kind.remedy} Until then, keep jobs off {named(hosts)}."),
+                fixes.step(f"{kind.remedy} Until then, keep jobs off {named(hosts, len(hosts))}."),
             )
             yield Blame(finding, hosts)
 

@@ -59,7 +59,7 @@ class Cause(NamedTuple):
     confirming: Confirming | None = None
     # These say what slows the job down, whether or not it has failed.
     warnings: tuple[Finding, ...] = ()
-    # These logs were left out, because they are an earlier job's.
+    # These logs were left out, because they are another job's.
     earlier_logs: tuple[str, ...] = ()
 
 

@@ -1,4 +1,4 @@
-"""Set aside what an earlier job, or an earlier attempt of this one, has left among the logs."""
+"""Set aside what another job, or an earlier attempt of this one, has left among the logs."""
 
 import os
 import re
@@ -18,16 +18,13 @@ YEAR = seconds_of((12, 0, 0, 0, 0))
 
 
 def of_earlier_jobs(logs: Sequence[Log]) -> set[str]:
-    """The logs of failed jobs before the last one that failed, by their names or their times."""
-    failed = [
-        log
-        for log in logs
-        if any(error.is_fatal and error.signature.cause != causes.NONE for error in log.sightings)
-    ]
+    """The logs of other jobs than the last one that failed, by their names or their times."""
     ids = {log.path: job_id for log in logs if (job_id := _job_id_in(log.path))}
+    failed = [log for log in logs if any(error.is_fatal for error in log.sightings)]
     last_id = max((ids.get(log.path, 0) for log in failed), default=0)
-    with_lower_ids = {path for path, job_id in ids.items() if job_id < last_id}
-    return with_lower_ids | _over_a_day_older([x for x in failed if x.path not in with_lower_ids])
+    with_other_ids = {path for path, job_id in ids.items() if last_id and job_id != last_id}
+    rest = [log for log in logs if log.path not in with_other_ids]
+    return with_other_ids | _over_a_day_older(rest)
 
 
 def _job_id_in(path: str) -> int | None:
@@ -40,7 +37,9 @@ def _job_id_in(path: str) -> int | None:
 
 def _over_a_day_older(logs: Sequence[Log]) -> set[str]:
     times = {
-        log.path: [seconds_of(error.time) for error in log.sightings if error.time] for log in logs
+        log.path: [seconds_of(error.time) for error in log.sightings if error.time]
+        for log in logs
+        if any(error.is_fatal and error.signature.cause != causes.NONE for error in log.sightings)
     }
     latest = {path: max(seconds) for path, seconds in times.items() if seconds}
     newest = max(latest.values(), default=0)

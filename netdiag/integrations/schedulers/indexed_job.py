@@ -35,6 +35,7 @@ class IndexedJob(Scheduler):
     order = 70
     workloads = (Workload("Job", "jobs.batch", ("job",)),)
     own_variables = "JOB_COMPLETION_INDEX"
+    tested_with = "Kubernetes 1.34"
 
     def read(self, system: System) -> Cluster | None:
         if (index := number_in(system, "JOB_COMPLETION_INDEX")) is None:

@@ -348,7 +348,7 @@ UNANSWERED = completion("n1", "10.0.0.3", 12)
         ({"a.out": KILLED, "b.out": f"E0109 06:00:00 {TIMEOUT}"}, "peer-unreachable", ("a.out",)),
         ({"a.out": KILLED, "b.out": f"E1229 06:00:00 {TIMEOUT}"}, OWN, ("b.out",)),
         ({"slurm-9.out": KILLED, "slurm-10.out": TIMEOUT}, "peer-unreachable", ("slurm-9.out",)),
-        ({"slurm-9.out": KILLED, "slurm-10.out": "step 1"}, OWN, ()),
+        ({"slurm-9.out": KILLED, "slurm-10.out": "step 1"}, OWN, ("slurm-10.out",)),
         ({"slurm-9_0.out": OUT_OF_MEMORY, "slurm-9_1.out": KILLED}, OWN, ()),
         ({"n1.log": "step 1", "train.py": OUT_OF_MEMORY, "NOTES.md": TIMEOUT}, "none", ()),
     ],

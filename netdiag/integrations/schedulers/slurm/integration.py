@@ -85,7 +85,9 @@ class Slurm(Scheduler):
         return command
 
     def user_prefix(self, job_id: str, host: str) -> list[str]:
-        return ["srun", f"--jobid={job_id}", "--overlap", "-N1", "-n1", "-w", host]
+        # Slurm knows a node by its short hostname, whatever else it calls it.
+        node, _, _ = host.partition(".")
+        return ["srun", f"--jobid={job_id}", "--overlap", "-N1", "-n1", "-w", node]
 
     def job_of_process(self, system: System, pid: int) -> str:
         for entry in known(system.environment(pid)):
