@@ -76,7 +76,7 @@ SCENARIOS = {
         world("volcano-record-absent"),
         "whoami",
         warning("own-name-not-in-dns"),
-        says=("kubectl -n default patch service sh-db2kkt73p534vd",),
+        says=("netdiag check-endpoint --wait 120 sh-db2kkt73p534vd", "netdiag explain own-name"),
     ),
     "record stale": S(
         world("volcano-record-stale"),
@@ -496,7 +496,7 @@ SCENARIOS = {
             resolv_conf=[],
         ),
         "whoami",
-        warning("no-usable-address") | warning("hostname-is-loopback"),
+        warning("no-usable-address"),
     ),
     "expected local, record absent": S(
         world("volcano-record-absent"),

@@ -65,7 +65,7 @@ def test_one_node_names_a_late_rank_and_the_job_goes_on(lab):
     assert " in all-reduce " in report["answer"]
     assert (cause_of(report), report.exit_code) == (("not-network", ["n3"]), 0)
     fix = report.finding("rank-outside-collective")["fix"]
-    assert ("On n3" in fix, f"py-spy dump --pid {workers[2].pid}" in fix) == (True, True)
+    assert ("doing on n3" in fix, f"py-spy dump --pid {workers[2].pid}" in fix) == (True, True)
     assert queries_of_ras(n1) == 2
 
     steer(n3, "reduce")

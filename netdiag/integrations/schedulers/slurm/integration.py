@@ -87,7 +87,8 @@ class Slurm(Scheduler):
     def user_prefix(self, job_id: str, host: str) -> list[str]:
         # Slurm knows a node by its short hostname, whatever else it calls it.
         node, _, _ = host.partition(".")
-        return ["srun", f"--jobid={job_id}", "--overlap", "-N1", "-n1", "-w", node]
+        one_task = ("-N1", "-n1", "-w", node)
+        return ["srun", f"--jobid={job_id}", "--overlap", "--gres=none", *one_task]
 
     def job_of_process(self, system: System, pid: int) -> str:
         for entry in known(system.environment(pid)):
