@@ -27,16 +27,16 @@ print("ready", flush=True)
 """
 
 
-def watch_cost(node, job, beside):
+def watch_cost(node, job, beside, is_hung=False):
     (watcher,) = [process for process in node.processes() if process.pid != job.pid]
     time.sleep(15)  # its imports and first looks
     seconds = float(os.environ.get("WATCH_SECONDS", 60))
     cpu, memory = sum(watcher.cpu_times()[:2]), watcher.memory_info().rss / 2**20
     time.sleep(seconds)
     share, later = (sum(watcher.cpu_times()[:2]) - cpu) / seconds, watcher.memory_info().rss / 2**20
-    assert (watcher.status() != psutil.STATUS_ZOMBIE, "netdiag" in job.err) == (True, False), (
-        job.err
-    )
+    assert watcher.status() != psutil.STATUS_ZOMBIE, job.err
+    # Beside a job that has hung for minutes, watch rightly speaks up.
+    assert is_hung or "netdiag" not in job.err, job.err
     yield Ratio(f"watch's CPU {beside}", 100 * share, "the limit", 0.5, 1, "% of a core")
     yield Ratio(f"watch's memory {beside}", later, "the limit", 40, 1, "MiB")
     yield Ratio(
@@ -50,7 +50,8 @@ def beside_nccl(folder):
         job, _ = start(plain_nccl(2), nodes, *NETDIAG, "watch", "--")
         job.wait_for("running", 120)
         steer(nodes[1], "sleep")
-        yield from itertools.islice(watch_cost(nodes[0], job, "beside a hung NCCL job"), 2)
+        costs = watch_cost(nodes[0], job, "beside a hung NCCL job", is_hung=True)
+        yield from itertools.islice(costs, 2)
 
 
 def run(lab):
