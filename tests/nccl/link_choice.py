@@ -1,6 +1,6 @@
 """Compare the model of NCCL's choice of interfaces with what the library does.
 
-`python -m tests.nccl.link_choice [COUNT]` tries many seeded hosts. CI tries a few.
+`python -m tests.nccl.link_choice [COUNT [FIRST_SEED]]` tries many seeded hosts. CI tries a few.
 """
 
 import json
@@ -81,9 +81,9 @@ def is_wrong(verdict):
     return verdict in (("sure", False), ("unused", True))
 
 
-def main(count=200):
+def main(count=200, first_seed=0):
     tally = Counter()
-    for seed in range(int(count)):
+    for seed in range(int(first_seed), int(first_seed) + int(count)):
         with tempfile.TemporaryDirectory() as folder, Lab(folder) as lab:
             results = verdicts(lab, drawn(seed))
         tally.update(results.values())

@@ -255,6 +255,13 @@ def test_only_a_version_that_the_job_is_sure_to_load_stops_it(lab, command, vari
     assert ("[nccl-versions-differ]" in processes[0].err) == (is_stopped or command[0] == "uv")
 
 
+@pytest.mark.parametrize("seed", [0, 71, 128, 204, 272])
+def test_interfaces_that_share_a_full_link_to_the_gpu(lab, seed):
+    verdicts = link_choice.verdicts(lab, link_choice.drawn(seed))
+
+    assert not any(map(link_choice.is_wrong, verdicts.values())), verdicts
+
+
 HARDWARE = {
     "equal": ([Card(10), Card(10)], ["sure", "sure"]),
     "the second is faster": ([Card(1, 0), Card(10)], ["unused", "sure"]),

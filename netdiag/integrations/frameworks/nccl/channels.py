@@ -75,7 +75,34 @@ def _possible_plans(topology: Topology, max_channels: int) -> Iterator[ChannelPl
             # too slow for it, NCCL takes the distant interfaces too.
             if any(2 * nic.bandwidth > bandwidth for nic in near):
                 plans.append(_search(all_nics, all_nics, bandwidth, speeds))
+            for rest in _with_a_full_switch(all_nics, bandwidth):
+                plans.append(_search(rest, rest, bandwidth, speeds))
+            for rest in _with_a_full_link_between_cpus(all_nics, near):
+                plans.append(_search(rest, near, bandwidth, speeds))
             yield from (plan._replace(channels=min(plan.channels, max_channels)) for plan in plans)
+
+
+def _with_a_full_switch(nics: Sequence[Nic], gpu_bandwidth: float) -> Iterator[list[Nic]]:
+    """The interfaces that NCCL may be left with, if the link of the GPU's switch cannot carry all.
+
+    It may then share that link among those behind the switch, or pass any of them over.
+    """
+    behind = [nic for nic in nics if nic.is_behind_switch]
+    load = sum(nic.bandwidth for nic in (*nics, *behind))
+    if not behind or load <= gpu_bandwidth:
+        return
+    yield [_capped(nic, gpu_bandwidth / 2) if nic in behind else nic for nic in nics]
+    for passed_over in (behind, *([nic] for nic in behind)):
+        if rest := [nic for nic in nics if nic not in passed_over]:
+            yield rest
+
+
+def _with_a_full_link_between_cpus(nics: Sequence[Nic], near: Sequence[Nic]) -> Iterator[list[Nic]]:
+    """The same for distant interfaces, of which one alone may fill the link between the CPUs."""
+    distant = [nic for nic in nics if nic not in near]
+    if len(distant) > 1 and sum(nic.bandwidth for nic in distant) > BANDWIDTH_BETWEEN_CPUS:
+        for passed_over in distant:
+            yield [nic for nic in nics if nic is not passed_over]
 
 
 def _capped(nic: Nic, bandwidth: float) -> Nic:

@@ -1,6 +1,7 @@
 """The speeds and places of a host's interfaces and GPUs, as NCCL's `graph/xml.cc` finds them."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -28,6 +29,8 @@ class Nic(NamedTuple):
     # This names the CPU socket. NCCL puts a virtual interface, which has None, beside the GPU.
     place: str | None = None
     pci_bandwidth: float = math.inf
+    # It is behind a PCIe switch, which a GPU may share.
+    is_behind_switch: bool = False
 
 
 class Topology(NamedTuple):
@@ -61,7 +64,14 @@ def _nic(system: System, link: LocalAddress) -> Nic:
     transfer_rate = system.text_of(f"{folder}/device/max_link_speed").partition(".")[0]
     lanes = number_of(system.text_of(f"{folder}/device/max_link_width"), 0)
     pci_bandwidth = LANE_BANDWIDTH.get(number_of(transfer_rate, 0), 0) * lanes or math.inf
-    return Nic(link, _in_gigabytes(megabits), numa_node or None, pci_bandwidth)
+    is_behind_switch = bool(numa_node) and _is_behind_switch(system, f"{folder}/device")
+    return Nic(link, _in_gigabytes(megabits), numa_node or None, pci_bandwidth, is_behind_switch)
+
+
+def _is_behind_switch(system: System, device: str) -> bool:
+    """Without a switch, the device's path has only its root port and the device itself."""
+    path = system.real_path(device)
+    return isinstance(path, str) and len(re.findall(r"/[0-9a-f]{4,}:\w\w:\w\w\.\d", path)) > 2
 
 
 def _in_gigabytes(megabits: int) -> float:
