@@ -131,7 +131,10 @@ def build_app(commands: tuple[str, ...] = COMMANDS) -> typer.Typer:
     return app
 
 
+def command_in_use(arguments: list[str]) -> tuple[str, ...]:
+    """The one command that is named, or none. Each command costs milliseconds to build."""
+    return tuple(name for name in COMMANDS if arguments[:1] == [name])
+
+
 def run_netdiag(arguments: list[str]) -> None:
-    # Building a command costs milliseconds, so only the one in use is built.
-    chosen = tuple(name for name in COMMANDS if arguments[:1] == [name])
-    build_app(chosen or COMMANDS)(arguments, prog_name="netdiag")
+    build_app(command_in_use(arguments) or COMMANDS)(arguments, prog_name="netdiag")

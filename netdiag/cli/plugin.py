@@ -8,10 +8,10 @@ import typer.main
 
 from netdiag.checks.catalog import all_kinds
 from netdiag.cli.app import (
-    COMMANDS,
     CommandWithPlainHelp,
     add_command,
     build_app,
+    command_in_use,
     empty_app,
 )
 
@@ -56,11 +56,11 @@ class CommandAboutAJob(CommandWithPlainHelp):
 def run_plugin(arguments: list[str]) -> None:
     # The shell completes kubectl, and not its plugins.
     app = empty_app(HELP, has_completion=False)
-    for name, help_text in HELP_BY_COMMAND.items():
-        add_command(app, name, CommandAboutAJob, help_text)
-    # netdiag's other commands work too, although the help does not list them.
-    for name in COMMANDS:
-        if arguments[:1] == [name] and name not in HELP_BY_COMMAND:
+    for name in command_in_use(arguments) or HELP_BY_COMMAND:
+        if name in HELP_BY_COMMAND:
+            add_command(app, name, CommandAboutAJob, HELP_BY_COMMAND[name])
+        else:
+            # netdiag's other commands work too, although the help does not list them.
             add_command(app, name)
     app(as_netdiag_arguments(arguments), prog_name="kubectl netdiag")
 

@@ -1,11 +1,11 @@
 """The speeds and places of a host's interfaces and GPUs, as NCCL's `graph/xml.cc` finds them."""
 
 import math
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from netdiag.engine.host.answers import FileText, PciDevice, Unknown
+from netdiag.engine.host.pci import BUS_ID
 from netdiag.engine.host.system import System, Undecided, known
 from netdiag.facts.prediction import LocalAddress
 from netdiag.integrations.frameworks.nccl.settings import Settings, number_of
@@ -71,7 +71,7 @@ def _nic(system: System, link: LocalAddress) -> Nic:
 def _is_behind_switch(system: System, device: str) -> bool:
     """Without a switch, the device's path has only its root port and the device itself."""
     path = system.real_path(device)
-    return isinstance(path, str) and len(re.findall(r"/[0-9a-f]{4,}:\w\w:\w\w\.\d", path)) > 2
+    return isinstance(path, str) and len(BUS_ID.findall(path)) > 2
 
 
 def _in_gigabytes(megabits: int) -> float:
