@@ -65,7 +65,6 @@ def examples(group: list[ExplainedName]) -> list[ExplainedName]:
     return sorted(group, key=lambda explained: explained.name_trace is None)[:EXAMPLES]
 
 
-def kubernetes_service(name: str) -> tuple[str, str] | None:
-    """The service and namespace in a pod's name, `pod.service.namespace.svc.cluster.local`."""
-    match = re.fullmatch(r"[^.]+\.([^.]+)\.([^.]+)\.svc\..+", plain_name(name))
-    return (match[1], match[2]) if match else None
+def is_name_of_a_pod(name: str) -> bool:
+    """Whether it has the form `pod.service.namespace.svc.cluster.local`."""
+    return bool(re.fullmatch(r"[^.]+\.[^.]+\.[^.]+\.svc\..+", plain_name(name)))

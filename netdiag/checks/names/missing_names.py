@@ -8,7 +8,7 @@ from netdiag.checks.names.facts import (
     NameFacts,
     Unexplained,
     examples,
-    kubernetes_service,
+    is_name_of_a_pod,
     names_of,
     verb,
 )
@@ -100,7 +100,7 @@ def _own_name_missing(facts: NameFacts, group: list[ExplainedName]) -> Finding:
     first = group[0]
     own_name = first.name_verdict.own.name if first.name_verdict.own else first.name
     steps = [wait_step("Before the launch line, wait until the record is published:", group)]
-    if kubernetes_service(own_name):
+    if is_name_of_a_pod(own_name):
         steps.append(IF_IT_NEVER_APPEARS)
     elif missed := near_miss(facts.config, first.name):
         advice = "The hosts file's name resolves here at once, but peers still need the record:"
@@ -129,7 +129,7 @@ def _is_known_only_here(facts: NameFacts, explained: ExplainedName) -> bool:
     if name_trace is None or name_trace.walk.answer or explained.name_verdict.verdict != "local":
         return False
     name = plain_name(explained.name)
-    is_pod_name = name_trace.trace.entries and kubernetes_service(explained.name)
+    is_pod_name = name_trace.trace.entries and is_name_of_a_pod(explained.name)
     is_meant_for_dns = explained.name.endswith(".") and is_answered_locally(facts.config, name)
     if not (is_pod_name or is_meant_for_dns):
         return False
@@ -146,7 +146,7 @@ def _own_name_unpublished(facts: NameFacts, group: list[ExplainedName]) -> Findi
         [*(entry.line.cited() for entry in entries), *walk_lines(facts.config, first)],
         fixes.fix(
             wait_for_dns_step(advice, first.name),
-            IF_IT_NEVER_APPEARS if kubernetes_service(first.name) else None,
+            IF_IT_NEVER_APPEARS if is_name_of_a_pod(first.name) else None,
         ),
     )
 

@@ -14,7 +14,7 @@ only on confirmed evidence; every doubt gives one that says what was not checked
 from enum import Enum, auto
 from typing import NamedTuple
 
-from netdiag.checks.names.facts import kubernetes_service
+from netdiag.checks.names.facts import is_name_of_a_pod
 from netdiag.checks.nodes.compare import compare, has_fault, is_worth_repairing
 from netdiag.checks.nodes.roster import (
     MISSING,
@@ -294,7 +294,7 @@ class LeaderState:
         """
         if dial.purpose != MASTER or not dial.is_main:
             return 0
-        if kubernetes_service(dial.host) or _awaits_its_record(self._tested[dial.target].node):
+        if is_name_of_a_pod(dial.host) or _awaits_its_record(self._tested[dial.target].node):
             return max(self._tested[dial.source].deadline - now, 0)
         return 0
 
